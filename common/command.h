@@ -1,0 +1,15 @@
+/* Runs another program and waits for it. For set-up only: no hot path does this. */
+#pragma once
+
+#include "common/error.h"
+
+/* If it fails, the last line that it printed goes into the error. */
+int command_run(const char *const *argv, struct error *err);
+/* Its output goes to our stderr. */
+int command_run_shown(const char *const *argv, struct error *err);
+bool command_exists(const char *name);
+
+/* For a child before exec: nothing blocked, nothing ignored. */
+void signals_reset(void);
+/* Turns a wait status into what a shell would report. */
+int exit_code_of(int status);

@@ -1,0 +1,151 @@
+#include "common/json.h"
+
+#include <inttypes.h>
+
+#include "common/clock.h"
+#include "common/encoding.h"
+
+int json_parse_object(const char *text, size_t size, json_t **ret, struct error *err)
+{
+    json_error_t problem;
+    cleanup_json json_t *value = size > 0 ? json_loadb(text, size, JSON_DECODE_ANY, &problem) : json_object();
+    if (!value && json_error_code(&problem) == json_error_null_character)
+        return error_say(err, EINVAL, "JSON strings must not hold NUL characters");
+    if (!value)
+        return error_say(err, EINVAL, "malformed JSON at byte %d: %s", problem.position, problem.text);
+    if (!json_is_object(value))
+        return error_say(err, EINVAL, "expected a JSON object");
+    *ret = TAKE(value);
+    return 0;
+}
+
+static int write_piece(const char *piece, size_t size, void *out)
+{
+    buf_append(out, piece, size);
+    return 0;
+}
+
+void json_write(struct buf *out, const json_t *value)
+{
+    json_dump_callback(value, write_piece, out, JSON_COMPACT | JSON_ENCODE_ANY);
+}
+
+json_t *json_text_sized(const char *text, size_t size)
+{
+    json_t *string = json_stringn(text, size);
+    if (string)
+        return string;
+    cleanup_buf struct buf repaired = {0};
+    utf8_repair(&repaired, text, size);
+    return json_stringn(buf_data(&repaired), repaired.size);
+}
+
+json_t *json_text(const char *text)
+{
+    return json_text_sized(text, strlen(text));
+}
+
+json_t *json_time(int64_t time)
+{
+    char text[DATE_SIZE];
+    return json_string(rfc3339_format(time, text));
+}
+
+const char *json_get_string(const json_t *object, const char *key)
+{
+    return json_string_value(json_object_get(object, key));
+}
+
+static int read_member(const json_t *object, const char *key, json_type type, const char *expected, json_t **ret,
+                       struct error *err)
+{
+    json_t *value = json_object_get(object, key);
+    if (!value || json_is_null(value))
+        return 0;
+    if ((json_is_false(value) ? JSON_TRUE : json_typeof(value)) != type)
+        return error_say(err, EINVAL, "'%s' must be %s", key, expected);
+    *ret = value;
+    return 1;
+}
+
+int json_read_string(const json_t *object, const char *key, const char **ret, struct error *err)
+{
+    json_t *value;
+    int r = read_member(object, key, JSON_STRING, "a string", &value, err);
+    if (r > 0)
+        *ret = json_string_value(value);
+    return r;
+}
+
+int json_read_bool(const json_t *object, const char *key, bool *ret, struct error *err)
+{
+    json_t *value;
+    int r = read_member(object, key, JSON_TRUE, "true or false", &value, err);
+    if (r > 0)
+        *ret = json_is_true(value);
+    return r;
+}
+
+int json_read_int(const json_t *object, const char *key, int64_t min, int64_t max, int64_t *ret, struct error *err)
+{
+    json_t *value = json_object_get(object, key);
+    if (!value || json_is_null(value))
+        return 0;
+    /* Python writes a computed 60 as 60.0. */
+    double number = json_number_value(value);
+    if (!json_is_number(value) || number < (double)min || number > (double)max || number != (double)(int64_t)number)
+        return error_say(err, EINVAL, "'%s' must be a whole number from %" PRId64 " to %" PRId64, key, min, max);
+    *ret = (int64_t)number;
+    return 1;
+}
+
+int json_read_object(const json_t *object, const char *key, json_t **ret, struct error *err)
+{
+    return read_member(object, key, JSON_OBJECT, "an object", ret, err);
+}
+
+int json_read_string_map(const json_t *object, const char *key, json_t **ret, struct error *err)
+{
+    json_t *map, *value;
+    int r = json_read_object(object, key, &map, err);
+    if (r <= 0)
+        return r;
+    const char *name;
+    json_object_foreach(map, name, value)
+        if (!json_is_string(value))
+            return error_say(err, EINVAL, "'%s' must hold only strings, and '%s' is not one", key, name);
+    *ret = map;
+    return 1;
+}
+
+int json_read_string_array(const json_t *object, const char *key, json_t **ret, struct error *err)
+{
+    json_t *array, *value;
+    int r = read_member(object, key, JSON_ARRAY, "an array", &array, err);
+    if (r <= 0)
+        return r;
+    size_t i;
+    json_array_foreach(array, i, value)
+        if (!json_is_string(value))
+            return error_say(err, EINVAL, "'%s' must hold only strings", key);
+    *ret = array;
+    return 1;
+}
+
+int json_read_variables(const json_t *object, const char *key, json_t **ret, struct error *err)
+{
+    json_t *map, *value;
+    int r = json_read_string_map(object, key, &map, err);
+    if (r <= 0)
+        return r;
+    const char *name;
+    json_object_foreach(map, name, value) {
+        if (isempty(name) || strchr(name, '='))
+            return error_say(err, EINVAL, "'%s' holds '%s', which cannot name a variable", key, name);
+        /* execve() refuses a longer entry, so no command would start. */
+        if (strlen(name) + json_string_length(value) + 2 > KIB(128))
+            return error_say(err, EINVAL, "'%s' holds '%s', which is longer than 128 KiB", key, name);
+    }
+    *ret = map;
+    return 1;
+}

@@ -1,0 +1,244 @@
+#include "common/link.h"
+
+#include <endian.h>
+#include <sys/socket.h>
+
+#define FRAME_FINAL (1U << 31)
+#define FRAME_SIZE_MASK 0xffffffU
+/* Consumption is reported with any data, and by itself only once this much has built up. */
+#define REPORT_THRESHOLD (STREAM_WINDOW / 4)
+
+struct frame {
+    uint32_t flags_and_size, offset, consumed;
+};
+
+/* What belongs to one socket, and starts afresh with the next. */
+struct wire {
+    struct watch *watch;
+    bool park_expected;
+
+    struct frame sending;
+    size_t header_unsent, payload_unsent;
+    size_t sent; /* How much of `out` went into this socket. */
+    uint32_t reported;
+    bool report_due, final_sent, write_closed;
+
+    struct frame receiving;
+    size_t header_received, payload_expected;
+    uint32_t position; /* The offset of the next payload byte. */
+};
+
+struct link {
+    struct stream stream;
+    struct wire wire;
+    uint32_t out_offset; /* The offset of the first byte of `out`. */
+    uint32_t received;
+    bool news;
+    callback *on_free;
+    void *data;
+};
+
+void link_park(struct link *link)
+{
+    watch_free(link->wire.watch);
+    link->wire = (struct wire){0};
+}
+
+void link_expect_park(struct link *link)
+{
+    link->wire.park_expected = true;
+}
+
+bool link_parked(const struct link *link)
+{
+    return !link->wire.watch && !link->stream.broken;
+}
+
+void link_break(struct link *link)
+{
+    link_park(link);
+    link->stream.gone = link->stream.eof = link->stream.broken = true;
+    link->news = true;
+    stream_kick(&link->stream);
+}
+
+static int accept_report(struct link *link, uint32_t consumed)
+{
+    struct wire *wire = &link->wire;
+    size_t count = (uint32_t)(consumed - link->out_offset);
+    if (count > link->stream.out.size)
+        return -EPROTO;
+    /* After a redial the peer may report bytes that this socket has yet to carry. A frame under way needs its own. */
+    if (wire->header_unsent > 0 || wire->payload_unsent > 0)
+        count = MIN(count, wire->sent);
+    buf_consume(&link->stream.out, count);
+    link->out_offset += (uint32_t)count;
+    wire->sent -= MIN(count, wire->sent);
+    return 0;
+}
+
+static int accept_header(struct link *link)
+{
+    struct wire *wire = &link->wire;
+    wire->payload_expected = be32toh(wire->receiving.flags_and_size) & FRAME_SIZE_MASK;
+    wire->position = be32toh(wire->receiving.offset);
+    if ((uint32_t)(link->received - wire->position) > STREAM_WINDOW)
+        return -EPROTO; /* A gap, or a repeat of what was long since reported. */
+    return accept_report(link, be32toh(wire->receiving.consumed));
+}
+
+static int accept_payload(struct link *link, const char *data, size_t size)
+{
+    struct wire *wire = &link->wire;
+    size_t known = MIN(size, (uint32_t)(link->received - wire->position));
+    size_t fresh = size - known;
+    if (fresh > 0 && (link->stream.eof || link->stream.in.size + fresh > STREAM_WINDOW))
+        return -EPROTO;
+    buf_append(&link->stream.in, data + known, fresh);
+    link->received += (uint32_t)fresh;
+    wire->position += (uint32_t)size;
+    wire->payload_expected -= size;
+    /* A repeat shows that the sender missed a report. */
+    wire->report_due |= known > 0;
+    return 0;
+}
+
+static int receive(struct link *link)
+{
+    struct wire *wire = &link->wire;
+    const char *data = stream_scratch();
+    ssize_t got = recv(watch_fd(wire->watch), stream_scratch(), STREAM_WINDOW, 0);
+    if (got <= 0)
+        return got < 0 && (errno == EAGAIN || errno == EINTR) ? 0 : -ECONNRESET;
+
+    for (size_t left = (size_t)got, size; left > 0; data += size, left -= size) {
+        int r;
+        if (wire->header_received < sizeof(struct frame)) {
+            size = MIN(left, sizeof(struct frame) - wire->header_received);
+            memcpy((char *)&wire->receiving + wire->header_received, data, size);
+            wire->header_received += size;
+            if (wire->header_received < sizeof(struct frame))
+                break;
+            r = accept_header(link);
+        } else {
+            size = MIN(left, wire->payload_expected);
+            r = accept_payload(link, data, size);
+        }
+        if (r < 0)
+            return r;
+        if (wire->payload_expected == 0) {
+            wire->header_received = 0;
+            if (be32toh(wire->receiving.flags_and_size) & FRAME_FINAL)
+                link->stream.eof = link->stream.gone = true;
+        }
+    }
+    return 0;
+}
+
+/* Returns false if there is nothing to say. */
+static bool begin_frame(struct link *link)
+{
+    struct wire *wire = &link->wire;
+    const struct stream *stream = &link->stream;
+    size_t size = MIN(stream->out.size, STREAM_WINDOW) - wire->sent;
+    uint32_t consumed = link->received - (uint32_t)stream->in.size;
+    bool final = stream->shutdown && !wire->final_sent && wire->sent + size == stream->out.size;
+    if (size == 0 && !final && !wire->report_due && (uint32_t)(consumed - wire->reported) < REPORT_THRESHOLD)
+        return false;
+
+    wire->sending = (struct frame){
+        .flags_and_size = htobe32((uint32_t)size | (final ? FRAME_FINAL : 0)),
+        .offset = htobe32(link->out_offset + (uint32_t)wire->sent),
+        .consumed = htobe32(consumed),
+    };
+    wire->header_unsent = sizeof(struct frame);
+    wire->payload_unsent = size;
+    wire->reported = consumed;
+    wire->report_due = false;
+    wire->final_sent |= final;
+    return true;
+}
+
+/* Returns whether the socket is full. */
+static bool transmit(struct link *link)
+{
+    struct wire *wire = &link->wire;
+    while (!wire->write_closed && (wire->header_unsent > 0 || wire->payload_unsent > 0 || begin_frame(link))) {
+        struct iovec parts[] = {
+            {(char *)&wire->sending + sizeof(struct frame) - wire->header_unsent, wire->header_unsent},
+            {buf_data(&link->stream.out) + wire->sent, wire->payload_unsent},
+        };
+        struct msghdr message = {.msg_iov = parts, .msg_iovlen = ARRAY_SIZE(parts)};
+        ssize_t size = sendmsg(watch_fd(wire->watch), &message, MSG_NOSIGNAL);
+        if (size < 0) {
+            if (errno == EAGAIN || errno == EINTR)
+                return true;
+            wire->write_closed = true; /* Reading finds the end, after whatever the peer still said. */
+            break;
+        }
+        size_t header = MIN((size_t)size, wire->header_unsent), payload = (size_t)size - header;
+        wire->header_unsent -= header;
+        wire->payload_unsent -= payload;
+        wire->sent += payload;
+    }
+    return false;
+}
+
+static void link_sync(void *data)
+{
+    struct link *link = data;
+    if (link->wire.watch)
+        watch_set(link->wire.watch, UV_READABLE | (transmit(link) ? UV_WRITABLE : 0));
+    if (link->stream.broken)
+        buf_clear(&link->stream.out);
+    if (link->news) {
+        link->news = false;
+        stream_notify(&link->stream);
+    }
+}
+
+static void on_link_ready(void *data, int events)
+{
+    struct link *link = data;
+    stream_kick(&link->stream);
+    if (!(events & UV_READABLE))
+        return;
+    int r = receive(link);
+    if (r == -ECONNRESET && link->wire.park_expected)
+        link_park(link);
+    else if (r < 0)
+        link_break(link);
+    else
+        stream_notify(&link->stream);
+}
+
+void link_attach(struct link *link, int fd)
+{
+    link_park(link);
+    link->wire.watch = watch_new(fd, UV_READABLE, on_link_ready, link);
+    stream_kick(&link->stream);
+}
+
+static void link_destroy(struct stream *stream)
+{
+    struct link *link = (struct link *)stream;
+    if (link->on_free)
+        link->on_free(link->data);
+    link_park(link);
+    free(link);
+}
+
+struct link *link_new(callback *on_free, void *data)
+{
+    struct link *link = xzalloc(sizeof(*link));
+    link->stream.sync = (struct task){.run = link_sync, .data = link};
+    link->stream.destroy = link_destroy;
+    link->on_free = on_free;
+    link->data = data;
+    return link;
+}
+
+struct stream *link_stream(struct link *link)
+{
+    return &link->stream;
+}

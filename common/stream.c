@@ -1,0 +1,114 @@
+#include "common/stream.h"
+
+#include <sys/socket.h>
+
+struct socket_stream {
+    struct stream stream;
+    struct watch *watch;
+    bool write_closed;
+};
+
+char *stream_scratch(void)
+{
+    static char scratch[STREAM_WINDOW];
+    return scratch;
+}
+
+void stream_set_owner(struct stream *stream, callback *notify, void *data)
+{
+    stream->notify = notify;
+    stream->data = data;
+}
+
+void stream_free(struct stream *stream)
+{
+    if (!stream)
+        return;
+    task_cancel(&stream->sync);
+    buf_done(&stream->in);
+    buf_done(&stream->out);
+    stream->destroy(stream);
+}
+
+static bool wants_input(const struct stream *stream)
+{
+    return !stream->eof && stream->in.size < STREAM_WINDOW;
+}
+
+static void socket_read(struct socket_stream *self)
+{
+    struct stream *stream = &self->stream;
+    ssize_t size = recv(watch_fd(self->watch), stream_scratch(), STREAM_WINDOW - stream->in.size, 0);
+    if (size > 0) {
+        buf_append(&stream->in, stream_scratch(), (size_t)size);
+    } else if (size == 0 || (errno != EAGAIN && errno != EINTR)) {
+        stream->eof = stream->gone = true;
+        stream->broken = size < 0;
+    }
+}
+
+/* Returns whether the owner should hear of it. */
+static bool socket_write(struct socket_stream *self)
+{
+    struct stream *stream = &self->stream;
+    size_t before = stream->out.size;
+    if (stream->out.size > 0 && !self->write_closed) {
+        ssize_t size = send(watch_fd(self->watch), buf_data(&stream->out), stream->out.size, MSG_NOSIGNAL);
+        if (size >= 0)
+            buf_consume(&stream->out, (size_t)size);
+        else if (errno != EAGAIN && errno != EINTR)
+            self->write_closed = stream->gone = true; /* A reply that says why may still wait to be read. */
+    }
+    if (self->write_closed) {
+        buf_clear(&stream->out);
+    } else if (stream->shutdown && stream->out.size == 0) {
+        shutdown(watch_fd(self->watch), SHUT_WR);
+        self->write_closed = true;
+    }
+    return stream->out.size < before;
+}
+
+static void socket_rearm(struct socket_stream *self)
+{
+    struct stream *stream = &self->stream;
+    watch_set(self->watch, (wants_input(stream) ? UV_READABLE : 0) | (stream->out.size > 0 ? UV_WRITABLE : 0) |
+                               (stream->gone ? 0 : UV_DISCONNECT));
+}
+
+static void socket_sync(void *data)
+{
+    struct socket_stream *self = data;
+    bool news = socket_write(self);
+    socket_rearm(self);
+    if (news)
+        stream_notify(&self->stream);
+}
+
+static void on_socket_ready(void *data, int events)
+{
+    struct socket_stream *self = data;
+    if (events & UV_DISCONNECT)
+        self->stream.gone = true;
+    if ((events & UV_READABLE) && wants_input(&self->stream))
+        socket_read(self);
+    if (events & UV_WRITABLE)
+        socket_write(self);
+    stream_kick(&self->stream); /* Rearms, once the owner has taken what it wants. */
+    stream_notify(&self->stream);
+}
+
+static void socket_destroy(struct stream *stream)
+{
+    struct socket_stream *self = (struct socket_stream *)stream;
+    watch_free(self->watch);
+    free(self);
+}
+
+struct stream *stream_new_socket(int fd)
+{
+    struct socket_stream *self = xzalloc(sizeof(*self));
+    self->stream.sync = (struct task){.run = socket_sync, .data = self};
+    self->stream.destroy = socket_destroy;
+    self->watch = watch_new(fd, UV_READABLE | UV_DISCONNECT, on_socket_ready, self);
+    return &self->stream;
+}

@@ -1,0 +1,55 @@
+/* A two-way stream of bytes with back-pressure, over a socket (here) or a link (link.h).
+ *
+ * The owner takes from `in`, adds to `out`, and calls stream_kick(). The transport does its I/O a moment later, so
+ * that many small writes leave as one, and calls `notify` whenever there is news: input, room for output, or the end.
+ * It never does so from within a call of the owner's. Reading stops while `in` is full, and the owner stops writing
+ * while stream_congested(); between them they bound the memory. Loop thread only. */
+#pragma once
+
+#include "common/buf.h"
+#include "common/loop.h"
+
+#define STREAM_WINDOW ((size_t)KIB(256))
+
+struct stream {
+    struct buf in, out;
+    bool gone;     /* The peer has finished or failed. What it sent before may still be on its way to `in`. */
+    bool eof;      /* Nothing more will be added to `in`. */
+    bool broken;   /* It ended by an error, so the input may be cut short. */
+    bool shutdown; /* Set by the owner: nothing more will be added to `out`. */
+
+    callback *notify;
+    void *data;
+
+    /* The transport's. */
+    struct task sync;
+    void (*destroy)(struct stream *stream);
+};
+
+/* Takes a connected socket. */
+struct stream *stream_new_socket(int fd);
+
+/* Closes at once. Output that is still queued is dropped. */
+void stream_free(struct stream *stream);
+
+void stream_set_owner(struct stream *stream, callback *notify, void *data);
+
+static inline void stream_kick(struct stream *stream)
+{
+    task_queue(&stream->sync);
+}
+
+static inline bool stream_congested(const struct stream *stream)
+{
+    return stream->out.size >= STREAM_WINDOW;
+}
+
+/* For transports. The owner may free the stream, so this must be the last use of it. */
+static inline void stream_notify(struct stream *stream)
+{
+    if (stream->notify)
+        stream->notify(stream->data);
+}
+
+/* For transports: where to read to, STREAM_WINDOW bytes long. Sharing it keeps idle streams small. */
+char *stream_scratch(void);
