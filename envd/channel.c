@@ -1,0 +1,179 @@
+#include "envd/channel.h"
+
+#include <endian.h>
+
+#include "common/file.h"
+#include "common/link.h"
+#include "common/listener.h"
+#include "envd/events.h"
+#include "envd/identity.h"
+#include "envd/protocol.h"
+#include "envd/routes.h"
+
+/* The host redials at once after "open". A link still parked after this long lost its client during the park. */
+#define REDIAL_TIMEOUT SECONDS(10)
+
+/* A connection whose hello, or control request, is still arriving. */
+struct arrival {
+    struct watch *watch;
+    struct buf received;
+};
+
+struct named_link {
+    struct link *link;
+    uint32_t name;
+    TAILQ_ENTRY(named_link) entry;
+};
+
+static TAILQ_HEAD(, named_link) links = TAILQ_HEAD_INITIALIZER(links);
+static uint32_t epoch; /* 0 while parked. */
+static struct timer *redial_timer;
+
+static void drop_parked(void *data)
+{
+    struct named_link *named;
+    TAILQ_FOREACH(named, &links, entry) {
+        if (link_parked(named->link)) {
+            named->name = 0;
+            link_break(named->link);
+        }
+    }
+}
+
+static void park(void)
+{
+    epoch = 0;
+    timer_stop(redial_timer);
+    struct named_link *named;
+    TAILQ_FOREACH(named, &links, entry)
+        link_park(named->link);
+}
+
+static int open_links(const json_t *request, struct error *err)
+{
+    int64_t next = 0;
+    bool fresh = false;
+    if (json_read_int(request, "epoch", 1, UINT32_MAX, &next, err) < 0 ||
+        json_read_bool(request, "fresh", &fresh, err) < 0)
+        return -EINVAL;
+    park();
+    epoch = (uint32_t)next;
+    if (fresh)
+        drop_parked(NULL);
+    else
+        timer_start(redial_timer, REDIAL_TIMEOUT);
+    return 0;
+}
+
+static int run_control(const char *line, size_t size, struct error *err)
+{
+    cleanup_json json_t *request = NULL;
+    int r = json_parse_object(line, size, &request, err);
+    if (r < 0)
+        return r;
+    const char *op = json_get_string(request, "op");
+    if (streq(op, "claim"))
+        return identity_claim(request, err);
+    if (streq(op, "open"))
+        return open_links(request, err);
+    if (streq(op, "park"))
+        park();
+    else if (!streq(op, "ping"))
+        return error_say(err, ENOTSUP, "unknown control operation");
+    return 0;
+}
+
+static void answer_control(int fd, const char *line, size_t size)
+{
+    struct error err;
+    cleanup_json json_t *reply =
+        run_control(line, size, &err) < 0 ? json_pack("{s:o}", "error", json_text(err.message)) : json_object();
+    cleanup_buf struct buf out = {0};
+    json_write(&out, reply);
+    buf_puts(&out, "\n");
+    write_all(fd, buf_data(&out), out.size);
+}
+
+static void forget_link(void *data)
+{
+    struct named_link *named = data;
+    TAILQ_REMOVE(&links, named, entry);
+    free(named);
+}
+
+static struct link *find_or_serve(uint32_t name, enum envd_kind kind)
+{
+    struct named_link *named;
+    TAILQ_FOREACH(named, &links, entry)
+        if (named->name == name)
+            return named->link;
+
+    named = xzalloc(sizeof(*named));
+    named->name = name;
+    named->link = link_new(forget_link, named);
+    TAILQ_INSERT_HEAD(&links, named, entry);
+    if (kind == ENVD_HTTP)
+        http_serve(&host_service, link_stream(named->link));
+    else
+        events_attach(link_stream(named->link));
+    return named->link;
+}
+
+/* Returns false while more is to come. */
+static bool advance(struct arrival *arrival)
+{
+    struct buf *received = &arrival->received;
+    struct envd_hello hello;
+    int fd = watch_fd(arrival->watch);
+
+    /* What follows a link's hello belongs to the link, so read no further than that. */
+    size_t wanted = received->size < sizeof(hello) ? sizeof(hello) - received->size : (size_t)KIB(16);
+    ssize_t size = read(fd, buf_reserve(received, wanted), wanted);
+    if (size <= 0)
+        return size == 0 || errno != EAGAIN;
+    received->size += (size_t)size;
+    if (received->size < sizeof(hello))
+        return false;
+
+    memcpy(&hello, buf_data(received), sizeof(hello));
+    if (be32toh(hello.magic) != ENVD_MAGIC || be16toh(hello.protocol) != ENVD_PROTOCOL)
+        return true;
+    enum envd_kind kind = be16toh(hello.kind);
+    if (kind == ENVD_CONTROL) {
+        if (received->size == sizeof(hello) || buf_data(received)[received->size - 1] != '\n')
+            return false;
+        answer_control(fd, buf_data(received) + sizeof(hello), received->size - sizeof(hello));
+    } else if ((kind == ENVD_HTTP || kind == ENVD_EVENTS) && epoch != 0 && be32toh(hello.epoch) == epoch) {
+        link_attach(find_or_serve(be32toh(hello.name), kind), watch_release(TAKE(arrival->watch)));
+    }
+    return true;
+}
+
+static void on_arrival_readable(void *data, int events)
+{
+    struct arrival *arrival = data;
+    if (!advance(arrival))
+        return;
+    watch_free(arrival->watch);
+    buf_done(&arrival->received);
+    free(arrival);
+}
+
+static void on_connection(void *data, int fd)
+{
+    /* A link gives root's powers, so only the host may open one. It is outside our pid namespace: its pid reads 0. */
+    struct ucred peer;
+    if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof(peer)}) < 0 || peer.pid != 0) {
+        close(fd);
+        return;
+    }
+    struct arrival *arrival = xzalloc(sizeof(*arrival));
+    arrival->watch = watch_new(fd, UV_READABLE, on_arrival_readable, arrival);
+    on_arrival_readable(arrival, UV_READABLE);
+}
+
+void channel_listen(int fd)
+{
+    redial_timer = timer_new(drop_parked, NULL);
+    listener_new(fd, on_connection, NULL);
+}

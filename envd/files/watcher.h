@@ -1,0 +1,19 @@
+/* Watches a directory or a tree with inotify. A watcher belongs to one thread at a time. */
+#pragma once
+
+#include "common/json.h"
+
+struct watcher;
+
+struct watcher_options {
+    bool recursive, with_entries, allow_network;
+};
+
+/* Blocks while it walks the tree. Changes are seen from the moment it returns. */
+int watcher_new(const char *path, const struct watcher_options *options, struct watcher **ret, struct error *err);
+void watcher_free(struct watcher *watcher);
+
+/* Readable when there is something to read. */
+int watcher_fd(const struct watcher *watcher);
+/* Appends some FilesystemEvents to an array. Returns 1 if more may be waiting; fails if any were lost. */
+int watcher_read(struct watcher *watcher, json_t *events, struct error *err);

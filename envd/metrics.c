@@ -1,0 +1,67 @@
+/* In a container /proc describes the host, so the figures come from the guest's own cgroup, of either version. */
+#include "envd/metrics.h"
+
+#include <sched.h>
+#include <sys/statvfs.h>
+
+#include "common/clock.h"
+#include "common/file.h"
+
+#define CGROUP "/sys/fs/cgroup/"
+/* Over a shorter time the figure is noise, so the previous one stands. */
+#define CPU_INTERVAL_MIN 250
+
+static int64_t read_either(const char *v2, const char *v2_key, const char *v1, const char *v1_key)
+{
+    int64_t value = 0;
+    if (file_read_number(AT_FDCWD, v2, v2_key, &value) < 0)
+        file_read_number(AT_FDCWD, v1, v1_key, &value);
+    return value;
+}
+
+static int64_t cpu_microseconds(void)
+{
+    int64_t value = 0;
+    if (file_read_number(AT_FDCWD, CGROUP "cpuacct/cpuacct.usage", "", &value) >= 0)
+        return value / 1000;
+    file_read_number(AT_FDCWD, CGROUP "cpu.stat", "usage_usec ", &value);
+    return value;
+}
+
+static double cpu_percent(int cpus)
+{
+    static int64_t last_time, last_used;
+    static double percent;
+    int64_t time = clock_monotonic();
+    if (time - last_time < CPU_INTERVAL_MIN)
+        return percent;
+
+    int64_t used = cpu_microseconds();
+    if (last_time > 0) {
+        int64_t hundredths = (used - last_used) * 10 / ((time - last_time) * cpus);
+        percent = (double)MIN(MAX(hundredths, 0), 10000) / 100;
+    }
+    last_time = time;
+    last_used = used;
+    return percent;
+}
+
+json_t *metrics_sample(void)
+{
+    cpu_set_t allowed;
+    int cpus = sched_getaffinity(0, sizeof(allowed), &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
+
+    int64_t total = read_either(CGROUP "memory.max", "", CGROUP "memory/memory.limit_in_bytes", "");
+    int64_t charged = read_either(CGROUP "memory.current", "", CGROUP "memory/memory.usage_in_bytes", "");
+    int64_t files = read_either(CGROUP "memory.stat", "file ", CGROUP "memory/memory.stat", "cache ");
+    int64_t shared = read_either(CGROUP "memory.stat", "shmem ", CGROUP "memory/memory.stat", "shmem ");
+    int64_t cache = MAX(files - shared, 0);
+
+    struct statvfs disk = {0};
+    statvfs("/", &disk);
+    return json_pack("{s:I, s:i, s:f, s:I, s:I, s:I, s:I, s:I}", "ts", (json_int_t)(clock_wall() / 1000), "cpu_count",
+                     cpus, "cpu_used_pct", cpu_percent(cpus), "mem_total", (json_int_t)total, "mem_used",
+                     (json_int_t)MAX(charged - cache, 0), "mem_cache", (json_int_t)cache, "disk_used",
+                     (json_int_t)((disk.f_blocks - disk.f_bfree) * disk.f_frsize), "disk_total",
+                     (json_int_t)(disk.f_blocks * disk.f_frsize));
+}

@@ -1,0 +1,40 @@
+/* What the host and envd say to each other. Old snapshots hold old envds, so a host must go on speaking every released
+ * version: add to this, and change nothing.
+ *
+ * The host dials, and opens each connection with a hello. What follows depends on its kind.
+ *
+ * CONTROL  One line of JSON each way, then envd closes. A reply is {} or {"error": text}.
+ *              {"op": "ping"}
+ *              {"op": "claim", "hostname", "variables", "user", "workdir"}
+ *              {"op": "park"}                    envd closes every link's socket and accepts no link
+ *              {"op": "open", "epoch", "fresh"}  envd accepts links of that epoch; if `fresh`, it first drops all it
+ * has HTTP     A link (common/link.h) that carries requests for E2B's endpoints, already authorised. EVENTS   A link on
+ * which envd writes lines of JSON: {"log": {"level", "message", "fields"}} and {"metrics": {...}}.
+ *
+ * A hello with the name of a link that envd has continues that link. The epoch changes with every "open", so that a
+ * connection dialled before a park cannot be taken for a new link after it. */
+#pragma once
+
+#include <stdint.h>
+
+#define ENVD_MAGIC 0x414c4356U /* "ALCV" */
+#define ENVD_PROTOCOL 1
+
+/* The release of E2B's envd whose behaviour this one has. The SDKs switch features by it. */
+#define ENVD_E2B_VERSION "0.6.13"
+#define ENVD_PORT 49983
+
+#define ENVD_EVENT_MAX 4096
+#define ENVD_METRICS_INTERVAL 5000
+
+enum envd_kind {
+    ENVD_CONTROL = 1,
+    ENVD_HTTP = 2,
+    ENVD_EVENTS = 3
+};
+
+struct envd_hello { /* Big-endian. */
+    uint32_t magic;
+    uint16_t protocol, kind;
+    uint32_t epoch, name;
+};

@@ -1,0 +1,28 @@
+/* The guest's accounts, read from its own /etc/passwd and /etc/group, and paths as those users mean them.
+ * Safe on any thread. */
+#pragma once
+
+#include <limits.h>
+
+#include "common/error.h"
+
+struct user {
+    char name[LOGIN_NAME_MAX];
+    char home[PATH_MAX];
+    uid_t uid;
+    gid_t gid;
+};
+
+/* An empty name means the sandbox's default user. An unknown one is -EKEYREJECTED. */
+int user_find(const char *name, struct user *ret, struct error *err);
+/* Returns how many groups it put in `groups`, the primary one first. */
+size_t user_groups(const struct user *user, gid_t *groups, size_t max);
+
+/* The name, or else the number. */
+void user_name_of(uid_t uid, char name[static LOGIN_NAME_MAX]);
+void group_name_of(gid_t gid, char name[static LOGIN_NAME_MAX]);
+
+/* Makes a clean absolute path. Empty is the template's workdir, else home; "~" and relative paths start at home. */
+int user_resolve_path(const struct user *user, const char *path, char **ret, struct error *err);
+/* Makes the directories above `path`. Those that were missing go to the user. */
+int user_make_parents(const struct user *user, const char *path, struct error *err);
