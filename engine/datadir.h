@@ -1,0 +1,27 @@
+/* The data directory: its layout, and the lock that keeps it to one server. */
+#pragma once
+
+#include "engine/id.h"
+
+#define DATA_DATABASE "alcove.db"
+#define DATA_API_KEY "api-key"
+#define DATA_ADDRESS "address"
+#define DATA_POOL "pool"
+#define DATA_POOL_IMAGE "pool.img"
+#define DATA_ENVD "envd"
+#define DATA_RUNTIME "runtime"
+
+struct datadir {
+    char *path; /* Absolute. */
+    int lock;
+    char node[ID_SIZE];
+    char server[48]; /* Unique on this host, also among copies of one directory. */
+};
+
+/* Without `create`, a directory that alcove never used is -ENOENT. One that is in use is -EBUSY. */
+int datadir_open(struct datadir *datadir, const char *path, bool create, struct error *err);
+void datadir_close(struct datadir *datadir);
+
+char *datadir_path(const struct datadir *datadir, const char *name);
+/* Removes what is ours, and the directory if that leaves it empty. The pool must not be mounted. */
+int datadir_remove(struct datadir *datadir, struct error *err);

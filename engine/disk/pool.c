@@ -1,0 +1,212 @@
+#include "engine/disk/pool.h"
+
+#include <inttypes.h>
+#include <linux/btrfs.h>
+#include <linux/loop.h>
+#include <linux/magic.h>
+#include <sys/ioctl.h>
+#include <sys/mount.h>
+#include <sys/statfs.h>
+
+#include "common/clock.h"
+#include "common/command.h"
+#include "common/file.h"
+#include "common/log.h"
+#include "common/loopdev.h"
+
+#include <linux/fs.h> /* After sys/mount.h, or the two clash. */
+
+#define GROWTH_STEP GIB(4)
+#define GROWTH_MIN MIB(256)
+#define GROW_BELOW GIB(3)
+#define RESERVE MIB(512)    /* Of the pool, kept from guests. */
+#define HOST_RESERVE GIB(1) /* Of the host's filesystem, kept from the pool. */
+#define UNMOUNT_TIMEOUT SECONDS(10)
+
+#define DISKS "disks"
+#define RUNTIME "runtime"
+
+static int64_t free_bytes(const char *path)
+{
+    struct statfs st;
+    return statfs(path, &st) < 0 ? 0 : (int64_t)(st.f_bavail * (uint64_t)st.f_bsize);
+}
+
+static bool is_btrfs(const char *path)
+{
+    struct statfs st;
+    return statfs(path, &st) == 0 && st.f_type == BTRFS_SUPER_MAGIC;
+}
+
+static bool is_mount_point(const char *path)
+{
+    struct statx st;
+    return statx(AT_FDCWD, path, AT_SYMLINK_NOFOLLOW, 0, &st) == 0 && (st.stx_attributes & STATX_ATTR_MOUNT_ROOT);
+}
+
+/* How much an image of that size may grow by now. */
+static int64_t next_step(const struct pool *pool, const char *host_path, int64_t size)
+{
+    int64_t step = MIN(MAX(GROWTH_STEP, size / 8), free_bytes(host_path) - HOST_RESERVE);
+    if (pool->size_max > 0)
+        step = MIN(step, pool->size_max - size);
+    return step - step % MIB(1);
+}
+
+static int allocate(const char *path, int flags, int64_t size, struct error *err)
+{
+    cleanup_close int fd = open(path, O_WRONLY | O_CLOEXEC | flags, 0600);
+    if (fd < 0 || fallocate(fd, 0, 0, size) < 0 || fsync(fd) < 0)
+        return error_set(err, errno, "allocate %" PRId64 " MiB for %s", size >> 20, path);
+    return 0;
+}
+
+static int make_image(const struct pool *pool, const struct datadir *datadir, struct error *err)
+{
+    int64_t size = next_step(pool, datadir->path, 0);
+    if (size < MIB(POOL_MIN_MIB))
+        return error_say(err, ENOSPC, "%s needs %d MiB free: make room, or choose another data directory",
+                         datadir->path, (int)((MIB(POOL_MIN_MIB) + HOST_RESERVE) >> 20));
+
+    cleanup_free char *temporary = xasprintf("%s.new", pool->image);
+    int r = allocate(temporary, O_CREAT | O_TRUNC, size, err);
+    if (r >= 0)
+        r = command_run((const char *[]){"mkfs.btrfs", "--quiet", "--nodiscard", "--sectorsize=4096",
+                                         "--metadata=single", "--label=alcove", temporary, NULL},
+                        err);
+    if (r >= 0)
+        r = file_commit(temporary, pool->image, err);
+    if (r < 0)
+        unlink(temporary);
+    return r;
+}
+
+static int mount_image(const struct pool *pool, const struct datadir *datadir, struct error *err)
+{
+    int r = access(pool->image, F_OK) == 0 ? 0 : make_image(pool, datadir, err);
+    if (r < 0 || is_mount_point(pool->path))
+        return r;
+
+    /* Running sandboxes keep the filesystem alive even when its mount has gone with an earlier server's namespace. */
+    cleanup_loopdev struct loopdev loop = LOOPDEV_NONE;
+    r = loopdev_find_or_attach(pool->image, false, &loop, err);
+    if (r < 0)
+        return r;
+    /* A discard would punch a hole in the image. */
+    if (mount(loop.path, pool->path, "btrfs", MS_NOATIME | MS_NODEV | MS_NOSUID, "nodiscard") < 0)
+        return error_set(err, errno, "mount %s", pool->image);
+    return 0;
+}
+
+/* Files made in here are overwritten in place, unless shared. Copy-on-write would shred a disk image. */
+static int make_image_directory(const struct pool *pool, const char *name, struct error *err)
+{
+    cleanup_free char *path = xasprintf("%s/%s", pool->path, name);
+    int r = dir_make(path, 0700, (uid_t)-1, (gid_t)-1, err);
+    if (r < 0)
+        return r;
+    cleanup_close int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (fd < 0 || ioctl(fd, FS_IOC_SETFLAGS, &(int){FS_NOCOW_FL}) < 0)
+        return error_set(err, errno, "turn copy-on-write off for %s", path);
+    return 0;
+}
+
+int pool_open(struct pool *pool, const struct datadir *datadir, int64_t size_max, struct error *err)
+{
+    *pool = (struct pool){datadir_path(datadir, DATA_POOL), datadir_path(datadir, DATA_POOL_IMAGE), size_max};
+    if (is_btrfs(datadir->path) && access(pool->image, F_OK) < 0)
+        free(TAKE(pool->image));
+    if (!pool->image && size_max > 0)
+        return error_say(err, EINVAL, "the pool's size cannot be limited: %s is on btrfs, and is the pool itself",
+                         datadir->path);
+
+    int r = dir_make(pool->path, 0700, (uid_t)-1, (gid_t)-1, err);
+    if (r >= 0 && pool->image)
+        r = mount_image(pool, datadir, err);
+    if (r >= 0 && chmod(pool->path, 0700) < 0)
+        r = error_set(err, errno, "protect %s", pool->path);
+    if (r >= 0)
+        r = make_image_directory(pool, DISKS, err);
+    return r < 0 ? r : make_image_directory(pool, RUNTIME, err);
+}
+
+void pool_close(struct pool *pool)
+{
+    free(TAKE(pool->path));
+    free(TAKE(pool->image));
+}
+
+int pool_unmount(const struct datadir *datadir, struct error *err)
+{
+    cleanup_free char *path = datadir_path(datadir, DATA_POOL);
+    for (int64_t deadline = clock_monotonic() + UNMOUNT_TIMEOUT; is_mount_point(path);) {
+        if (umount2(path, UMOUNT_NOFOLLOW) == 0)
+            continue;
+        if (errno != EBUSY || clock_left(deadline) == 0)
+            return error_set(err, errno, "unmount %s", path);
+        clock_sleep(5);
+    }
+    return 0;
+}
+
+static int grow(const struct pool *pool, struct error *err)
+{
+    cleanup_loopdev struct loopdev loop = LOOPDEV_NONE;
+    struct statfs filesystem;
+    if (statfs(pool->path, &filesystem) < 0)
+        return error_set(err, errno, "%s", pool->path);
+    /* Going by the filesystem, not the image, finishes a growth that was cut short. */
+    int64_t size = (int64_t)(filesystem.f_blocks * (uint64_t)filesystem.f_bsize);
+    int64_t step = next_step(pool, pool->image, size);
+    if (step < GROWTH_MIN)
+        return 0;
+
+    int r = allocate(pool->image, 0, size + step, err);
+    if (r >= 0)
+        r = loopdev_find(pool->image, &loop, err);
+    if (r < 0)
+        return r;
+    cleanup_close int root = open(pool->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (root < 0 || ioctl(loop.fd, LOOP_SET_CAPACITY) < 0 ||
+        ioctl(root, BTRFS_IOC_RESIZE, &(struct btrfs_ioctl_vol_args){.name = "max"}) < 0)
+        return error_set(err, errno, "resize %s", pool->path);
+    log_info("the pool has grown to %" PRId64 " MiB", (size + step) >> 20);
+    return 0;
+}
+
+/* What guests wrote but the kernel still holds will need room too. The host's total is an upper bound for it. */
+static int64_t room_left(const struct pool *pool)
+{
+    int64_t dirty = 0, in_flight = 0;
+    file_read_number(AT_FDCWD, "/proc/meminfo", "Dirty:", &dirty);
+    file_read_number(AT_FDCWD, "/proc/meminfo", "Writeback:", &in_flight);
+    return free_bytes(pool->path) - KIB(dirty + in_flight);
+}
+
+int pool_maintain(struct pool *pool, struct error *err)
+{
+    if (room_left(pool) >= GROW_BELOW)
+        return 0;
+    int r = pool->image ? grow(pool, err) : 0;
+    if (room_left(pool) >= RESERVE)
+        return 0;
+    if (r < 0)
+        return error_wrap(err, -ENOSPC, "the disk pool is full and cannot grow");
+    return error_say(err, ENOSPC, "the disk pool is full and cannot grow");
+}
+
+char *pool_disk_path(const struct pool *pool, const char *slot)
+{
+    return xasprintf("%s/" DISKS "/%s", pool->path, slot);
+}
+
+char *pool_runtime_path(const struct pool *pool)
+{
+    return xasprintf("%s/" RUNTIME, pool->path);
+}
+
+int pool_list_disks(const struct pool *pool, char ***ret, struct error *err)
+{
+    cleanup_free char *path = pool_disk_path(pool, "");
+    return dir_list(AT_FDCWD, path, ret, err);
+}

@@ -1,0 +1,28 @@
+/* The btrfs pool that holds every sandbox's disk: the data directory if that is btrfs, else an image in it.
+ *
+ * The image is preallocated, since a sparse one turns read-only when the host's disk fills. It grows in steps, ahead
+ * of need, and never shrinks. These calls block. */
+#pragma once
+
+#include "engine/datadir.h"
+
+#define POOL_MIN_MIB 1024
+
+struct pool {
+    char *path;
+    char *image;      /* NULL if the data directory is btrfs. */
+    int64_t size_max; /* Of the image, or 0. */
+};
+
+int pool_open(struct pool *pool, const struct datadir *datadir, int64_t size_max, struct error *err);
+void pool_close(struct pool *pool);
+/* Waits a little for disks that are still being let go. */
+int pool_unmount(const struct datadir *datadir, struct error *err);
+
+/* Grows the pool if it is getting full. Fails with -ENOSPC if only its reserve is left. One thread at a time. */
+int pool_maintain(struct pool *pool, struct error *err);
+
+char *pool_disk_path(const struct pool *pool, const char *slot);
+char *pool_runtime_path(const struct pool *pool);
+/* The slots that have a disk. */
+int pool_list_disks(const struct pool *pool, char ***ret, struct error *err);

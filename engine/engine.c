@@ -1,0 +1,170 @@
+/* Opens and closes the engine's parts. */
+#include <inttypes.h>
+#include <sched.h>
+#include <sys/sysinfo.h>
+
+#include "common/clock.h"
+#include "common/file.h"
+#include "engine/guest/envd.h"
+#include "engine/internal.h"
+
+static int measure_host(struct engine *engine, struct error *err)
+{
+    cpu_set_t cpus;
+    struct sysinfo info;
+    if (sched_getaffinity(0, sizeof(cpus), &cpus) < 0 || sysinfo(&info) < 0)
+        return error_set(err, errno, "measure the host");
+    int64_t total = (int64_t)(info.totalram * info.mem_unit);
+    engine->host_cpus = CPU_COUNT(&cpus);
+    engine->memory_max = total - MIB(engine->options.memory_reserve_mib);
+    if (engine->memory_max < MIB(128))
+        return error_say(err, EINVAL, "a memory reserve of %" PRId64 " MiB leaves too little of the host's %" PRId64,
+                         engine->options.memory_reserve_mib, total >> 20);
+    return 0;
+}
+
+static int open_runtime(struct engine *engine, struct error *err)
+{
+    cleanup_free char *envd = NULL;
+    cleanup_free char *state_dir = datadir_path(&engine->datadir, DATA_RUNTIME);
+    cleanup_free char *image_dir = pool_runtime_path(&engine->pool);
+    int r = envd_install(&engine->datadir, &envd, err);
+    if (r >= 0)
+        r = dir_make(state_dir, 0700, (uid_t)-1, (gid_t)-1, err);
+    if (r < 0)
+        return r;
+    engine->runtime = engine->options.runtime;
+    return engine->runtime->open(
+        &(struct runtime_options){engine->datadir.server, state_dir, image_dir, envd, engine->memory_max}, err);
+}
+
+static int open_store(struct engine *engine, struct error *err)
+{
+    cleanup_free char *database = datadir_path(&engine->datadir, DATA_DATABASE);
+    cleanup_free char *key = datadir_path(&engine->datadir, DATA_API_KEY);
+    int r = store_open(database, &engine->store, err);
+    return r < 0 ? r : keyring_open(&engine->keyring, engine->store, key, err);
+}
+
+static int open_parts(struct engine *engine, struct error *err)
+{
+    const struct engine_options *options = &engine->options;
+    int r = measure_host(engine, err);
+    if (r >= 0)
+        r = datadir_open(&engine->datadir, options->data_dir, true, err);
+    if (r >= 0)
+        r = template_open_base(&engine->base, options->cache_dir, err);
+    if (r >= 0)
+        r = open_store(engine, err);
+    if (r >= 0)
+        r = pool_open(&engine->pool, &engine->datadir, MIB(options->max_pool_mib), err);
+    if (r >= 0)
+        r = open_runtime(engine, err);
+    if (r < 0)
+        return r;
+
+    unsigned threads = (unsigned)MAX(engine->host_cpus * 2, 8);
+    engine->starters = workers_new(threads);
+    engine->removers = workers_new(threads * 2); /* They mostly wait for the kernel. */
+    engine->janitor = janitor_new(engine);
+    return recover(engine, err);
+}
+
+int engine_open(const struct engine_options *options, struct engine **ret, struct error *err)
+{
+    struct engine *engine = xzalloc(sizeof(*engine));
+    engine->options = *options;
+    engine->datadir.lock = -1;
+    TAILQ_INIT(&engine->live);
+    TAILQ_INIT(&engine->deleted);
+    int r = open_parts(engine, err);
+    if (r < 0)
+        engine_close(engine);
+    else
+        *ret = engine;
+    return r;
+}
+
+static bool has_operations(const struct sandbox_list *list)
+{
+    const struct sandbox *sandbox;
+    TAILQ_FOREACH(sandbox, list, link)
+        if (!TAILQ_EMPTY(&sandbox->operations))
+            return true;
+    return false;
+}
+
+static void free_sandboxes(struct sandbox_list *list)
+{
+    while (!TAILQ_EMPTY(list))
+        sandbox_free(TAILQ_FIRST(list));
+}
+
+static bool pool_in_use(const struct pool *pool)
+{
+    cleanup_strv char **disks = NULL;
+    return pool_list_disks(pool, &disks, NULL) >= 0 && disks[0];
+}
+
+void engine_drain(struct engine *engine)
+{
+    engine->closing = true;
+    if (engine->janitor)
+        janitor_stop(engine->janitor);
+    while (has_operations(&engine->live) || has_operations(&engine->deleted) ||
+           (engine->janitor && janitor_busy(engine->janitor))) {
+        uv_run(uv_default_loop(), UV_RUN_NOWAIT);
+        clock_sleep(1);
+    }
+}
+
+size_t engine_close(struct engine *engine)
+{
+    engine_drain(engine);
+    size_t running = engine->live_count;
+    free_sandboxes(&engine->live);
+    free_sandboxes(&engine->deleted);
+    janitor_free(engine->janitor);
+    if (engine->runtime)
+        engine->runtime->close();
+
+    struct error err;
+    if (engine->pool.path && !pool_in_use(&engine->pool) && pool_unmount(&engine->datadir, &err) < 0)
+        log_warn("%s", err.message);
+    pool_close(&engine->pool);
+    keyring_close(&engine->keyring);
+    store_close(engine->store);
+    template_close(&engine->base);
+    datadir_close(&engine->datadir);
+    free(engine);
+    return running;
+}
+
+int engine_reset(const struct runtime *runtime, const char *data_dir, struct error *err)
+{
+    struct datadir datadir;
+    int r = datadir_open(&datadir, data_dir, false, err);
+    if (r >= 0)
+        r = runtime->purge(datadir.server, err);
+    if (r >= 0)
+        r = pool_unmount(&datadir, err);
+    if (r >= 0)
+        r = datadir_remove(&datadir, err);
+    datadir_close(&datadir);
+    return r;
+}
+
+const char *engine_authenticate(const struct engine *engine, const char *key)
+{
+    return keyring_tenant(&engine->keyring, key);
+}
+
+int64_t engine_max_lifetime(const struct engine *engine)
+{
+    return SECONDS(engine->options.max_lifetime_seconds);
+}
+
+const char *engine_find_template(const struct engine *engine, const char *reference)
+{
+    return template_matches(&engine->base, reference) ? engine->base.id : NULL;
+}

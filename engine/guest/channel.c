@@ -1,0 +1,87 @@
+#include "engine/guest/channel.h"
+
+#include "common/link.h"
+#include "common/log.h"
+
+struct line {
+    struct channel *channel; /* NULL once that is freed. */
+    struct link *link;
+    enum envd_kind kind;
+    uint32_t name;
+    TAILQ_ENTRY(line) entry;
+};
+
+struct channel {
+    struct guest_ref ref;
+    uint32_t epoch; /* 0 while parked. */
+    uint32_t last_name;
+    TAILQ_HEAD(, line) lines;
+};
+
+struct channel *channel_new(void)
+{
+    struct channel *channel = xzalloc(sizeof(*channel));
+    TAILQ_INIT(&channel->lines);
+    return channel;
+}
+
+void channel_free(struct channel *channel)
+{
+    if (!channel)
+        return;
+    struct line *line;
+    TAILQ_FOREACH(line, &channel->lines, entry) {
+        line->channel = NULL;
+        link_break(line->link);
+    }
+    free(channel);
+}
+
+static void connect_line(struct line *line)
+{
+    struct error err;
+    int fd = guest_dial(line->channel->ref, line->kind, line->channel->epoch, line->name, &err);
+    if (fd >= 0) {
+        link_attach(line->link, fd);
+    } else {
+        log_debug("%s", err.message);
+        link_break(line->link);
+    }
+}
+
+void channel_open(struct channel *channel, struct guest_ref ref, uint32_t epoch)
+{
+    channel->ref = ref;
+    channel->epoch = epoch;
+    struct line *line;
+    TAILQ_FOREACH(line, &channel->lines, entry)
+        if (!link_stream(line->link)->broken)
+            connect_line(line);
+}
+
+void channel_expect_park(struct channel *channel)
+{
+    channel->epoch = 0;
+    struct line *line;
+    TAILQ_FOREACH(line, &channel->lines, entry)
+        link_expect_park(line->link);
+}
+
+static void line_free(void *data)
+{
+    struct line *line = data;
+    if (line->channel)
+        TAILQ_REMOVE(&line->channel->lines, line, entry);
+    free(line);
+}
+
+struct stream *channel_dial(struct channel *channel, enum envd_kind kind)
+{
+    struct line *line = xzalloc(sizeof(*line));
+    channel->last_name = channel->last_name % UINT32_MAX + 1;
+    *line = (struct line){channel, link_new(line_free, line), kind, channel->last_name, {0}};
+    TAILQ_INSERT_TAIL(&channel->lines, line, entry);
+    if (channel->epoch != 0)
+        connect_line(line);
+    return link_stream(line->link);
+}

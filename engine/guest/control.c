@@ -1,0 +1,89 @@
+#include "engine/guest/control.h"
+
+#include <endian.h>
+#include <poll.h>
+#include <sys/socket.h>
+
+#include "common/clock.h"
+
+#define REPLY_MAX KIB(4)
+
+int guest_dial(struct guest_ref ref, enum envd_kind kind, uint32_t epoch, uint32_t name, struct error *err)
+{
+    cleanup_close int fd = ref.runtime->dial(ref.guest, err);
+    if (fd < 0)
+        return fd;
+    struct envd_hello hello = {htobe32(ENVD_MAGIC), htobe16(ENVD_PROTOCOL), htobe16(kind), htobe32(epoch),
+                               htobe32(name)};
+    if (send(fd, &hello, sizeof(hello), MSG_NOSIGNAL) != sizeof(hello))
+        return error_set(err, errno, "greet envd");
+    return take_fd(&fd);
+}
+
+/* Sends `out`, and receives until envd closes. */
+static int converse(int fd, struct buf *out, struct buf *in, int64_t deadline)
+{
+    for (;;) {
+        bool sending = out->size > 0;
+        if (poll(&(struct pollfd){fd, sending ? POLLOUT : POLLIN, 0}, 1, clock_left(deadline)) == 0)
+            return -ETIMEDOUT;
+        ssize_t size = sending ? send(fd, buf_data(out), out->size, MSG_NOSIGNAL)
+                               : recv(fd, buf_reserve(in, REPLY_MAX), REPLY_MAX, 0);
+        if (size == 0)
+            return in->size > 0 ? 0 : -ECONNRESET;
+        if (size < 0 && errno != EAGAIN && errno != EINTR)
+            return -errno;
+        if (size > 0 && sending)
+            buf_consume(out, (size_t)size);
+        else if (size > 0 && (in->size += (size_t)size) > REPLY_MAX)
+            return -EMSGSIZE;
+    }
+}
+
+/* Takes the request. */
+static int call(struct guest_ref ref, json_t *request, int64_t deadline, struct error *err)
+{
+    cleanup_buf struct buf out = {0}, in = {0};
+    json_write(&out, request);
+    json_decref(request);
+    buf_puts(&out, "\n");
+
+    cleanup_close int fd = guest_dial(ref, ENVD_CONTROL, 0, 0, err);
+    if (fd < 0)
+        return fd;
+    int r = converse(fd, &out, &in, deadline);
+    if (r < 0)
+        return error_set(err, r, "talk to envd");
+    cleanup_json json_t *reply = NULL;
+    if (json_parse_object(buf_data(&in), in.size, &reply, NULL) < 0)
+        return error_say(err, EPROTO, "envd's reply is malformed");
+    const char *failure = json_get_string(reply, "error");
+    return failure ? error_say(err, EIO, "envd: %s", failure) : 0;
+}
+
+int control_ping(struct guest_ref ref, int64_t deadline, struct error *err)
+{
+    return call(ref, json_pack("{s:s}", "op", "ping"), deadline, err);
+}
+
+int control_claim(struct guest_ref ref, const char *hostname, json_t *variables, const char *user, const char *workdir,
+                  int64_t deadline, struct error *err)
+{
+    return call(ref,
+                json_pack("{s:s, s:s, s:O, s:s, s:s}", "op", "claim", "hostname", hostname, "variables", variables,
+                          "user", user, "workdir", workdir),
+                deadline, err);
+}
+
+int control_park(struct guest_ref ref, int64_t deadline, struct error *err)
+{
+    return call(ref, json_pack("{s:s}", "op", "park"), deadline, err);
+}
+
+int control_open(struct guest_ref ref, bool fresh, uint32_t *ret_epoch, int64_t deadline, struct error *err)
+{
+    for (*ret_epoch = 0; *ret_epoch == 0;)
+        random_bytes(ret_epoch, sizeof(*ret_epoch));
+    return call(ref, json_pack("{s:s, s:I, s:b}", "op", "open", "epoch", (json_int_t)*ret_epoch, "fresh", fresh),
+                deadline, err);
+}

@@ -1,0 +1,6 @@
+#pragma once
+
+#include "engine/datadir.h"
+
+/* Writes the envd that is built into this program to the data directory, named by its digest. */
+int envd_install(const struct datadir *datadir, char **ret_path, struct error *err);

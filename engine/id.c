@@ -1,0 +1,61 @@
+#include "engine/id.h"
+
+#include <fcntl.h>
+#include <openssl/crypto.h>
+#include <openssl/evp.h>
+
+#include "common/clock.h"
+#include "common/encoding.h"
+
+DEFINE_CLEANUP(EVP_MD_CTX *, EVP_MD_CTX_free)
+
+char *id_new(char id[static ID_SIZE])
+{
+    uint8_t bytes[16];
+    random_bytes(bytes, sizeof(bytes));
+    int64_t now = clock_wall();
+    for (int i = 0; i < 6; i++)
+        bytes[i] = (uint8_t)(now >> (40 - 8 * i));
+    bytes[6] = 0x70 | (bytes[6] & 0x0f);
+    bytes[8] = 0x80 | (bytes[8] & 0x3f);
+    return hex_encode(id, bytes, sizeof(bytes));
+}
+
+void sha256(const void *data, size_t size, uint8_t sum[static SHA256_SIZE])
+{
+    if (!EVP_Digest(data, size, sum, NULL, EVP_sha256(), NULL))
+        abort();
+}
+
+char *digest_of(const void *data, size_t size, char digest[static DIGEST_SIZE])
+{
+    uint8_t sum[SHA256_SIZE];
+    sha256(data, size, sum);
+    return hex_encode(digest, sum, sizeof(sum));
+}
+
+int digest_of_file(const char *path, char digest[static DIGEST_SIZE], struct error *err)
+{
+    cleanup_close int fd = open(path, O_RDONLY | O_CLOEXEC);
+    if (fd < 0)
+        return error_set(err, errno, "open %s", path);
+    CLEANUP(EVP_MD_CTX_free) EVP_MD_CTX *context = EVP_MD_CTX_new();
+    if (!context || !EVP_DigestInit(context, EVP_sha256()))
+        return error_say(err, ENOMEM, "cannot start a digest");
+
+    char block[KIB(64)];
+    for (ssize_t size; (size = read(fd, block, sizeof(block))) != 0;) {
+        if (size < 0)
+            return error_set(err, errno, "read %s", path);
+        EVP_DigestUpdate(context, block, (size_t)size);
+    }
+    uint8_t sum[SHA256_SIZE];
+    EVP_DigestFinal(context, sum, NULL);
+    hex_encode(digest, sum, sizeof(sum));
+    return 0;
+}
+
+bool secret_equal(const char *a, const char *b)
+{
+    return a && b && strlen(a) == strlen(b) && CRYPTO_memcmp(a, b, strlen(a)) == 0;
+}

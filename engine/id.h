@@ -1,0 +1,19 @@
+/* Ids and digests, as lowercase hex. */
+#pragma once
+
+#include "common/error.h"
+
+#define ID_SIZE 33
+#define SLOT_SIZE 17
+#define SHA256_SIZE 32
+#define DIGEST_SIZE (2 * SHA256_SIZE + 1)
+
+/* A UUIDv7 with all 74 spare bits random: a public port is guarded by nothing but its sandbox's id. */
+char *id_new(char id[static ID_SIZE]);
+
+void sha256(const void *data, size_t size, uint8_t sum[static SHA256_SIZE]);
+char *digest_of(const void *data, size_t size, char digest[static DIGEST_SIZE]);
+int digest_of_file(const char *path, char digest[static DIGEST_SIZE], struct error *err);
+
+/* Takes as long wherever they differ. */
+bool secret_equal(const char *a, const char *b);

@@ -1,0 +1,66 @@
+/* What the engine asks of a runtime: a disk, a guest, and a channel to its envd. The engine never sees a guest's files
+ * or pids. A guest is anonymous: all that it holds on the host is named by its slot, and can be found again by that
+ * name alone after the server has died. Calls block and may come from any thread, unless they say otherwise. */
+#pragma once
+
+#include "common/error.h"
+
+struct resources {
+    int64_t cpus, memory_mib, disk_mib, processes;
+};
+
+/* One thing that the host must offer. */
+struct host_check {
+    const char *name;
+    int (*run)(struct error *err);
+    const char *remedy;
+};
+
+struct runtime_options {
+    const char *server;    /* Names this server's things among those of others on the host. */
+    const char *state_dir; /* The runtime's own. */
+    const char *image_dir; /* The runtime's own too, in the pool. */
+    const char *envd;      /* The program that every guest runs first. */
+    int64_t memory_max;    /* For all guests together, in bytes. */
+};
+
+struct guest_spec {
+    const char *slot;
+    const char *template_image; /* Read-only ext4. */
+    const char *disk;           /* The path of the guest's own ext4 image, in the pool. */
+    struct resources resources;
+};
+
+struct guest;
+
+struct runtime {
+    const char *name;
+    const struct host_check *checks; /* Up to one without a name. */
+
+    /* Once per process, before it has threads. Closing leaves running guests alone. */
+    int (*open)(const struct runtime_options *options, struct error *err);
+    void (*close)(void);
+
+    /* Creates the file `spec->disk`. */
+    int (*make_disk)(const struct guest_spec *spec, struct error *err);
+    /* On success envd is listening. On failure the caller must still call end(). */
+    int (*start)(const struct guest_spec *spec, struct guest **ret, struct error *err);
+    /* Takes up a guest that an earlier server started; -ESRCH if it is not running. */
+    int (*adopt)(const struct guest_spec *spec, struct guest **ret, struct error *err);
+
+    /* These three do not block. */
+    int (*dial)(struct guest *guest, struct error *err); /* Returns a non-blocking socket to envd. */
+    int (*exit_fd)(const struct guest *guest);           /* Borrowed; readable once the guest has died. */
+    /* While on, the guest finds its disk full, but can still read and delete. */
+    int (*restrain_disk)(struct guest *guest, bool on, struct error *err);
+
+    /* Frees the handle. With `discard`, whatever the guest has not yet written to its disk may be lost. */
+    void (*release)(struct guest *guest, bool discard);
+    /* Kills whatever runs in a slot and removes what it holds, apart from the disk. An empty slot is no error. */
+    int (*end)(const char *slot, int64_t deadline, struct error *err);
+    /* The slots that hold anything. */
+    int (*list)(char ***ret_slots, struct error *err);
+
+    /* Ends every guest of a server that is not running, and removes the server's things. Needs no open(). */
+    int (*purge)(const char *server, struct error *err);
+};

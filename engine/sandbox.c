@@ -1,0 +1,118 @@
+#include <search.h>
+
+#include "common/clock.h"
+#include "engine/internal.h"
+
+#define DELETED_MAX 64
+
+static int compare_ids(const void *a, const void *b)
+{
+    return strcmp(a, b); /* A sandbox begins with its id. */
+}
+
+_Static_assert(offsetof(struct sandbox, record.id) == 0, "compare_ids() and sandbox_of() rely on this");
+
+static void on_expiry(void *data)
+{
+    lifecycle_delete(data, END_EXPIRED, (struct completion){0});
+}
+
+struct sandbox *sandbox_new(struct engine *engine, struct sandbox_record record)
+{
+    struct sandbox *sandbox = xzalloc(sizeof(*sandbox));
+    sandbox->record = record;
+    sandbox->engine = engine;
+    sandbox->expiry = timer_new(on_expiry, sandbox);
+    TAILQ_INIT(&sandbox->operations);
+    tsearch(sandbox, &engine->by_id, compare_ids);
+    TAILQ_INSERT_TAIL(&engine->live, sandbox, link);
+    engine->live_count++;
+    return sandbox;
+}
+
+void sandbox_free(struct sandbox *sandbox)
+{
+    struct engine *engine = sandbox->engine;
+    struct guest *guest = sandbox_detach(sandbox);
+    if (guest)
+        engine->runtime->release(guest, false);
+    tdelete(sandbox, &engine->by_id, compare_ids);
+    if (sandbox->record.state == STATE_DELETED) {
+        TAILQ_REMOVE(&engine->deleted, sandbox, link);
+        engine->deleted_count--;
+    } else {
+        TAILQ_REMOVE(&engine->live, sandbox, link);
+        engine->live_count--;
+    }
+    timer_free(sandbox->expiry);
+    journal_done(&sandbox->journal);
+    record_done(&sandbox->record);
+    free(sandbox);
+}
+
+void sandbox_retire(struct sandbox *sandbox)
+{
+    struct engine *engine = sandbox->engine;
+    TAILQ_REMOVE(&engine->live, sandbox, link);
+    engine->live_count--;
+    TAILQ_INSERT_TAIL(&engine->deleted, sandbox, link);
+    struct sandbox *oldest = TAILQ_FIRST(&engine->deleted);
+    if (++engine->deleted_count > DELETED_MAX && TAILQ_EMPTY(&oldest->operations))
+        sandbox_free(oldest);
+}
+
+void sandbox_arm_expiry(struct sandbox *sandbox)
+{
+    uv_update_time(uv_default_loop());
+    timer_start(sandbox->expiry, sandbox->record.ends_at - clock_wall());
+}
+
+static void on_guest_exit(void *data, int events)
+{
+    struct sandbox *sandbox = data;
+    watch_set(sandbox->exit, 0);
+    lifecycle_delete(sandbox, END_DIED, (struct completion){0});
+}
+
+void sandbox_attach(struct sandbox *sandbox, struct guest *guest, uint32_t epoch)
+{
+    const struct runtime *runtime = sandbox->engine->runtime;
+    sandbox->guest = guest;
+    sandbox->exit = watch_new(runtime->exit_fd(guest), UV_READABLE, on_guest_exit, sandbox);
+    sandbox->channel = channel_new();
+    channel_open(sandbox->channel, (struct guest_ref){runtime, guest}, epoch);
+    sandbox->events = events_new(channel_dial(sandbox->channel, ENVD_EVENTS), &sandbox->journal);
+    sandbox_arm_expiry(sandbox);
+}
+
+struct guest *sandbox_detach(struct sandbox *sandbox)
+{
+    timer_stop(sandbox->expiry);
+    events_free(TAKE(sandbox->events));
+    channel_free(TAKE(sandbox->channel));
+    if (sandbox->exit)
+        watch_release(TAKE(sandbox->exit));
+    return TAKE(sandbox->guest);
+}
+
+const struct sandbox_record *engine_find(const struct engine *engine, const char *tenant, const char *id)
+{
+    struct sandbox **found = tfind(id, &engine->by_id, compare_ids);
+    return found && (!tenant || streq((*found)->record.tenant, tenant)) ? &(*found)->record : NULL;
+}
+
+const struct sandbox_record *engine_next(const struct engine *engine, const struct sandbox_record *previous)
+{
+    const struct sandbox *next = previous ? TAILQ_NEXT(sandbox_of(previous), link) : TAILQ_FIRST(&engine->live);
+    return next ? &next->record : NULL;
+}
+
+const struct journal *engine_journal(const struct sandbox_record *sandbox)
+{
+    return &sandbox_of(sandbox)->journal;
+}
+
+struct stream *engine_dial(const struct sandbox_record *sandbox)
+{
+    return channel_dial(sandbox_of(sandbox)->channel, ENVD_HTTP);
+}

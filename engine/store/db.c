@@ -1,0 +1,174 @@
+#include "engine/store/db.h"
+
+#include <fcntl.h>
+#include <pthread.h>
+#include <sqlite3.h>
+#include <stdarg.h>
+#include <sys/queue.h>
+
+struct db_rows {
+    const char *sql;
+    sqlite3_stmt *statement;
+    SLIST_ENTRY(db_rows) link;
+};
+
+struct db {
+    sqlite3 *connection;
+    pthread_mutex_t lock;
+    SLIST_HEAD(, db_rows) statements;
+    struct error error;
+    bool synced;
+};
+
+void db_fail(struct db *db, int code, const char *message)
+{
+    if (db->error.code == 0)
+        error_format(&db->error, code, false, "%s", message);
+}
+
+static bool check(struct db *db, int result)
+{
+    if (result == SQLITE_OK || result == SQLITE_ROW || result == SQLITE_DONE)
+        return true;
+    if (db->error.code == 0)
+        error_format(&db->error, result == SQLITE_FULL ? ENOSPC : EIO, false, "database: %s",
+                     sqlite3_errmsg(db->connection));
+    return false;
+}
+
+void db_run_script(struct db *db, const char *sql)
+{
+    if (db->error.code == 0)
+        check(db, sqlite3_exec(db->connection, sql, NULL, NULL, NULL));
+}
+
+static struct db_rows *prepare(struct db *db, const char *sql)
+{
+    struct db_rows *rows;
+    SLIST_FOREACH(rows, &db->statements, link)
+    if (rows->sql == sql)
+        return rows;
+
+    sqlite3_stmt *statement;
+    if (!check(db, sqlite3_prepare_v3(db->connection, sql, -1, SQLITE_PREPARE_PERSISTENT, &statement, NULL)))
+        return NULL;
+    rows = xzalloc(sizeof(*rows));
+    *rows = (struct db_rows){.sql = sql, .statement = statement};
+    SLIST_INSERT_HEAD(&db->statements, rows, link);
+    return rows;
+}
+
+static struct db_rows *bind(struct db *db, const char *sql, const char *types, va_list arguments)
+{
+    struct db_rows *rows = db->error.code == 0 ? prepare(db, sql) : NULL;
+    for (int i = 0; rows && types[i]; i++) {
+        if (types[i] == 's')
+            check(db, sqlite3_bind_text(rows->statement, i + 1, va_arg(arguments, const char *), -1, SQLITE_TRANSIENT));
+        else
+            check(db, sqlite3_bind_int64(rows->statement, i + 1, va_arg(arguments, int64_t)));
+    }
+    return rows;
+}
+
+struct db_rows *db_query(struct db *db, const char *sql, const char *types, ...)
+{
+    va_list arguments;
+    va_start(arguments, types);
+    struct db_rows *rows = bind(db, sql, types, arguments);
+    va_end(arguments);
+    return rows;
+}
+
+bool db_next(struct db *db, struct db_rows *rows)
+{
+    if (!rows)
+        return false;
+    int result = db->error.code == 0 ? sqlite3_step(rows->statement) : SQLITE_DONE;
+    if (result == SQLITE_ROW)
+        return true;
+    check(db, result);
+    sqlite3_reset(rows->statement);
+    sqlite3_clear_bindings(rows->statement);
+    return false;
+}
+
+int db_run(struct db *db, const char *sql, const char *types, ...)
+{
+    va_list arguments;
+    va_start(arguments, types);
+    struct db_rows *rows = bind(db, sql, types, arguments);
+    va_end(arguments);
+    while (db_next(db, rows))
+        continue;
+    return db->error.code == 0 ? sqlite3_changes(db->connection) : 0;
+}
+
+const char *db_text(struct db_rows *rows, int column)
+{
+    const char *text = (const char *)sqlite3_column_text(rows->statement, column);
+    return text ? text : "";
+}
+
+int64_t db_int(struct db_rows *rows, int column)
+{
+    return sqlite3_column_int64(rows->statement, column);
+}
+
+void db_begin(struct db *db, bool synced)
+{
+    pthread_mutex_lock(&db->lock);
+    db->error.code = 0;
+    if (synced != db->synced)
+        db_run_script(db, synced ? "PRAGMA synchronous = FULL" : "PRAGMA synchronous = NORMAL");
+    if (db->error.code == 0)
+        db->synced = synced;
+    db_run(db, "BEGIN IMMEDIATE", "");
+}
+
+int db_commit(struct db *db, struct error *err)
+{
+    db_run(db, "COMMIT", "");
+    int r = 0;
+    if (db->error.code != 0) {
+        r = error_say(err, db->error.code, "%s", db->error.message);
+        sqlite3_exec(db->connection, "ROLLBACK", NULL, NULL, NULL);
+    }
+    pthread_mutex_unlock(&db->lock);
+    return r;
+}
+
+int db_open(const char *path, struct db **ret, struct error *err)
+{
+    /* It holds tokens. SQLite gives its other files the mode of this one. */
+    cleanup_close int fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+    if (fd < 0)
+        return error_set(err, errno, "open %s", path);
+    close_fd(&fd);
+
+    struct db *db = xzalloc(sizeof(*db));
+    pthread_mutex_init(&db->lock, NULL);
+    if (check(db, sqlite3_open_v2(path, &db->connection, SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX, NULL)))
+        sqlite3_busy_timeout(db->connection, 2000);
+    db_run_script(db, "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;"
+                      "PRAGMA foreign_keys = ON; PRAGMA secure_delete = ON");
+    if (db->error.code != 0) {
+        int r = error_say(err, db->error.code, "%s: %s", path, db->error.message);
+        db_close(db);
+        return r;
+    }
+    *ret = db;
+    return 0;
+}
+
+void db_close(struct db *db)
+{
+    if (!db)
+        return;
+    for (struct db_rows *rows = SLIST_FIRST(&db->statements), *next; rows; rows = next) {
+        next = SLIST_NEXT(rows, link);
+        sqlite3_finalize(rows->statement);
+        free(rows);
+    }
+    sqlite3_close(db->connection);
+    free(db);
+}

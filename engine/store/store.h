@@ -1,0 +1,49 @@
+/* All that is stored, behind whole transactions. Calls block and may come from any thread. The SQL keeps to what
+ * SQLite and PostgreSQL share. A write survives the death of the server; one marked "synced" also a power cut. */
+#pragma once
+
+#include "engine/record.h"
+
+struct store;
+
+struct operation_record {
+    char id[ID_SIZE];
+    const char *kind;
+};
+
+struct idempotency {
+    const char *key;
+    const char *fingerprint; /* Of the request. */
+};
+
+struct key_record {
+    char tenant[ID_SIZE];
+    char digest[DIGEST_SIZE];
+};
+
+/* Creates the database, or migrates an older one. */
+int store_open(const char *path, struct store **ret, struct error *err);
+void store_close(struct store *store);
+
+/* Stores an operation as open, with the sandbox as it begins it.
+ *
+ * If `idempotency` has a key that was used before, it stores nothing. It then returns 1 and the sandbox that the key
+ * made in *ret_earlier; or fails with -EINPROGRESS if that is still being made, or -EEXIST if the requests differ. */
+int store_begin_operation(struct store *store, const struct operation_record *operation,
+                          const struct sandbox_record *sandbox, const struct idempotency *idempotency,
+                          struct sandbox_record *ret_earlier, struct error *err);
+/* `failure` is NULL for success. With `release_key`, the sandbox's idempotency key may be used anew. */
+int store_finish_operation(struct store *store, const struct operation_record *operation,
+                           const struct sandbox_record *sandbox, const char *failure, bool release_key,
+                           struct error *err);
+
+/* Fails the operations that a node left open, and returns its sandboxes that are not deleted, oldest first. */
+int store_recover(struct store *store, const char *node, struct sandbox_record **ret, size_t *ret_count,
+                  struct error *err);
+/* Drops the operations, idempotency keys and deleted sandboxes that are older than that. */
+int store_prune(struct store *store, int64_t before, struct error *err);
+
+/* Makes `digest` the tenant's key of that name, in place of any earlier one. Creates the tenant. Synced. */
+int store_put_key(struct store *store, const char *tenant_name, const char *key_name, const char *digest,
+                  struct error *err);
+int store_list_keys(struct store *store, struct key_record **ret, size_t *ret_count, struct error *err);
