@@ -1,0 +1,242 @@
+#include "container/cgroup.h"
+
+#include <inttypes.h>
+#include <mntent.h>
+#include <stdatomic.h>
+#include <sys/pidfd.h>
+
+#include "common/file.h"
+
+#define V2_CONTROLLERS "+memory +pids +cpuset +cpu"
+
+const char *const controller_names[CGROUP_COUNT] = {"memory", "pids", "cpuset", "cpu", "cpuacct", "freezer"};
+
+DEFINE_CLEANUP(FILE *, endmntent)
+
+static int use_v2(struct cgroups *cgroups, const char *mount, struct error *err)
+{
+    cleanup_free char *path = xasprintf("%s/cgroup.controllers", mount), *list = NULL;
+    int r = file_read(AT_FDCWD, path, &list, err);
+    if (r < 0)
+        return r;
+    cleanup_free char *padded = xasprintf(" %s ", list);
+    cgroups->v2 = true;
+    for (enum controller c = 0; c < CGROUP_COUNT; c++) {
+        cleanup_free char *word = xasprintf(" %s ", controller_names[c]);
+        free(cgroups->mounts[c]);
+        /* On v2, accounting and freezing need no controller. */
+        cgroups->mounts[c] = c >= CGROUP_CPUACCT || strstr(padded, word) ? xstrdup(mount) : NULL;
+    }
+    return 0;
+}
+
+int cgroups_find(struct cgroups *cgroups, const char *server, struct error *err)
+{
+    *cgroups = (struct cgroups){.server = xstrdup(server)};
+    CLEANUP(endmntent) FILE *table = setmntent("/proc/self/mounts", "re");
+    if (!table || sched_getaffinity(0, sizeof(cgroups->cpus), &cgroups->cpus) < 0)
+        return error_set(err, errno, "look for cgroups");
+
+    cleanup_free char *unified = NULL;
+    char text[4096];
+    for (struct mntent entry; getmntent_r(table, &entry, text, sizeof(text));) {
+        if (streq(entry.mnt_type, "cgroup2") && !unified)
+            unified = xstrdup(entry.mnt_dir);
+        for (enum controller c = 0; c < CGROUP_COUNT && streq(entry.mnt_type, "cgroup"); c++)
+            if (!cgroups->mounts[c] && hasmntopt(&entry, controller_names[c]))
+                cgroups->mounts[c] = xstrdup(entry.mnt_dir);
+    }
+    int r = !cgroups->mounts[CGROUP_MEMORY] && unified ? use_v2(cgroups, unified, err) : 0;
+    for (enum controller c = 0; c < CGROUP_COUNT && r >= 0; c++) {
+        if (!cgroups->mounts[c])
+            r = error_say(err, ENOENT, "the cgroup controller '%s' is missing", controller_names[c]);
+        else if (access(cgroups->mounts[c], W_OK) < 0)
+            r = error_set(err, errno, "cannot write to %s", cgroups->mounts[c]);
+    }
+    return r;
+}
+
+void cgroups_done(struct cgroups *cgroups)
+{
+    for (enum controller c = 0; c < CGROUP_COUNT; c++)
+        free(TAKE(cgroups->mounts[c]));
+    free(TAKE(cgroups->server));
+}
+
+char *cgroups_path(const struct cgroups *cgroups, enum controller controller, const char *slot)
+{
+    return xasprintf("%s/%s/%s", cgroups->mounts[controller], cgroups->server, slot);
+}
+
+/* True for one controller of each hierarchy. */
+static bool leads_hierarchy(const struct cgroups *cgroups, enum controller controller)
+{
+    for (enum controller earlier = 0; earlier < controller; earlier++)
+        if (streq(cgroups->mounts[earlier], cgroups->mounts[controller]))
+            return false;
+    return cgroups->mounts[controller];
+}
+
+static char *knob_path(const struct cgroups *cgroups, enum controller controller, const char *slot, const char *knob)
+{
+    return xasprintf("%s/%s/%s/%s", cgroups->mounts[controller], cgroups->server, slot, knob);
+}
+
+static int set_text(const struct cgroups *cgroups, enum controller controller, const char *slot, const char *knob,
+                    const char *value, struct error *err)
+{
+    cleanup_free char *path = knob_path(cgroups, controller, slot, knob);
+    return file_set(AT_FDCWD, path, err, "%s", value);
+}
+
+static int set_number(const struct cgroups *cgroups, enum controller controller, const char *slot, const char *knob,
+                      int64_t value, struct error *err)
+{
+    char text[24];
+    snprintf(text, sizeof(text), "%" PRId64, value);
+    return set_text(cgroups, controller, slot, knob, text, err);
+}
+
+static int make_directories(const struct cgroups *cgroups, const char *slot, struct error *err)
+{
+    for (enum controller c = 0; c < CGROUP_COUNT; c++) {
+        cleanup_free char *path = cgroups_path(cgroups, c, slot);
+        if (leads_hierarchy(cgroups, c) && mkdir(path, 0755) < 0 && errno != EEXIST)
+            return error_set(err, errno, "make the cgroup %s", path);
+    }
+    return 0;
+}
+
+/* A v1 cpuset starts with no CPUs and no memory nodes. */
+static int inherit_from_root(const struct cgroups *cgroups, const char *knob, struct error *err)
+{
+    cleanup_free char *path = knob_path(cgroups, CGROUP_CPUSET, "..", knob), *value = NULL;
+    int r = file_read(AT_FDCWD, path, &value, err);
+    return r < 0 ? r : set_text(cgroups, CGROUP_CPUSET, "", knob, value, err);
+}
+
+int cgroups_make_parent(const struct cgroups *cgroups, int64_t memory_max, struct error *err)
+{
+    int r = make_directories(cgroups, "", err);
+    if (r < 0)
+        return r;
+    if (cgroups->v2) {
+        /* The root must hand the controllers down before we can. Most hosts' init has it do so already. */
+        r = set_text(cgroups, CGROUP_MEMORY, "", "cgroup.subtree_control", V2_CONTROLLERS, err);
+        if (r == -ENOENT)
+            r = set_text(cgroups, CGROUP_MEMORY, "..", "cgroup.subtree_control", V2_CONTROLLERS, err);
+        if (r >= 0)
+            r = set_text(cgroups, CGROUP_MEMORY, "", "cgroup.subtree_control", V2_CONTROLLERS, err);
+        return r < 0 ? r : set_number(cgroups, CGROUP_MEMORY, "", "memory.max", memory_max, err);
+    }
+    r = inherit_from_root(cgroups, "cpuset.cpus", err);
+    if (r >= 0)
+        r = inherit_from_root(cgroups, "cpuset.mems", err);
+    if (r >= 0)
+        r = set_text(cgroups, CGROUP_CPUSET, "", "cgroup.clone_children", "1", err);
+    return r < 0 ? r : set_number(cgroups, CGROUP_MEMORY, "", "memory.limit_in_bytes", memory_max, err);
+}
+
+/* Guests take turns around the host's CPUs. A set of CPUs, unlike a quota, is a limit that nproc can see. */
+static char *choose_cpus(const cpu_set_t *allowed, int64_t count)
+{
+    static atomic_uint turn;
+    unsigned total = (unsigned)CPU_COUNT(allowed), first = atomic_fetch_add(&turn, (unsigned)count) % total;
+    cleanup_buf struct buf list = {0};
+    for (unsigned cpu = 0, index = 0; index < total; cpu++)
+        if (CPU_ISSET(cpu, allowed) && (index++ + total - first) % total < count)
+            buf_printf(&list, "%s%u", list.size > 0 ? "," : "", cpu);
+    return buf_take_string(&list);
+}
+
+static int limit_memory(const struct cgroups *cgroups, const char *slot, int64_t bytes, struct error *err)
+{
+    int r = set_number(cgroups, CGROUP_MEMORY, slot, cgroups->v2 ? "memory.max" : "memory.limit_in_bytes", bytes, err);
+    if (r < 0)
+        return r;
+    r = cgroups->v2 ? set_number(cgroups, CGROUP_MEMORY, slot, "memory.swap.max", 0, err)
+                    : set_number(cgroups, CGROUP_MEMORY, slot, "memory.memsw.limit_in_bytes", bytes, err);
+    return r == -ENOENT ? 0 : r; /* The kernel may not account for swap. */
+}
+
+int cgroups_make(const struct cgroups *cgroups, const char *slot, const struct resources *resources, struct error *err)
+{
+    cleanup_free char *cpus = choose_cpus(&cgroups->cpus, resources->cpus);
+    int r = make_directories(cgroups, slot, err);
+    if (r >= 0)
+        r = limit_memory(cgroups, slot, MIB(resources->memory_mib), err);
+    if (r >= 0)
+        r = set_number(cgroups, CGROUP_PIDS, slot, "pids.max", resources->processes, err);
+    return r < 0 ? r : set_text(cgroups, CGROUP_CPUSET, slot, "cpuset.cpus", cpus, err);
+}
+
+int cgroups_remove(const struct cgroups *cgroups, const char *slot, struct error *err)
+{
+    for (enum controller c = 0; c < CGROUP_COUNT; c++) {
+        cleanup_free char *path = leads_hierarchy(cgroups, c) ? cgroups_path(cgroups, c, slot) : NULL;
+        if (path && rmdir(path) < 0 && errno != ENOENT)
+            return error_set(err, errno, "remove the cgroup %s", path);
+    }
+    return 0;
+}
+
+int cgroups_list(const struct cgroups *cgroups, char ***ret_slots, struct error *err)
+{
+    cleanup_strv char **slots = NULL;
+    for (enum controller c = 0; c < CGROUP_COUNT; c++) {
+        cleanup_free char *path = cgroups_path(cgroups, c, "");
+        cleanup_dir DIR *parent = opendir(path);
+        if (!parent && errno != ENOENT)
+            return error_set(err, errno, "open %s", path);
+        for (struct dirent *entry; parent && (entry = readdir(parent));)
+            if (entry->d_type == DT_DIR && entry->d_name[0] != '.' && !strv_contains(slots, entry->d_name))
+                strv_push(&slots, xstrdup(entry->d_name));
+    }
+    *ret_slots = TAKE(slots);
+    return 0;
+}
+
+int cgroups_join(const struct cgroups *cgroups, const char *slot, struct error *err)
+{
+    int r = 0;
+    /* "tasks", because moving a whole process takes a lock that waits for an RCU grace period. */
+    for (enum controller c = 0; c < CGROUP_COUNT && r >= 0; c++)
+        if (leads_hierarchy(cgroups, c))
+            r = set_text(cgroups, c, slot, "tasks", "0", err);
+    return r;
+}
+
+static bool proc_file_has(const char *pid, const char *name, const char *line_start, const char *line_end)
+{
+    cleanup_free char *path = xasprintf("/proc/%s/%s", pid, name), *content = NULL;
+    if (file_read(AT_FDCWD, path, &content, NULL) < 0)
+        return false;
+    for (char *rest = content, *line; (line = strsep(&rest, "\n"));)
+        if (startswith(line, line_start) && strlen(line) >= strlen(line_end) &&
+            streq(line + strlen(line) - strlen(line_end), line_end))
+            return true;
+    return false;
+}
+
+int cgroups_find_init(const struct cgroups *cgroups, const char *slot, struct error *err)
+{
+    cleanup_free char *path = knob_path(cgroups, CGROUP_MEMORY, slot, "cgroup.procs"), *pids = NULL;
+    int r = file_read(AT_FDCWD, path, &pids, err);
+    if (r < 0 && r != -ENOENT)
+        return r;
+
+    cleanup_free char *group = xasprintf("/%s/%s", cgroups->server, slot);
+    for (char *rest = pids, *pid; (pid = strsep(&rest, "\n"));) {
+        int64_t number;
+        if (parse_int(pid, 2, INT32_MAX, &number) < 0)
+            continue;
+        cleanup_close int pidfd = pidfd_open((pid_t)number, 0);
+        if (pidfd < 0 && errno != ESRCH && errno != EINVAL && errno != ENOENT)
+            return error_set(err, errno, "open process %s", pid);
+        /* The pidfd came first and still answers afterwards, so what we read was about the same process. */
+        if (pidfd >= 0 && proc_file_has(pid, "status", "NSpid:", "\t1") && proc_file_has(pid, "cgroup", "", group) &&
+            pidfd_send_signal(pidfd, 0, NULL, 0) == 0)
+            return take_fd(&pidfd);
+    }
+    return error_say(err, ESRCH, "no guest runs in slot %s", slot);
+}

@@ -1,0 +1,44 @@
+/* Guests' cgroups: <hierarchy>/<server>/<slot>. They hang off the root, not off the server's own cgroup, so that
+ * stopping the service leaves them alone. Either every controller is on v2, or each is on a v1 hierarchy. */
+#pragma once
+
+#include <sched.h>
+
+#include "engine/runtime.h"
+
+enum controller {
+    CGROUP_MEMORY,
+    CGROUP_PIDS,
+    CGROUP_CPUSET,
+    CGROUP_CPU,
+    CGROUP_CPUACCT,
+    CGROUP_FREEZER,
+    CGROUP_COUNT
+};
+
+extern const char *const controller_names[CGROUP_COUNT];
+
+struct cgroups {
+    bool v2;
+    char *server;
+    char *mounts[CGROUP_COUNT]; /* Controllers may share one. */
+    cpu_set_t cpus;             /* Those that guests may have. */
+};
+
+/* Changes nothing. Call cgroups_done() even if it fails. */
+int cgroups_find(struct cgroups *cgroups, const char *server, struct error *err);
+void cgroups_done(struct cgroups *cgroups);
+
+/* An empty slot means the server's parent group. */
+char *cgroups_path(const struct cgroups *cgroups, enum controller controller, const char *slot);
+
+int cgroups_make_parent(const struct cgroups *cgroups, int64_t memory_max, struct error *err);
+int cgroups_make(const struct cgroups *cgroups, const char *slot, const struct resources *resources, struct error *err);
+/* -EBUSY while it has processes or children. */
+int cgroups_remove(const struct cgroups *cgroups, const char *slot, struct error *err);
+int cgroups_list(const struct cgroups *cgroups, char ***ret_slots, struct error *err);
+
+/* For v1: moves the calling process, which must have one thread. On v2, clone into the group instead. */
+int cgroups_join(const struct cgroups *cgroups, const char *slot, struct error *err);
+/* Returns a pidfd of the slot's pid 1, proven to be in that slot's cgroup; or -ESRCH. */
+int cgroups_find_init(const struct cgroups *cgroups, const char *slot, struct error *err);

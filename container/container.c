@@ -1,0 +1,191 @@
+#include "container/container.h"
+
+#include <poll.h>
+#include <sched.h>
+#include <signal.h>
+#include <sys/pidfd.h>
+#include <sys/socket.h>
+
+#include "common/clock.h"
+#include "common/file.h"
+#include "container/cgroup.h"
+#include "container/checks.h"
+#include "container/init.h"
+#include "container/layers.h"
+#include "container/spawner.h"
+
+#ifndef SO_PASSRIGHTS
+#define SO_PASSRIGHTS 83
+#endif
+
+#define PURGE_TIMEOUT SECONDS(60)
+
+struct guest {
+    int pidfd; /* Of its pid 1. */
+    struct disk disk;
+};
+
+static struct cgroups cgroups;
+static int host_network = -1;
+
+static int container_open(const struct runtime_options *options, struct error *err)
+{
+    host_network = open("/proc/self/ns/net", O_RDONLY | O_CLOEXEC);
+    if (host_network < 0)
+        return error_set(err, errno, "open the network namespace");
+    int r = cgroups_find(&cgroups, options->server, err);
+    if (r >= 0)
+        r = cgroups_make_parent(&cgroups, options->memory_max, err);
+    if (r >= 0)
+        r = layers_open(options->image_dir, err);
+    return r < 0 ? r : spawner_open(&cgroups, options->state_dir, options->envd, err);
+}
+
+static void container_close(void)
+{
+    spawner_close();
+    layers_close();
+    cgroups_remove(&cgroups, "", NULL); /* Stays while it has guests. */
+    cgroups_done(&cgroups);
+    close_fd(&host_network);
+}
+
+static int container_make_disk(const struct guest_spec *spec, struct error *err)
+{
+    return disk_make(spec->disk, spec->resources.disk_mib, err);
+}
+
+static struct guest *guest_new(void)
+{
+    struct guest *guest = xzalloc(sizeof(*guest));
+    guest->pidfd = guest->disk.mount = -1;
+    return guest;
+}
+
+static void container_release(struct guest *guest, bool discard)
+{
+    if (discard && guest->pidfd >= 0)
+        pidfd_send_signal(guest->pidfd, SIGKILL, NULL, 0);
+    disk_close(&guest->disk, discard);
+    close_fd(&guest->pidfd);
+    free(guest);
+}
+
+static int hand_over(struct guest *guest, int result, bool discard, struct guest **ret)
+{
+    if (result < 0)
+        container_release(guest, discard);
+    else
+        *ret = guest;
+    return MIN(result, 0);
+}
+
+static int container_start(const struct guest_spec *spec, struct guest **ret, struct error *err)
+{
+    cleanup_close int template = template_mount(spec->template_image, err);
+    if (template <0)
+        return template;
+    struct guest *guest = guest_new();
+    int r = disk_attach(&guest->disk, spec->disk, err);
+    if (r >= 0)
+        r = cgroups_make(&cgroups, spec->slot, &spec->resources, err);
+    if (r >= 0)
+        r = guest->pidfd = spawner_spawn(spec, template, guest->disk.mount, err);
+    return hand_over(guest, r, true, ret);
+}
+
+static int container_adopt(const struct guest_spec *spec, struct guest **ret, struct error *err)
+{
+    struct guest *guest = guest_new();
+    int r = guest->pidfd = cgroups_find_init(&cgroups, spec->slot, err);
+    if (r >= 0)
+        r = disk_reopen(&guest->disk, spec->disk, err);
+    return hand_over(guest, r, false, ret);
+}
+
+/* envd's socket is abstract, so reaching it opens no path that the guest could have tampered with. A socket belongs
+ * to the network namespace that its thread was in when it made it. */
+static int container_dial(struct guest *guest, struct error *err)
+{
+    if (setns(guest->pidfd, CLONE_NEWNET) < 0)
+        return error_set(err, errno, "enter the guest's network");
+    cleanup_close int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    int r = fd < 0 ? error_set(err, errno, "make a socket") : 0;
+    if (setns(host_network, CLONE_NEWNET) < 0)
+        abort(); /* This thread must do nothing more from inside a guest's network. */
+    if (r < 0)
+        return r;
+
+    /* Closing a descriptor that a guest sent could block. Linux 6.16 and later can refuse them. */
+    setsockopt(fd, SOL_SOCKET, SO_PASSRIGHTS, &(int){0}, sizeof(int));
+    if (connect(fd, (const struct sockaddr *)&envd_address, ENVD_ADDRESS_SIZE) < 0)
+        return error_set(err, errno, "connect to envd");
+    return take_fd(&fd);
+}
+
+static int container_exit_fd(const struct guest *guest)
+{
+    return guest->pidfd;
+}
+
+static int container_restrain_disk(struct guest *guest, bool on, struct error *err)
+{
+    return disk_restrain(&guest->disk, on, err);
+}
+
+/* Killing pid 1 of a pid namespace makes the kernel kill the rest, so one signal is all we ever send. */
+static int end_slot(const struct cgroups *groups, const char *slot, int64_t deadline, struct error *err)
+{
+    for (;;) {
+        int r = cgroups_remove(groups, slot, err);
+        if (r != -EBUSY || clock_left(deadline) == 0)
+            return r;
+        cleanup_close int init = cgroups_find_init(groups, slot, NULL);
+        if (init >= 0 && pidfd_send_signal(init, SIGKILL, NULL, 0) == 0)
+            poll(&(struct pollfd){init, POLLIN, 0}, 1, clock_left(deadline));
+        else
+            clock_sleep(1);
+    }
+}
+
+static int container_end(const char *slot, int64_t deadline, struct error *err)
+{
+    return end_slot(&cgroups, slot, deadline, err);
+}
+
+static int container_list(char ***ret_slots, struct error *err)
+{
+    return cgroups_list(&cgroups, ret_slots, err);
+}
+
+static int container_purge(const char *server, struct error *err)
+{
+    struct cgroups groups;
+    cleanup_strv char **slots = NULL;
+    int r = cgroups_find(&groups, server, err);
+    if (r >= 0)
+        r = cgroups_list(&groups, &slots, err);
+    for (size_t i = 0; r >= 0 && slots && slots[i]; i++)
+        r = end_slot(&groups, slots[i], clock_monotonic() + PURGE_TIMEOUT, err);
+    if (r >= 0)
+        r = cgroups_remove(&groups, "", err);
+    cgroups_done(&groups);
+    return r;
+}
+
+const struct runtime container_runtime = {
+    .name = "container",
+    .checks = container_checks,
+    .open = container_open,
+    .close = container_close,
+    .make_disk = container_make_disk,
+    .start = container_start,
+    .adopt = container_adopt,
+    .dial = container_dial,
+    .exit_fd = container_exit_fd,
+    .restrain_disk = container_restrain_disk,
+    .release = container_release,
+    .end = container_end,
+    .list = container_list,
+    .purge = container_purge,
+};

@@ -1,0 +1,24 @@
+/* Starts one container. This runs as the host's root in a process that exists for nothing else: it assembles the root
+ * filesystem in a throwaway mount namespace, clones the guest's pid 1 (init.h) from there, and exits. */
+#pragma once
+
+#include <linux/filter.h>
+
+#include "container/cgroup.h"
+
+/* In the stage, which is the working directory of the guest's pid 1 when it is born. */
+#define STAGE_ROOT "root"
+#define STAGE_ENVD "envd"
+
+struct launch_plan {
+    const struct cgroups *cgroups;
+    char *stage, *envd;
+    struct sock_fprog filter;
+
+    const char *slot;
+    int64_t memory_mib;
+    int template_mount, disk_mount;
+};
+
+/* Returns a pidfd. */
+int launch(const struct launch_plan *plan, struct error *err);

@@ -1,0 +1,164 @@
+#include "container/layers.h"
+
+#include <inttypes.h>
+#include <pthread.h>
+#include <sys/ioctl.h>
+#include <sys/mount.h>
+#include <sys/queue.h>
+#include <sys/statfs.h>
+
+#include "common/command.h"
+#include "common/file.h"
+#include "common/loopdev.h"
+#include "container/idmap.h"
+
+#define EXT4_IOC_SHUTDOWN _IOR('X', 125, uint32_t)
+#define EXT4_SHUTDOWN_NO_FLUSH 2
+
+struct template
+{
+    char *image;
+    struct loopdev loop;
+    int mount; /* Keeps the page cache between one guest and the next. */
+    SLIST_ENTRY(template) link;
+};
+
+static pthread_mutex_t templates_lock = PTHREAD_MUTEX_INITIALIZER, blanks_lock = PTHREAD_MUTEX_INITIALIZER;
+static SLIST_HEAD(, template) templates;
+static char *blanks_dir;
+static int idmap = -1;
+
+static const char *const template_flags[] = {"ro", NULL};
+/* No barriers: a power cut ends a running guest anyway, and whoever keeps a disk syncs its image. A blank image reads
+ * as zeroes, so nothing needs initialising. Discards give deleted files' blocks back to the pool. */
+static const char *const disk_flags[] = {"nobarrier", "noinit_itable", "no_prefetch_block_bitmaps", "discard", NULL};
+
+int layers_open(const char *image_dir, struct error *err)
+{
+    blanks_dir = xstrdup(image_dir);
+    int r = idmap = idmap_open(err);
+    return MIN(r, 0);
+}
+
+void layers_close(void)
+{
+    for (struct template *template = SLIST_FIRST(&templates), *next; template; template = next) {
+        next = SLIST_NEXT(template, link);
+        close_fd(&template->mount);
+        loopdev_close(&template->loop);
+        free(template->image);
+        free(template);
+    }
+    SLIST_INIT(&templates);
+    free(TAKE(blanks_dir));
+    close_fd(&idmap);
+}
+
+static int mount_ext4(const struct loopdev *loop, const char *const *flags, struct error *err)
+{
+    cleanup_close int context = fsopen("ext4", FSOPEN_CLOEXEC);
+    int r = context < 0 ? -1 : fsconfig(context, FSCONFIG_SET_STRING, "source", loop->path, 0);
+    for (; r >= 0 && *flags; flags++)
+        r = fsconfig(context, FSCONFIG_SET_FLAG, *flags, NULL, 0);
+    if (r < 0 || fsconfig(context, FSCONFIG_CMD_CREATE, NULL, NULL, 0) < 0)
+        return error_set(err, errno, "mount %s", loop->path);
+
+    cleanup_close int mount = fsmount(context, FSMOUNT_CLOEXEC, MOUNT_ATTR_NODEV);
+    struct mount_attr mapping = {.attr_set = MOUNT_ATTR_IDMAP, .userns_fd = (uint64_t)idmap};
+    if (mount < 0 || mount_setattr(mount, "", AT_EMPTY_PATH, &mapping, sizeof(mapping)) < 0)
+        return error_set(err, errno, "map the ids of %s", loop->path);
+    return take_fd(&mount);
+}
+
+static int find_template(const char *image, struct template **ret, struct error *err)
+{
+    SLIST_FOREACH(*ret, &templates, link)
+    if (streq((*ret)->image, image))
+        return 0;
+
+    cleanup_loopdev struct loopdev loop = LOOPDEV_NONE;
+    int r = loopdev_find_or_attach(image, true, &loop, err);
+    if (r >= 0)
+        r = mount_ext4(&loop, template_flags, err);
+    if (r < 0)
+        return r;
+    *ret = xzalloc(sizeof(**ret));
+    **ret = (struct template){.image = xstrdup(image), .loop = loop, .mount = r};
+    take_fd(&loop.fd);
+    SLIST_INSERT_HEAD(&templates, *ret, link);
+    return 0;
+}
+
+int template_mount(const char *image, struct error *err)
+{
+    struct template *template;
+    pthread_mutex_lock(&templates_lock);
+    int r = find_template(image, &template, err);
+    pthread_mutex_unlock(&templates_lock);
+    return r < 0 ? r : mount_ext4(&template->loop, template_flags, err);
+}
+
+static int make_blank(const char *path, int64_t size_mib, struct error *err)
+{
+    cleanup_free char *temporary = xasprintf("%s.new", path);
+    cleanup_close int fd = open(temporary, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+    if (fd < 0 || ftruncate(fd, MIB(size_mib)) < 0)
+        return error_set(err, errno, "create %s", temporary);
+    /* No resize inode: its reserved blocks would be written all over the image, and every reflink would be slower. */
+    int r = command_run(
+        (const char *[]){"mkfs.ext4", "-q", "-b", "4096", "-I", "256", "-m", "0", "-O", "^resize_inode,sparse_super2",
+                         "-E", "lazy_itable_init,lazy_journal_init,nodiscard,num_backup_sb=0", temporary, NULL},
+        err);
+    return r < 0 ? r : file_commit(temporary, path, err);
+}
+
+int disk_make(const char *path, int64_t size_mib, struct error *err)
+{
+    cleanup_free char *blank = xasprintf("%s/blank-%" PRId64 ".ext4", blanks_dir, size_mib);
+    pthread_mutex_lock(&blanks_lock);
+    int r = access(blank, F_OK) == 0 ? 0 : make_blank(blank, size_mib, err);
+    pthread_mutex_unlock(&blanks_lock);
+    return r < 0 ? r : file_reflink(blank, path, err);
+}
+
+static int mount_disk(struct disk *disk, const struct loopdev *loop, struct error *err)
+{
+    TEXT_COPY(disk->device, basename(loop->path));
+    int r = disk->mount = mount_ext4(loop, disk_flags, err);
+    return MIN(r, 0);
+}
+
+int disk_attach(struct disk *disk, const char *path, struct error *err)
+{
+    cleanup_loopdev struct loopdev loop = LOOPDEV_NONE;
+    int r = loopdev_attach(path, false, &loop, err);
+    return r < 0 ? r : mount_disk(disk, &loop, err);
+}
+
+int disk_reopen(struct disk *disk, const char *path, struct error *err)
+{
+    cleanup_loopdev struct loopdev loop = LOOPDEV_NONE;
+    int r = loopdev_find(path, &loop, err);
+    return r < 0 ? r : mount_disk(disk, &loop, err);
+}
+
+/* ext4 keeps some blocks from all writers. Keeping all of them gives a clean ENOSPC. */
+int disk_restrain(const struct disk *disk, bool on, struct error *err)
+{
+    struct statfs st;
+    if (fstatfs(disk->mount, &st) < 0)
+        return error_set(err, errno, "measure %s", disk->device);
+    char path[64];
+    snprintf(path, sizeof(path), "/sys/fs/ext4/%s/reserved_clusters", disk->device);
+    uint64_t usual = MIN(st.f_blocks / 50, 4096);
+    return file_set(AT_FDCWD, path, err, "%" PRIu64, on ? st.f_blocks : usual);
+}
+
+void disk_close(struct disk *disk, bool discard)
+{
+    /* Unmounting would first write out everything that the guest left dirty. */
+    cleanup_close int root = discard && disk->mount >= 0 ? openat(disk->mount, ".", O_RDONLY | O_CLOEXEC) : -1;
+    if (root >= 0)
+        ioctl(root, EXT4_IOC_SHUTDOWN, &(uint32_t){EXT4_SHUTDOWN_NO_FLUSH});
+    close_fd(&disk->mount);
+}

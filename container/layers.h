@@ -1,0 +1,24 @@
+/* The two ext4 images under a guest's overlay: its template below, shared and read-only, and its own disk above.
+ * Both are id-mapped mounts that belong to no mount table, so the host's never grows and nothing is left to unmount. */
+#pragma once
+
+#include "common/error.h"
+
+int layers_open(const char *image_dir, struct error *err);
+void layers_close(void);
+
+/* Returns a new mount. All mounts of one image, also other servers', share a page cache. */
+int template_mount(const char *image, struct error *err);
+
+struct disk {
+    int mount;
+    char device[16]; /* "loopN" */
+};
+
+/* A reflink of a blank image of that size. */
+int disk_make(const char *path, int64_t size_mib, struct error *err);
+int disk_attach(struct disk *disk, const char *path, struct error *err);
+/* For a disk that a running guest has mounted. */
+int disk_reopen(struct disk *disk, const char *path, struct error *err);
+int disk_restrain(const struct disk *disk, bool on, struct error *err);
+void disk_close(struct disk *disk, bool discard);

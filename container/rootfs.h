@@ -1,0 +1,10 @@
+#pragma once
+
+#include "container/launch.h"
+
+/* On the /dev tmpfs, so that no image needs a place for it. */
+#define GUEST_OWN_DIR "/dev/.alcove"
+#define GUEST_ENVD GUEST_OWN_DIR "/envd"
+
+/* Furnishes the staged root with /proc, /dev and /sys, and makes it the only filesystem in sight. */
+int rootfs_enter(const struct launch_plan *plan, struct error *err);

@@ -1,0 +1,184 @@
+#include "container/spawner.h"
+
+#include <fcntl.h>
+#include <pthread.h>
+#include <signal.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+
+#include "common/command.h"
+#include "container/launch.h"
+#include "container/seccomp.h"
+
+#define SPAWN_TIMEOUT_SECONDS 30
+#define REQUEST_FD 3
+
+enum {
+    FD_REPLY,
+    FD_TEMPLATE,
+    FD_DISK,
+    FD_COUNT
+};
+
+struct request {
+    char slot[64];
+    int64_t memory_mib;
+};
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct launch_plan plan; /* What all launches share. */
+static pid_t helper = -1;
+static int helper_socket = -1;
+
+union rights {
+    struct cmsghdr header;
+    char space[CMSG_SPACE(FD_COUNT * sizeof(int))];
+};
+
+static int send_message(int socket, const void *data, size_t size, const int *fds, size_t count)
+{
+    union rights rights = {.header = {CMSG_LEN(count * sizeof(int)), SOL_SOCKET, SCM_RIGHTS}};
+    memcpy(CMSG_DATA(&rights.header), fds, count * sizeof(int));
+    struct msghdr message = {
+        .msg_iov = &(struct iovec){(void *)data, size},
+        .msg_iovlen = 1,
+        .msg_control = count > 0 ? &rights : NULL,
+        .msg_controllen = count > 0 ? CMSG_SPACE(count * sizeof(int)) : 0,
+    };
+    return TEMP_FAILURE_RETRY(sendmsg(socket, &message, MSG_NOSIGNAL)) < 0 ? -errno : 0;
+}
+
+/* Descriptors that did not come are -1. */
+static int receive_message(int socket, void *data, size_t size, int fds[static FD_COUNT])
+{
+    union rights rights = {0};
+    struct msghdr message = {
+        .msg_iov = &(struct iovec){data, size},
+        .msg_iovlen = 1,
+        .msg_control = &rights,
+        .msg_controllen = sizeof(rights),
+    };
+    memset(fds, -1, FD_COUNT * sizeof(int));
+    ssize_t got = TEMP_FAILURE_RETRY(recvmsg(socket, &message, MSG_CMSG_CLOEXEC));
+    if (got != (ssize_t)size)
+        return got < 0 ? -errno : -ECONNRESET;
+    if (message.msg_controllen > 0)
+        memcpy(fds, CMSG_DATA(&rights.header), MIN(rights.header.cmsg_len - CMSG_LEN(0), FD_COUNT * sizeof(int)));
+    return 0;
+}
+
+static void serve_request(const struct request *request, const int fds[static FD_COUNT])
+{
+    plan.slot = request->slot;
+    plan.memory_mib = request->memory_mib;
+    plan.template_mount = fds[FD_TEMPLATE];
+    plan.disk_mount = fds[FD_DISK];
+    struct error reply = {0};
+    int pidfd = launch(&plan, &reply);
+    send_message(fds[FD_REPLY], &reply, sizeof(reply), &pidfd, pidfd >= 0);
+}
+
+static _Noreturn void helper_main(int socket)
+{
+    /* It keeps nothing of the server's: not the lock on its data directory, nor its terminal or its output. */
+    int null = open("/dev/null", O_RDWR);
+    socket = fcntl(socket, F_DUPFD, REQUEST_FD + 1);
+    for (int fd = 0; fd < REQUEST_FD; fd++)
+        dup2(null, fd);
+    dup3(socket, REQUEST_FD, O_CLOEXEC);
+    close_range(REQUEST_FD + 1, ~0U, 0);
+    setsid();
+    prctl(PR_SET_NAME, "alcove-spawner");
+    signals_reset();
+    signal(SIGCHLD, SIG_IGN); /* Guests are its children too, and need no other reaping. */
+
+    struct request request;
+    for (int fds[FD_COUNT]; receive_message(REQUEST_FD, &request, sizeof(request), fds) == 0;) {
+        if (fork() == 0) {
+            close(REQUEST_FD);
+            serve_request(&request, fds);
+            _exit(0);
+        }
+        for (size_t i = 0; i < FD_COUNT; i++)
+            close_fd(&fds[i]);
+    }
+    _exit(0);
+}
+
+static void stop_helper(void)
+{
+    close_fd(&helper_socket);
+    if (helper > 0) {
+        kill(helper, SIGKILL);
+        TEMP_FAILURE_RETRY(waitpid(helper, NULL, 0));
+    }
+    helper = -1;
+}
+
+static int start_helper(void)
+{
+    stop_helper();
+    int ends[2];
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
+        return -errno;
+    helper = fork();
+    if (helper == 0)
+        helper_main(ends[1]);
+    int r = helper < 0 ? -errno : 0;
+    close(ends[1]);
+    helper_socket = ends[0];
+    return r;
+}
+
+int spawner_open(const struct cgroups *cgroups, const char *stage, const char *envd, struct error *err)
+{
+    plan = (struct launch_plan){.cgroups = cgroups, .stage = xstrdup(stage), .envd = xstrdup(envd)};
+    int r = seccomp_compile(&plan.filter, err);
+    if (r >= 0 && (r = start_helper()) < 0)
+        return error_set(err, r, "start the spawner");
+    return r;
+}
+
+void spawner_close(void)
+{
+    stop_helper();
+    free(TAKE(plan.stage));
+    free(TAKE(plan.envd));
+    free(TAKE(plan.filter.filter));
+}
+
+static int submit(const struct request *request, const int fds[static FD_COUNT])
+{
+    pthread_mutex_lock(&lock);
+    int r = send_message(helper_socket, request, sizeof(*request), fds, FD_COUNT);
+    if ((r == -EPIPE || r == -ECONNRESET || r == -EBADF) && (r = start_helper()) >= 0)
+        r = send_message(helper_socket, request, sizeof(*request), fds, FD_COUNT);
+    pthread_mutex_unlock(&lock);
+    return r;
+}
+
+int spawner_spawn(const struct guest_spec *spec, int template_mount, int disk_mount, struct error *err)
+{
+    int ends[2];
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
+        return error_set(err, errno, "make a socket");
+    cleanup_close int reply_socket = ends[0];
+    setsockopt(reply_socket, SOL_SOCKET, SO_RCVTIMEO, &(struct timeval){SPAWN_TIMEOUT_SECONDS, 0},
+               sizeof(struct timeval));
+
+    struct request request = {.memory_mib = spec->resources.memory_mib};
+    TEXT_COPY(request.slot, spec->slot);
+    int r = submit(&request, (int[]){[FD_REPLY] = ends[1], [FD_TEMPLATE] = template_mount, [FD_DISK] = disk_mount});
+    close(ends[1]);
+
+    struct error reply;
+    int fds[FD_COUNT];
+    if (r >= 0)
+        r = receive_message(reply_socket, &reply, sizeof(reply), fds);
+    if (r < 0)
+        return error_set(err, r == -EAGAIN ? ETIMEDOUT : r, "ask the spawner");
+    if (reply.code != 0)
+        return error_say(err, reply.code, "%s", reply.message);
+    return fds[0] < 0 ? error_set(err, EMFILE, "receive the guest") : fds[0];
+}

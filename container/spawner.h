@@ -1,0 +1,12 @@
+/* The helper process that starts containers. The server is large and has threads; this is forked off it while it is
+ * neither, and forks once more for each request. If it dies, the next request starts another. */
+#pragma once
+
+#include "container/cgroup.h"
+
+/* `cgroups` must outlive it. `stage` is an empty directory to mount on, which only the children ever see filled. */
+int spawner_open(const struct cgroups *cgroups, const char *stage, const char *envd, struct error *err);
+void spawner_close(void);
+
+/* Takes neither mount. Returns a pidfd of the guest's pid 1, which is envd by then. Safe on any thread. */
+int spawner_spawn(const struct guest_spec *spec, int template_mount, int disk_mount, struct error *err);
