@@ -1,0 +1,57 @@
+cmake_minimum_required(VERSION 3.20)
+project(alcove VERSION 0.1.0 LANGUAGES C)
+
+option(ALCOVE_UNIT_TESTS "Build the Criterion tests, and everything under them with ASan and UBSan" OFF)
+option(ALCOVE_WERROR "Treat warnings as errors" OFF)
+
+set(CMAKE_C_STANDARD 17)
+set(CMAKE_C_EXTENSIONS ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+if(NOT CMAKE_BUILD_TYPE)
+    set(CMAKE_BUILD_TYPE Optimised)
+endif()
+set(CMAKE_C_FLAGS_OPTIMISED "-O2 -g")
+
+add_compile_definitions(_GNU_SOURCE)
+add_compile_options(-fstack-protector-strong -fstack-clash-protection -ffunction-sections -fdata-sections
+                    -ffile-prefix-map=${PROJECT_SOURCE_DIR}/=)
+add_link_options(-Wl,-z,relro,-z,now,--gc-sections)
+# Callbacks have the parameters that their caller gives them, and most need only some.
+set(WARNINGS -Wall -Wextra -Wno-unused-parameter -Wshadow -Wformat=2 -Wstrict-prototypes -Wmissing-prototypes -Wvla
+             $<$<BOOL:${ALCOVE_WERROR}>:-Werror>)
+
+include(cmake/dependencies.cmake)
+include(cmake/parts.cmake)
+
+# Each part lists what it uses, and can include nothing else of ours.
+add_part(common USES llhttp PkgConfig::jansson PkgConfig::libuv PkgConfig::libh2o)
+add_part(envd USES common PkgConfig::zlib)
+add_part(engine USES common PkgConfig::sqlite3 PkgConfig::libcrypto SEES envd/protocol.h)
+add_part(container USES common PkgConfig::libseccomp SEES engine/runtime.h)
+add_part(e2b-compat USES engine)
+add_part(server USES e2b-compat container PkgConfig::yaml-0.1)
+
+# envd runs in any image, so it is static. It is compiled by itself, since that rules out the sanitizers.
+file(GLOB_RECURSE ENVD_SOURCES CONFIGURE_DEPENDS common/*.c envd/*.c)
+list(FILTER ENVD_SOURCES EXCLUDE REGEX "common/(http/call|http/relay|loopdev|command)\\.c$")
+add_executable(envd-program ${ENVD_SOURCES})
+target_include_directories(envd-program PRIVATE ${VIEWS}/common ${VIEWS}/envd)
+target_compile_options(envd-program PRIVATE ${WARNINGS} -D_FORTIFY_SOURCE=2)
+target_link_libraries(envd-program PRIVATE llhttp jansson uv_a z)
+target_link_options(envd-program PRIVATE -static -s -Wl,--wrap=getpwuid_r,--defsym=__wrap_getpwuid_r=without_nss)
+set_target_properties(envd-program PROPERTIES OUTPUT_NAME envd)
+
+embed(engine/guest/envd.c ENVD_PATH ${PROJECT_BINARY_DIR}/envd)
+add_dependencies(engine envd-program)
+embed(engine/template/template.c BASE_RECIPE_PATH ${PROJECT_SOURCE_DIR}/templates/base/build.sh)
+
+add_executable(alcove server/main.c)
+use_project_options(alcove)
+target_compile_definitions(alcove PRIVATE ALCOVE_VERSION="${PROJECT_VERSION}")
+target_link_libraries(alcove PRIVATE server)
+install(TARGETS alcove)
+
+if(ALCOVE_UNIT_TESTS)
+    add_subdirectory(tests/unit)
+endif()

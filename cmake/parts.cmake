@@ -1,0 +1,38 @@
+# The source root is on no include path. Each part has a "view" instead: a directory with a link to that part alone.
+# So #include "engine/engine.h" compiles only in a target that was given the engine.
+set(VIEWS ${PROJECT_BINARY_DIR}/views)
+
+function(add_to_view part path)
+    get_filename_component(directory ${VIEWS}/${part}/${path} DIRECTORY)
+    file(MAKE_DIRECTORY ${directory})
+    file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${path} ${VIEWS}/${part}/${path} SYMBOLIC)
+endfunction()
+
+function(use_project_options target)
+    target_compile_options(${target} PRIVATE ${WARNINGS})
+    if(ALCOVE_UNIT_TESTS)
+        target_compile_options(${target} PRIVATE -fsanitize=address,undefined -fno-sanitize-recover=all)
+        target_link_options(${target} PRIVATE -fsanitize=address,undefined)
+    else()
+        target_compile_definitions(${target} PRIVATE _FORTIFY_SOURCE=2)
+    endif()
+endfunction()
+
+# add_part(<directory> USES <targets>... [SEES <single headers of other parts>...])
+function(add_part name)
+    cmake_parse_arguments(PART "" "" "USES;SEES" ${ARGN})
+    file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${name}/*.c)
+    list(FILTER sources EXCLUDE REGEX "/main\\.c$")
+    add_library(${name} STATIC EXCLUDE_FROM_ALL ${sources})
+    use_project_options(${name})
+    foreach(path ${name} ${PART_SEES})
+        add_to_view(${name} ${path})
+    endforeach()
+    target_include_directories(${name} PUBLIC ${VIEWS}/${name})
+    target_link_libraries(${name} PUBLIC ${PART_USES})
+endfunction()
+
+# Tells a source where the file is that it embeds, and rebuilds it when that changes.
+function(embed source macro path)
+    set_source_files_properties(${source} PROPERTIES COMPILE_DEFINITIONS ${macro}="${path}" OBJECT_DEPENDS ${path})
+endfunction()

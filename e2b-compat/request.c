@@ -1,0 +1,65 @@
+#include "e2b-compat/request.h"
+
+#include <inttypes.h>
+
+#include "common/encoding.h"
+
+static const struct failure {
+    int code, status;
+    const char *name; /* E2B's "error_code". */
+} failures[] = {
+    {EINVAL, 400, NULL},
+    {ENOENT, 404, NULL},
+    {EBUSY, 409, NULL},
+    {EEXIST, 409, "idempotency_request_mismatch"},
+    {EINPROGRESS, 409, "idempotency_in_progress"},
+    {EDQUOT, 429, NULL},
+    {ENOMEM, 503, NULL},
+    {ENOSPC, 503, NULL},
+    {ESHUTDOWN, 503, NULL},
+    {0, 500, NULL},
+};
+
+void reply_error(struct call *call, const struct error *err)
+{
+    const struct failure *failure = failures;
+    while (failure->code != 0 && failure->code != err->code)
+        failure++;
+    if (failure->status >= 500)
+        log_write(failure->status == 500 ? LEVEL_ERROR : LEVEL_WARN, "%s", err->message);
+    /* The JavaScript SDK goes by the code in the body, not by the status. */
+    call_reply(call, failure->status,
+               json_pack("{s:i, s:o, s:s*}", "code", failure->status, "message", json_text(err->message), "error_code",
+                         failure->name));
+}
+
+int sandbox_not_found(const char *id, struct error *err)
+{
+    return error_say(err, ENOENT, "sandbox \"%.100s\" doesn't exist or you don't have access to it", id);
+}
+
+int query_read_int(const struct request *request, const char *name, int64_t min, int64_t max, int64_t *ret,
+                   struct error *err)
+{
+    const char *text = query_get(request->query, name);
+    if (text && parse_int(text, min, max, ret) < 0)
+        return error_say(err, EINVAL, "'%s' must be a whole number from %" PRId64 " to %" PRId64, name, min, max);
+    return text != NULL;
+}
+
+int query_read_choice(const struct request *request, const char *name, const char *const *choices, int *ret,
+                      struct error *err)
+{
+    const char *text = query_get(request->query, name);
+    if (!text)
+        return 0;
+    cleanup_buf struct buf list = {0};
+    for (int i = 0; choices[i]; i++) {
+        if (streq(text, choices[i])) {
+            *ret = i;
+            return 1;
+        }
+        buf_printf(&list, "%s%s", i > 0 ? ", " : "", choices[i]);
+    }
+    return error_say(err, EINVAL, "'%s' must be one of: %s", name, buf_string(&list));
+}

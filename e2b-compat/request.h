@@ -1,0 +1,31 @@
+/* What a handler of the control plane gets. The router has checked the key, and parsed the query and the body. */
+#pragma once
+
+#include "e2b-compat/e2b.h"
+
+struct request {
+    const struct e2b *e2b;
+    struct call *call;
+    const char *tenant;
+    char **query;
+    json_t *body;
+    const struct sandbox_record *sandbox; /* The one that the path names. */
+};
+
+/* Answers the call, now or later; or fails, and the router answers with the status that fits the errno. */
+typedef int handler(const struct request *request, struct error *err);
+
+handler handle_create, handle_create_v2;
+handler handle_get, handle_kill, handle_connect, handle_connect_v2, handle_timeout, handle_refresh;
+handler handle_list, handle_list_v2;
+handler handle_metrics, handle_latest_metrics, handle_logs, handle_logs_v2;
+
+void reply_error(struct call *call, const struct error *err);
+int sandbox_not_found(const char *id, struct error *err);
+
+/* Like json_read_int(), for a query parameter. */
+int query_read_int(const struct request *request, const char *name, int64_t min, int64_t max, int64_t *ret,
+                   struct error *err);
+/* Sets *ret to the value's index among `choices`, which end with NULL. */
+int query_read_choice(const struct request *request, const char *name, const char *const *choices, int *ret,
+                      struct error *err);

@@ -1,0 +1,189 @@
+/* The control plane's routes. Each lists the fields and parameters that it serves, and the router refuses any other by
+ * name, so no handler can ignore one by accident. */
+#include "common/encoding.h"
+#include "e2b-compat/request.h"
+
+#define BODY_MAX MIB(1)
+#define BODY_TIMEOUT SECONDS(30)
+
+#define CREATE_FIELDS                                                                                               \
+    "templateID timeout metadata envVars cpuCount memoryMB secure allow_internet_access autoPause autoPauseMemory " \
+    "autoResume network"
+
+enum subject {
+    ON_NOTHING,
+    ON_RUNNING,
+    ON_ANY /* Also one that has just ended. */
+};
+
+static const struct route {
+    const char *method, *pattern;
+    handler *handle;
+    enum subject subject;
+    const char *fields, *parameters;
+} routes[] = {
+    {"POST", "/sandboxes", handle_create, ON_NOTHING, CREATE_FIELDS, ""},
+    {"POST", "/v2/sandboxes", handle_create_v2, ON_NOTHING, CREATE_FIELDS, ""},
+    {"GET", "/sandboxes", handle_list, ON_NOTHING, "", "metadata"},
+    {"GET", "/v2/sandboxes", handle_list_v2, ON_NOTHING, "",
+     "metadata state template startedAfter order limit nextToken"},
+    {"GET", "/sandboxes/metrics", handle_latest_metrics, ON_NOTHING, "", "sandbox_ids"},
+    {"GET", "/sandboxes/{id}", handle_get, ON_RUNNING, "", ""},
+    {"DELETE", "/sandboxes/{id}", handle_kill, ON_RUNNING, "", ""},
+    {"POST", "/sandboxes/{id}/connect", handle_connect, ON_RUNNING, "timeout memory", ""},
+    {"POST", "/v2/sandboxes/{id}/connect", handle_connect_v2, ON_RUNNING, "timeout memory", ""},
+    {"POST", "/sandboxes/{id}/timeout", handle_timeout, ON_RUNNING, "timeout", ""},
+    {"POST", "/sandboxes/{id}/refreshes", handle_refresh, ON_RUNNING, "duration", ""},
+    {"GET", "/sandboxes/{id}/metrics", handle_metrics, ON_ANY, "", "start end"},
+    {"GET", "/sandboxes/{id}/logs", handle_logs, ON_ANY, "", "start limit"},
+    {"GET", "/v2/sandboxes/{id}/logs", handle_logs_v2, ON_ANY, "", "cursor limit direction level search"},
+};
+
+/* Parts of E2B's API that this release lacks. A 404 would make the SDKs say that the sandbox is gone. */
+static const struct {
+    const char *pattern, *feature;
+} unserved[] = {
+    {"/sandboxes/{id}/pause", "pausing"},
+    {"/sandboxes/{id}/resume", "resuming"},
+    {"/sandboxes/{id}/paused-retention", "pausing"},
+    {"/sandboxes/{id}/fork", "forking"},
+    {"/sandboxes/{id}/snapshots", "snapshots"},
+    {"/snapshots*", "snapshots"},
+    {"/sandboxes/{id}/network", "network policy"},
+    {"/templates*", "custom templates"},
+    {"/v2/templates*", "custom templates"},
+    {"/v3/templates*", "custom templates"},
+    {"/volumes*", "volumes"},
+    {"/volumecontent*", "volumes"},
+    {"/secrets*", "secrets"},
+};
+
+/* "{id}" stands for one segment, which it points *ret_id at, and "*" for any further ones. */
+static bool path_matches(const char *pattern, const char *path, const char **ret_id)
+{
+    while (*pattern != '*') {
+        if (startswith(pattern, "{id}") && !strchr("/", *path)) {
+            *ret_id = path;
+            pattern += strlen("{id}");
+            path += strcspn(path, "/");
+        } else if (*pattern != *path) {
+            return false;
+        } else if (*pattern++ == '\0') {
+            return true;
+        } else {
+            path++;
+        }
+    }
+    return strchr("/", *path);
+}
+
+struct match {
+    const struct route *route;
+    const char *tenant, *id;
+};
+
+/* Returns 0, or the status to refuse the request with. */
+static int match_request(const struct e2b *e2b, const struct http_head *head, struct match *ret, struct error *why)
+{
+    *ret = (struct match){0};
+    bool path_known = false;
+    for (const struct route *route = routes; route < routes + ARRAY_SIZE(routes) && !ret->route; route++) {
+        if (!path_matches(route->pattern, head->path, &ret->id))
+            continue;
+        path_known = true;
+        ret->route = streq(route->method, head->method) ? route : NULL;
+    }
+    const char *feature = NULL;
+    for (size_t i = 0; i < ARRAY_SIZE(unserved) && !path_known; i++)
+        if (path_matches(unserved[i].pattern, head->path, &ret->id))
+            feature = unserved[i].feature;
+    if (!ret->route && !feature) {
+        error_format(why, ENOENT, false, "no route for %s %.200s", head->method, head->path);
+        return path_known ? 405 : 404;
+    }
+
+    const char *key = http_header(head, "X-API-Key");
+    ret->tenant = engine_authenticate(e2b->engine, key);
+    if (!ret->tenant) {
+        error_format(why, EACCES, false, "%s; 'alcove env' prints this server's",
+                     key ? "invalid API key" : "the X-API-Key header is missing");
+        return 401;
+    }
+    if (feature)
+        error_format(why, ENOTSUP, false, "this release of alcove does not support %s", feature);
+    return feature ? 501 : 0;
+}
+
+bool e2b_admit(const struct e2b *e2b, struct http_exchange *exchange)
+{
+    struct match match;
+    struct error why;
+    int status = match_request(e2b, http_request(exchange), &match, &why);
+    if (status != 0)
+        http_reply_error(exchange, status, "%s", why.message);
+    return status == 0 && http_limit_body(exchange, BODY_MAX, BODY_TIMEOUT);
+}
+
+static bool listed(const char *words, const char *word)
+{
+    for (size_t size; *words; words += size + (words[size] == ' ')) {
+        size = strcspn(words, " ");
+        if (size == strlen(word) && strncmp(words, word, size) == 0)
+            return true;
+    }
+    return false;
+}
+
+static int refuse_unserved(const struct route *route, const struct request *request, struct error *err)
+{
+    const char *name;
+    json_t *value;
+    json_object_foreach(request->body, name, value) {
+        /* SDKs spell "not set" in all of these ways. */
+        bool unset = json_is_null(value) || (json_is_array(value) && json_array_size(value) == 0) ||
+                     (json_is_object(value) && json_object_size(value) == 0 && !streq(name, "mcp"));
+        if (!unset && !listed(route->fields, name))
+            return error_say(err, EINVAL, "this release of alcove does not support the field '%.100s'", name);
+    }
+    for (char **pair = request->query; pair && *pair; pair += 2)
+        if (!listed(route->parameters, *pair))
+            return error_say(err, EINVAL, "this release of alcove does not support the parameter '%.100s'", *pair);
+    return 0;
+}
+
+static int find_subject(const struct match *match, struct request *request, struct error *err)
+{
+    /* Old clients append "-<clientID>". */
+    cleanup_free char *id = xstrndup(match->id, strcspn(match->id, "/-"));
+    request->sandbox = engine_find(request->e2b->engine, match->tenant, id);
+    if (request->sandbox && (match->route->subject == ON_ANY || request->sandbox->state == STATE_RUNNING))
+        return 0;
+    cleanup_free char *asked = xstrndup(match->id, strcspn(match->id, "/"));
+    return sandbox_not_found(asked, err);
+}
+
+static int dispatch(const struct e2b *e2b, struct call *call, struct error *err)
+{
+    struct match match;
+    if (match_request(e2b, &call->head, &match, err) != 0)
+        return -err->code; /* e2b_admit() has let it through, so only a key revoked since then gets here. */
+
+    cleanup_strv char **query = NULL;
+    cleanup_json json_t *body = NULL;
+    if (query_parse(call->head.query, &query) < 0)
+        return error_say(err, EINVAL, "malformed query string");
+    int r = json_parse_object(call->body, call->body_size, &body, err);
+    struct request request = {.e2b = e2b, .call = call, .tenant = match.tenant, .query = query, .body = body};
+    if (r >= 0)
+        r = refuse_unserved(match.route, &request, err);
+    if (r >= 0 && match.route->subject != ON_NOTHING)
+        r = find_subject(&match, &request, err);
+    return r < 0 ? r : match.route->handle(&request, err);
+}
+
+void e2b_handle(void *e2b, struct call *call)
+{
+    struct error err;
+    if (dispatch(e2b, call, &err) < 0)
+        reply_error(call, &err);
+}

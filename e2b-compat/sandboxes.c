@@ -1,0 +1,178 @@
+/* The routes that make, show, prolong and end one sandbox. Each waits for its operation. */
+#include <inttypes.h>
+
+#include "e2b-compat/render.h"
+#include "e2b-compat/request.h"
+
+#define V1_TIMEOUT 15
+#define V2_TIMEOUT 300
+#define REFRESH_MIN 15
+#define REFRESH_MAX 3600
+
+struct waiting {
+    const struct e2b *e2b;
+    struct call *call;
+    int status; /* On success. 204 has no body, and the others say how to connect. */
+};
+
+static void on_outcome(void *data, const struct outcome *outcome)
+{
+    cleanup_free struct waiting *waiting = data;
+    if (outcome->error) {
+        struct error err = *outcome->error;
+        if (err.code == ENOENT)
+            (void)sandbox_not_found(outcome->sandbox->id, &err);
+        reply_error(waiting->call, &err);
+        return;
+    }
+    if (waiting->status == 201 && !outcome->replayed && call_abandoned(waiting->call))
+        engine_abandon(outcome->sandbox);
+    call_reply(waiting->call, waiting->status,
+               waiting->status == 204 ? NULL : render_connection(waiting->e2b, outcome->sandbox));
+}
+
+static struct completion answer_with(const struct request *request, int status)
+{
+    struct waiting *waiting = xzalloc(sizeof(*waiting));
+    *waiting = (struct waiting){request->e2b, request->call, status};
+    return (struct completion){on_outcome, waiting};
+}
+
+static int64_t longest_timeout(const struct request *request)
+{
+    return engine_max_lifetime(request->e2b->engine) / 1000;
+}
+
+/* SDKs send these on every create. Only the values that ask for nothing are served. */
+static int refuse_features(const json_t *body, struct error *err)
+{
+    bool pause = false, keep_memory = true, resume = false;
+    json_t *auto_resume = NULL, *network = NULL, *value;
+    if (json_read_bool(body, "autoPause", &pause, err) < 0 ||
+        json_read_bool(body, "autoPauseMemory", &keep_memory, err) < 0 ||
+        json_read_object(body, "autoResume", &auto_resume, err) < 0 ||
+        json_read_bool(auto_resume, "enabled", &resume, err) < 0 ||
+        json_read_object(body, "network", &network, err) < 0)
+        return -EINVAL;
+    if (pause || !keep_memory || resume)
+        return error_say(err, EINVAL, "this release of alcove does not support the field '%s'",
+                         pause    ? "autoPause"
+                         : resume ? "autoResume"
+                                  : "autoPauseMemory");
+    const char *name;
+    json_object_foreach(network, name, value)
+        if (!json_is_null(value))
+            return error_say(err, EINVAL, "this release of alcove does not support the field 'network.%.100s'", name);
+    return 0;
+}
+
+/* The fingerprint does not depend on how the JSON was spaced or ordered. */
+static int read_idempotency(const struct request *request, struct create_request *create,
+                            char fingerprint[static DIGEST_SIZE], struct error *err)
+{
+    const char *key = http_header(&request->call->head, "Idempotency-Key");
+    if (!key)
+        return 0;
+    if (isempty(key) || strlen(key) > 255 || key[strspn(key, "abcdefghijklmnopqrstuvwxyz0123456789-")])
+        return error_say(err, EINVAL, "Idempotency-Key must be 1 to 255 lowercase letters, digits and hyphens");
+    cleanup_free char *canonical = json_dumps(request->body, JSON_COMPACT | JSON_SORT_KEYS);
+    create->idempotency_key = key;
+    create->fingerprint = digest_of(canonical, strlen(canonical), fingerprint);
+    return 0;
+}
+
+static int create_sandbox(const struct request *request, int64_t timeout, struct error *err)
+{
+    const json_t *body = request->body;
+    struct create_request create = {.tenant = request->tenant, .internet_allowed = true, .token_required = true};
+    char fingerprint[DIGEST_SIZE];
+    timeout = MIN(timeout, longest_timeout(request));
+    if (json_read_string(body, "templateID", &create.template, err) < 0 ||
+        json_read_int(body, "timeout", 1, longest_timeout(request), &timeout, err) < 0 ||
+        json_read_int(body, "cpuCount", 1, INT32_MAX, &create.cpus, err) < 0 ||
+        json_read_int(body, "memoryMB", 1, INT32_MAX, &create.memory_mib, err) < 0 ||
+        json_read_string_map(body, "metadata", &create.metadata, err) < 0 ||
+        json_read_variables(body, "envVars", &create.variables, err) < 0 ||
+        json_read_bool(body, "secure", &create.token_required, err) < 0 ||
+        json_read_bool(body, "allow_internet_access", &create.internet_allowed, err) < 0 ||
+        refuse_features(body, err) < 0 || read_idempotency(request, &create, fingerprint, err) < 0)
+        return -EINVAL;
+    if (!create.template)
+        return error_say(err, EINVAL, "'templateID' is required");
+
+    create.lifetime = SECONDS(timeout);
+    struct completion completion = answer_with(request, 201);
+    int r = engine_create(request->e2b->engine, &create, completion, err);
+    if (r < 0)
+        free(completion.data);
+    return r;
+}
+
+int handle_create(const struct request *request, struct error *err)
+{
+    return create_sandbox(request, V1_TIMEOUT, err);
+}
+
+int handle_create_v2(const struct request *request, struct error *err)
+{
+    return create_sandbox(request, V2_TIMEOUT, err);
+}
+
+int handle_get(const struct request *request, struct error *err)
+{
+    call_reply(request->call, 200, render_detail(request->e2b, request->sandbox));
+    return 0;
+}
+
+int handle_kill(const struct request *request, struct error *err)
+{
+    engine_delete(request->sandbox, answer_with(request, 204));
+    return 0;
+}
+
+static int read_timeout(const struct request *request, int64_t min, int64_t *ret, struct error *err)
+{
+    int r = json_read_int(request->body, "timeout", min, INT32_MAX, ret, err);
+    return r != 0 ? r : error_say(err, EINVAL, "'timeout' is required");
+}
+
+/* "memory" says how to wake a paused sandbox, and as upstream asks nothing of a running one. */
+static int connect_sandbox(const struct request *request, int64_t timeout, struct error *err)
+{
+    if (json_read_bool(request->body, "memory", &(bool){true}, err) < 0)
+        return -EINVAL;
+    engine_set_lifetime(request->sandbox, SECONDS(timeout), true, answer_with(request, 200));
+    return 0;
+}
+
+int handle_connect(const struct request *request, struct error *err)
+{
+    int64_t timeout = 0;
+    int r = read_timeout(request, 0, &timeout, err);
+    return r < 0 ? r : connect_sandbox(request, timeout, err);
+}
+
+int handle_connect_v2(const struct request *request, struct error *err)
+{
+    int64_t timeout = V2_TIMEOUT;
+    int r = json_read_int(request->body, "timeout", 0, INT32_MAX, &timeout, err);
+    return r < 0 ? r : connect_sandbox(request, timeout, err);
+}
+
+int handle_timeout(const struct request *request, struct error *err)
+{
+    int64_t timeout = 0;
+    int r = read_timeout(request, INT32_MIN, &timeout, err);
+    if (r >= 0)
+        engine_set_lifetime(request->sandbox, SECONDS(MAX(timeout, 0)), false, answer_with(request, 204));
+    return r;
+}
+
+int handle_refresh(const struct request *request, struct error *err)
+{
+    int64_t duration = 0;
+    int r = json_read_int(request->body, "duration", 0, REFRESH_MAX, &duration, err);
+    if (r >= 0)
+        engine_set_lifetime(request->sandbox, SECONDS(MAX(duration, REFRESH_MIN)), true, answer_with(request, 204));
+    return r;
+}

@@ -1,0 +1,71 @@
+# shellcheck shell=bash
+# What the scripts share. Sourcing this sets ROOT to the checkout.
+
+ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+
+say() { printf '%s\n' "$*" >&2; }
+
+die() {
+    say "error: $*"
+    exit 1
+}
+
+need_root() {
+    [ "$(id -u)" = 0 ] || die "this mounts filesystems and makes cgroups: run it with sudo"
+}
+
+# Installs those of the named Debian packages that are missing.
+need_packages() {
+    if ! command -v dpkg-query >/dev/null; then
+        say "This is not Debian, so install the equivalents of these yourself: $*"
+        return
+    fi
+    local package missing=()
+    for package; do
+        [ "$(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null)" = installed ] || missing+=("$package")
+    done
+    [ ${#missing[@]} -gt 0 ] || return 0
+    [ "$(id -u)" = 0 ] || die "packages are missing: sudo apt-get install ${missing[*]}"
+
+    say "Installing ${missing[*]}"
+    # One unreachable third-party source should not stop an install that does not need it.
+    apt-get -qq update >&2 || true
+    quietly env DEBIAN_FRONTEND=noninteractive \
+        apt-get -y -o DPkg::Lock::Timeout=300 install --no-install-recommends "${missing[@]}"
+}
+
+# What the server runs, and what building the template "base" does.
+need_server_packages() {
+    need_packages btrfs-progs e2fsprogs mmdebstrap debian-archive-keyring gpg util-linux
+    # An old Debian 12 lacks the keys that Debian 13 is signed with.
+    if command -v dpkg-query >/dev/null && ! compgen -G '/usr/share/keyrings/debian-archive-trixie-*' >/dev/null; then
+        apt-get -qq update >&2 || true
+        quietly apt-get -y install debian-archive-keyring
+    fi
+}
+
+# Shows a command's output only if it fails.
+quietly() {
+    local output
+    output=$("$@" 2>&1 </dev/null) || {
+        say "$output"
+        die "failed: $*"
+    }
+}
+
+# Under sudo, what the scripts make in the checkout should stay its owner's to remove.
+give_back_build_dir() {
+    [ "$(id -u)" != 0 ] || [ ! -d "$ROOT/build" ] || chown -hR --reference="$ROOT" "$ROOT/build"
+}
+
+# build_into DIRECTORY [CMAKE_OPTION...]
+build_into() {
+    local directory=$1
+    shift
+    need_packages build-essential cmake ninja-build pkgconf libh2o-dev libjansson-dev libseccomp-dev libsqlite3-dev \
+        libssl-dev libuv1-dev libyaml-dev node-llhttp zlib1g-dev
+    [ -e "$directory/alcove" ] || say "Building ${directory#"$ROOT"/}/alcove"
+    quietly cmake -S "$ROOT" -B "$directory" -G Ninja -DALCOVE_WERROR="${ALCOVE_WERROR:-OFF}" "$@"
+    quietly cmake --build "$directory"
+    give_back_build_dir
+}

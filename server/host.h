@@ -1,0 +1,13 @@
+/* What this host can run. */
+#pragma once
+
+#include "server/config.h"
+
+#define CONTAINER_CAVEAT "sandboxes are containers, which share this host's kernel"
+
+/* Sets config->engine.runtime. */
+int host_choose_runtime(struct config *config, struct error *err);
+/* Logs each prerequisite that is missing, with its remedy. */
+int host_verify(const struct config *config, struct error *err);
+/* Prints every check for people. Returns whether the server can run. */
+bool host_report(struct config *config);

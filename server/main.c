@@ -1,0 +1,198 @@
+/* The command line. */
+#include <getopt.h>
+#include <signal.h>
+
+#include "server/environment.h"
+#include "server/host.h"
+#include "server/run.h"
+#include "server/serve.h"
+
+#define EXIT_USAGE 2
+#define EXIT_RUN_FAILED 125 /* As env(1) and timeout(1): apart from any status that the command is likely to have. */
+
+static const char help[] = "alcove: a self-hosted sandbox server for AI agents\n"
+                           "\n"
+                           "Usage:\n"
+                           "  alcove serve [--config FILE] [--data-dir DIR] [--listen ADDRESS] [--print-env]\n"
+                           "      Run the server.\n"
+                           "  alcove env [--config FILE] [--data-dir DIR]\n"
+                           "      Print the 'export' lines that point the SDKs at it.\n"
+                           "  alcove run [--config FILE] -- COMMAND...\n"
+                           "      Run a command with those variables against a throwaway server.\n"
+                           "  alcove doctor [--config FILE]\n"
+                           "      Say what this host can run, and how to mend what it cannot.\n"
+                           "  alcove reset --yes [--config FILE] [--data-dir DIR]\n"
+                           "      With the server stopped: end its sandboxes and remove its data.\n"
+                           "  alcove --help | --version\n"
+                           "\n"
+                           "Options:\n"
+                           "  --config FILE     YAML settings; none are needed\n"
+                           "  --data-dir DIR    where the server keeps its state (" DEFAULT_DATA_DIR ")\n"
+                           "  --listen ADDRESS  where it listens (" DEFAULT_LISTEN "); port 0 picks a free one\n"
+                           "  --print-env       print the 'export' lines once it is ready\n";
+
+enum {
+    OPT_CONFIG,
+    OPT_DATA_DIR,
+    OPT_LISTEN,
+    OPT_PRINT_ENV,
+    OPT_YES,
+    OPT_HELP,
+    OPT_COUNT
+};
+
+static const struct option options[] = {
+    {"config", required_argument, NULL, OPT_CONFIG},
+    {"data-dir", required_argument, NULL, OPT_DATA_DIR},
+    {"listen", required_argument, NULL, OPT_LISTEN},
+    {"print-env", no_argument, NULL, OPT_PRINT_ENV},
+    {"yes", no_argument, NULL, OPT_YES},
+    {"help", no_argument, NULL, OPT_HELP},
+    {0},
+};
+
+struct invocation {
+    const char *values[OPT_COUNT]; /* NULL if not given. */
+    char **operands;
+    struct config config;
+};
+
+static int prepare_host(struct config *config, struct error *err)
+{
+    int r = host_choose_runtime(config, err);
+    return r < 0 ? r : host_verify(config, err);
+}
+
+static int command_serve(struct invocation *invocation, struct error *err)
+{
+    struct serve_options how = {.print_environment = invocation->values[OPT_PRINT_ENV], .lifeline = -1};
+    int r = prepare_host(&invocation->config, err);
+    return r < 0 ? r : serve(&invocation->config, &how, err);
+}
+
+static int command_env(struct invocation *invocation, struct error *err)
+{
+    return environment_print(invocation->config.engine.data_dir, err);
+}
+
+static int command_run(struct invocation *invocation, struct error *err)
+{
+    int r = prepare_host(&invocation->config, err);
+    return r < 0 ? r : run_with_server(&invocation->config, invocation->operands, err);
+}
+
+static int command_doctor(struct invocation *invocation, struct error *err)
+{
+    return host_report(&invocation->config) ? EXIT_SUCCESS : EXIT_FAILURE;
+}
+
+static int command_reset(struct invocation *invocation, struct error *err)
+{
+    const struct engine_options *engine = &invocation->config.engine;
+    if (!invocation->values[OPT_YES])
+        return error_say(err, EINVAL, "this ends every sandbox of %s and removes its data: add --yes",
+                         engine->data_dir);
+    if (geteuid() != 0)
+        return error_say(err, EPERM, "run this with sudo");
+    if (access(engine->data_dir, F_OK) < 0 && errno == ENOENT) {
+        log_info("%s does not exist: nothing to remove", engine->data_dir);
+        return 0;
+    }
+    int r = host_choose_runtime(&invocation->config, err);
+    return r < 0 ? r : engine_reset(engine->runtime, engine->data_dir, err);
+}
+
+#define TAKES(option) (1U << (option))
+
+static const struct command {
+    const char *name;
+    int (*run)(struct invocation *invocation, struct error *err); /* Returns an exit status, or fails. */
+    unsigned options;
+    bool takes_command;
+} commands[] = {
+    {"serve", command_serve, TAKES(OPT_DATA_DIR) | TAKES(OPT_LISTEN) | TAKES(OPT_PRINT_ENV), false},
+    {"env", command_env, TAKES(OPT_DATA_DIR), false},
+    {"run", command_run, 0, true},
+    {"doctor", command_doctor, 0, false},
+    {"reset", command_reset, TAKES(OPT_DATA_DIR) | TAKES(OPT_YES), false},
+};
+
+static int parse_arguments(const struct command *command, int argc, char **argv, struct invocation *ret,
+                           struct error *err)
+{
+    for (int option; (option = getopt_long(argc, argv, "+:h", options, NULL)) != -1;) {
+        option = option == 'h' ? OPT_HELP : option;
+        if (option == ':' || (option < OPT_COUNT && optarg && !*optarg))
+            return error_say(err, EINVAL, "--%s needs a value", options[option == ':' ? optopt : option].name);
+        if (option == '?')
+            return error_say(err, EINVAL, "unknown option '%s'", argv[MAX(optind - 1, 1)]);
+        if (!((command->options | TAKES(OPT_CONFIG) | TAKES(OPT_HELP)) & TAKES(option)))
+            return error_say(err, EINVAL, "'%s' takes no --%s", command->name, options[option].name);
+        ret->values[option] = optarg ? optarg : "";
+    }
+    ret->operands = argv + optind;
+    if (!command->takes_command && ret->operands[0])
+        return error_say(err, EINVAL, "unexpected argument '%s'", ret->operands[0]);
+    if (command->takes_command && !ret->operands[0] && !ret->values[OPT_HELP])
+        return error_say(err, EINVAL, "'%s' needs a command", command->name);
+    return 0;
+}
+
+static int configure(struct invocation *invocation, struct error *err)
+{
+    struct config *config = &invocation->config;
+    config_init(config);
+    int r = invocation->values[OPT_CONFIG] ? config_load(config, invocation->values[OPT_CONFIG], err) : 0;
+    if (invocation->values[OPT_DATA_DIR])
+        config->engine.data_dir = invocation->values[OPT_DATA_DIR];
+    if (invocation->values[OPT_LISTEN])
+        config->listen = invocation->values[OPT_LISTEN];
+    log_set_level(config->log_level);
+    return r;
+}
+
+static int usage_error(const char *message)
+{
+    log_error("%s; see 'alcove --help'", message);
+    return EXIT_USAGE;
+}
+
+static int print(const char *text)
+{
+    return fputs(text, stdout) < 0 ? EXIT_FAILURE : EXIT_SUCCESS;
+}
+
+int main(int argc, char **argv)
+{
+    signal(SIGCHLD, SIG_DFL); /* Ignored, as a parent may leave it, it would lose our children's statuses. */
+    if (argc < 2) {
+        fputs(help, stderr);
+        return EXIT_USAGE;
+    }
+    if (streq(argv[1], "--help") || streq(argv[1], "-h") || streq(argv[1], "help"))
+        return print(help);
+    if (streq(argv[1], "--version"))
+        return print("alcove " ALCOVE_VERSION "\n");
+
+    const struct command *command = commands;
+    while (command < commands + ARRAY_SIZE(commands) && !streq(command->name, argv[1]))
+        command++;
+    struct error err;
+    struct invocation invocation = {0};
+    int r = command == commands + ARRAY_SIZE(commands)
+                ? error_say(&err, EINVAL, "unknown command '%s'", argv[1])
+                : parse_arguments(command, argc - 1, argv + 1, &invocation, &err);
+    if (r < 0)
+        return usage_error(err.message);
+    if (invocation.values[OPT_HELP])
+        return print(help);
+
+    r = configure(&invocation, &err);
+    if (r >= 0)
+        r = command->run(&invocation, &err);
+    config_done(&invocation.config);
+    if (r >= 0)
+        return r;
+    log_error("%s", err.message);
+    return command->takes_command ? EXIT_RUN_FAILED : EXIT_FAILURE;
+}
