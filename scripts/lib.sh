@@ -69,3 +69,11 @@ build_into() {
     quietly cmake --build "$directory"
     give_back_build_dir
 }
+
+# Makes build/venv, with the newest releases of what tests/requirements.txt and the arguments name.
+need_python() {
+    need_packages python3-venv ca-certificates
+    [ -x "$ROOT/build/venv/bin/pip" ] || quietly /usr/bin/python3 -m venv "$ROOT/build/venv"
+    quietly "$ROOT/build/venv/bin/pip" install --upgrade -r "$ROOT/tests/requirements.txt" "$@"
+    export PYTHONDONTWRITEBYTECODE=1
+}

@@ -1,0 +1,158 @@
+"""Runs the real server for tests and benchmarks, and checks that it leaves nothing behind."""
+
+import http.client
+import json
+import os
+import signal
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+ROOT = Path(__file__).resolve().parent.parent
+ALCOVE = Path(os.environ.get("ALCOVE", ROOT / "build" / "alcove"))
+CGROUP_ROOT = Path("/sys/fs/cgroup")
+
+T = TypeVar("T")
+
+
+def wait_for(condition: Callable[[], T], what: str, timeout: float = 30) -> T:
+    """Returns the condition's first true value."""
+    deadline = time.monotonic() + timeout
+    while not (value := condition()):
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"still waiting for {what} after {timeout} s")
+        time.sleep(0.02)
+    return value
+
+
+def read_or_empty(path: Path) -> str:
+    """For files of the kernel's, which can vanish at any moment."""
+    try:
+        return path.read_text(errors="replace")
+    except OSError:
+        return ""
+
+
+def resident_bytes(pid: int, field: str = "VmRSS") -> int:
+    """A size from /proc/PID/status. VmHWM is the peak."""
+    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
+    return next(int(line.split()[1]) * 1024 for line in lines if line.startswith(f"{field}:"))
+
+
+@dataclass
+class Reply:
+    status: int
+    headers: http.client.HTTPMessage
+    body: bytes
+
+    @property
+    def json(self) -> Any:
+        return json.loads(self.body)
+
+
+class Server:
+    """A server on a free port with a data directory of its own. Leaving the context removes both."""
+
+    def __init__(self, config: str = "") -> None:
+        self.scratch = tempfile.TemporaryDirectory(prefix="alcove-test-", dir="/var/tmp")
+        self.directory = Path(self.scratch.name)
+        self.data_dir = self.directory / "data"
+        self.config = self.directory / "config.yaml"
+        self.config.write_text(f"runtime: container\n{config}")
+        self.log = self.directory / "server.log"
+        self.port = 0
+        self.env: dict[str, str] = {}
+        self.data_dir.mkdir(mode=0o700)
+        stat = self.data_dir.stat()
+        self.cgroup_name = f"alcove-{stat.st_dev:x}-{stat.st_ino:x}"
+
+    def __enter__(self) -> "Server":
+        try:
+            self.start()
+        except BaseException:
+            self.destroy()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.destroy()
+
+    def start(self) -> None:
+        """Starts it again on the same port, if it has run before."""
+        command = [str(ALCOVE), "serve", "--print-env", "--config", str(self.config)]
+        command += ["--data-dir", str(self.data_dir), "--listen", f"127.0.0.1:{self.port}"]
+        with self.log.open("a") as log:
+            self.process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log, text=True)
+        assert self.process.stdout
+        with self.process.stdout as lines:
+            for line in lines:
+                name, _, value = line.removeprefix("export ").strip().partition("=")
+                self.env[name] = value
+                if name == "SPACE_API_TOKEN":
+                    break
+            else:
+                raise RuntimeError(f"the server did not start:\n{self.log.read_text()}")
+        self.url = self.env["E2B_API_URL"]
+        self.key = self.env["E2B_API_KEY"]
+        self.port = int(self.url.rpartition(":")[2])
+
+    def stop(self, how: signal.Signals = signal.SIGTERM) -> int:
+        self.process.send_signal(how)
+        return self.process.wait(60)
+
+    def destroy(self) -> None:
+        status = self.process.poll()
+        if status is None:
+            status = self.stop()
+        log = self.log.read_text()
+        if any(self.data_dir.glob("*")):
+            subprocess.run([ALCOVE, "reset", "--yes", "--data-dir", self.data_dir], check=True)
+        wait_for(lambda: not self.holdings(), f"the server to leave nothing but {self.holdings()}")
+        self.scratch.cleanup()
+        if status not in (0, 1, -signal.SIGKILL):
+            raise RuntimeError(f"the server crashed with status {status}:\n{log}")
+
+    def cgroups(self) -> list[Path]:
+        """The server's parent group in each hierarchy."""
+        return [*CGROUP_ROOT.glob(self.cgroup_name), *CGROUP_ROOT.glob(f"*/{self.cgroup_name}")]
+
+    def slots(self) -> set[str]:
+        """The slots that have a cgroup or a disk."""
+        groups = {group.name for parent in self.cgroups() for group in parent.glob("*/") if group.is_dir()}
+        return groups | {disk.name for disk in self.data_dir.glob("pool/disks/*")}
+
+    def loop_devices(self) -> list[str]:
+        """The files behind the loop devices of the pool and of sandboxes' disks."""
+        files = (read_or_empty(path).strip() for path in Path("/sys/block").glob("loop*/loop/backing_file"))
+        return [file for file in files if file.startswith(str(self.directory))]
+
+    def holdings(self) -> list[str]:
+        """All that the server holds of the host. Its guests' processes and namespaces end before their cgroups."""
+        mounts = [line for line in Path("/proc/mounts").read_text().splitlines() if str(self.directory) in line]
+        return [*mounts, *self.loop_devices(), *map(str, self.cgroups())]
+
+    def request(self, method: str, path: str, body: Any = None, headers: Mapping[str, str] | None = None) -> Reply:
+        """One request with just these headers. A body that is not bytes goes as JSON."""
+        if body is not None and not isinstance(body, bytes):
+            body = json.dumps(body).encode()
+            headers = {"Content-Type": "application/json", **(headers or {})}
+        connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=60)
+        try:
+            connection.request(method, path, body, dict(headers or {}))
+            reply = connection.getresponse()
+            return Reply(reply.status, reply.headers, reply.read())
+        finally:
+            connection.close()
+
+    def api(self, method: str, path: str, body: Any = None, headers: Mapping[str, str] | None = None) -> Reply:
+        """A request with the API key."""
+        return self.request(method, path, body, {"X-API-Key": self.key, **(headers or {})})
+
+    @property
+    def sdk_options(self) -> dict[str, str]:
+        """Keyword arguments that point a call of the Python SDK at this server."""
+        return {"api_key": self.key, "api_url": self.url, "sandbox_url": self.url, "domain": self.env["E2B_DOMAIN"]}
