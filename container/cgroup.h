@@ -38,6 +38,9 @@ int cgroups_make(const struct cgroups *cgroups, const char *slot, const struct r
 int cgroups_remove(const struct cgroups *cgroups, const char *slot, struct error *err);
 int cgroups_list(const struct cgroups *cgroups, char ***ret_slots, struct error *err);
 
+/* How many bytes the slot has written that are not on its disk yet. */
+int64_t cgroups_dirty(const struct cgroups *cgroups, const char *slot);
+
 /* For v1: moves the calling process, which must have one thread. On v2, clone into the group instead. */
 int cgroups_join(const struct cgroups *cgroups, const char *slot, struct error *err);
 /* Returns a pidfd of the slot's pid 1, proven to be in that slot's cgroup; or -ESRCH. */

@@ -19,8 +19,10 @@
 #endif
 
 #define PURGE_TIMEOUT SECONDS(60)
+#define DIRTY_WORTH_DROPPING MIB(32)
 
 struct guest {
+    char *slot;
     int pidfd; /* Of its pid 1. */
     struct disk disk;
 };
@@ -55,9 +57,10 @@ static int container_make_disk(const struct guest_spec *spec, struct error *err)
     return disk_make(spec->disk, spec->resources.disk_mib, err);
 }
 
-static struct guest *guest_new(void)
+static struct guest *guest_new(const char *slot)
 {
     struct guest *guest = xzalloc(sizeof(*guest));
+    guest->slot = xstrdup(slot);
     guest->pidfd = guest->disk.mount = -1;
     return guest;
 }
@@ -66,8 +69,12 @@ static void container_release(struct guest *guest, bool discard)
 {
     if (discard && guest->pidfd >= 0)
         pidfd_send_signal(guest->pidfd, SIGKILL, NULL, 0);
-    disk_close(&guest->disk, discard);
+    /* Unmounting writes out all that is dirty. Cutting the disk off avoids that, but makes the kernel log an alert. */
+    if (discard && cgroups_dirty(&cgroups, guest->slot) > DIRTY_WORTH_DROPPING)
+        disk_cut_off(&guest->disk);
+    close_fd(&guest->disk.mount);
     close_fd(&guest->pidfd);
+    free(guest->slot);
     free(guest);
 }
 
@@ -85,7 +92,7 @@ static int container_start(const struct guest_spec *spec, struct guest **ret, st
     cleanup_close int template = template_mount(spec->template_image, err);
     if (template <0)
         return template;
-    struct guest *guest = guest_new();
+    struct guest *guest = guest_new(spec->slot);
     int r = disk_attach(&guest->disk, spec->disk, err);
     if (r >= 0)
         r = cgroups_make(&cgroups, spec->slot, &spec->resources, err);
@@ -96,7 +103,7 @@ static int container_start(const struct guest_spec *spec, struct guest **ret, st
 
 static int container_adopt(const struct guest_spec *spec, struct guest **ret, struct error *err)
 {
-    struct guest *guest = guest_new();
+    struct guest *guest = guest_new(spec->slot);
     int r = guest->pidfd = cgroups_find_init(&cgroups, spec->slot, err);
     if (r >= 0)
         r = disk_reopen(&guest->disk, spec->disk, err);

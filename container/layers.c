@@ -154,11 +154,9 @@ int disk_restrain(const struct disk *disk, bool on, struct error *err)
     return file_set(AT_FDCWD, path, err, "%" PRIu64, on ? st.f_blocks : usual);
 }
 
-void disk_close(struct disk *disk, bool discard)
+void disk_cut_off(const struct disk *disk)
 {
-    /* Unmounting would first write out everything that the guest left dirty. */
-    cleanup_close int root = discard && disk->mount >= 0 ? openat(disk->mount, ".", O_RDONLY | O_CLOEXEC) : -1;
+    cleanup_close int root = openat(disk->mount, ".", O_RDONLY | O_CLOEXEC);
     if (root >= 0)
         ioctl(root, EXT4_IOC_SHUTDOWN, &(uint32_t){EXT4_SHUTDOWN_NO_FLUSH});
-    close_fd(&disk->mount);
 }

@@ -21,4 +21,5 @@ int disk_attach(struct disk *disk, const char *path, struct error *err);
 /* For a disk that a running guest has mounted. */
 int disk_reopen(struct disk *disk, const char *path, struct error *err);
 int disk_restrain(const struct disk *disk, bool on, struct error *err);
-void disk_close(struct disk *disk, bool discard);
+/* From now on nothing more is written to it. */
+void disk_cut_off(const struct disk *disk);

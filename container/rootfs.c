@@ -30,7 +30,7 @@ static const struct filesystem {
 };
 
 static const char *const from_host[] = {
-    "/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty", "/" CPU_DIR,
+    "/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty", ("/" CPU_DIR),
 };
 
 static const char *const links[][2] = {

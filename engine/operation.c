@@ -153,6 +153,7 @@ static bool begin(struct operation *operation)
 
 static void run_queue(struct sandbox *sandbox)
 {
+    /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it cannot see that TAILQ_REMOVE changes the head. */
     for (struct operation *next; (next = TAILQ_FIRST(&sandbox->operations)) && !begin(next);)
         complete(next);
 }
