@@ -90,6 +90,7 @@ def test_cwd(sh, cwd, path):
     [
         ({"user": "absent"}, AuthenticationException, "invalid username: 'absent'"),
         ({"cwd": "/absent"}, InvalidArgumentException, "cwd '/absent'"),
+        ({"cwd": "/root"}, InvalidArgumentException, "cwd '/root' cannot be entered by user"),
         ({"cwd": "/etc/passwd"}, InvalidArgumentException, "cwd '/etc/passwd'"),
     ],
 )
@@ -109,6 +110,14 @@ def test_orphans_are_reaped_and_no_exit_status_is_lost(sh):
         sh("for i in $(seq 500); do (sleep 0.1 &); done; exit 3")
     assert raised.value.exit_code == 3
     wait_for(lambda: sh("ps -e -o comm=; true").split() == ["envd", "bash", "ps"], "every orphan to be reaped")
+
+
+def test_a_command_that_exhausts_memory_dies_alone(create):
+    run = create(memory_mb=256).commands.run
+    with pytest.raises(CommandExitException) as raised:
+        run("python -c 'b\"x\" * (1 << 30)'")
+    assert raised.value.error == "signal: killed"
+    assert run("echo alive").stdout == "alive\n"
 
 
 def test_concurrent_commands_keep_their_own_results(sandbox):

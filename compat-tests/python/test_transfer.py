@@ -74,6 +74,13 @@ def test_an_upload_writes_in_place_and_through_links(sandbox, sh, form):
     assert sh("stat -c '%i %U %a' f; cat f", user="root", cwd="/home/user") == f"{inode} root 700\nnew"
 
 
+def test_a_users_file_in_a_sticky_directory_can_be_overwritten(sandbox, sh):
+    sh("sudo mkdir -m 1777 sticky")
+    for text in ("old", "new"):
+        sandbox.files.write("sticky/f", text)
+    assert sandbox.files.read("sticky/f") == "new"
+
+
 def test_each_upload_replaces_the_metadata(sandbox, form):
     for sent, kept in (({"Author": "A b", "n": "1"}, {"author": "A b", "n": "1"}), ({"n": "2"},) * 2, (None, None)):
         assert sandbox.files.write("d/f", "x", metadata=sent, **form).metadata == kept

@@ -47,7 +47,8 @@ static int open_file(struct upload *upload, const char *name, struct error *err)
         return r;
 
     bool created = !exists && lstat(path, &st) < 0; /* Not through a dangling link. */
-    upload->fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC | O_NONBLOCK | O_NOCTTY, 0644);
+    /* Under fs.protected_regular, O_CREAT fails even for root on another user's file in a sticky directory. */
+    upload->fd = open(path, O_WRONLY | (exists ? 0 : O_CREAT) | O_TRUNC | O_CLOEXEC | O_NONBLOCK | O_NOCTTY, 0644);
     if (upload->fd < 0)
         return error_set(err, errno, "open %s", path);
     upload->created = created;

@@ -12,6 +12,8 @@
 /* The most there is, so that the OOM killer takes any workload before envd. */
 #define WORKLOAD_OOM_SCORE "1000"
 
+static const char step_chdir[] = "enter the working directory";
+
 struct child {
     const struct spawn_request *request;
     int fds[3];
@@ -79,7 +81,7 @@ static const char *enter(const struct child *child)
         syscall(SYS_setuid, request->user->uid) < 0)
         return "become the user";
     if (chdir(request->directory) < 0)
-        return "enter the working directory";
+        return step_chdir;
 
     sigset_t none;
     sigemptyset(&none);
@@ -132,6 +134,9 @@ static int start_child(struct child *child, struct error *err)
         return error_say(err, EAGAIN, "cannot start a process: the sandbox is at its limit of processes");
     if (pid < 0)
         return error_set(err, errno, "cannot start a process");
+    if (child->failed_step == step_chdir) /* The caller's choice is at fault, not the sandbox. */
+        return error_say(err, EINVAL, "cwd '%s' cannot be entered by %s: %s", child->request->directory,
+                         child->request->user->name, strerrordesc_np(child->error));
     if (child->failed_step)
         return error_set(err, child->error, "cannot %s", child->failed_step);
     return pid;
