@@ -117,6 +117,14 @@ def test_a_command_fails_when_its_sandbox_ends(sandbox, end):
         command.wait()
 
 
+def test_the_stream_of_a_killed_sandbox_ends_in_a_reset(sandbox):
+    """Older SDKs, such as 2.45, ask whether the sandbox has gone only after a reset, and not after a plain close."""
+    command = sandbox.commands.run("sleep 600", background=True)
+    sandbox.kill()
+    with pytest.raises(SandboxNotRunningException, match="Connection reset by peer"):
+        command.wait()
+
+
 def test_list_filters_and_pages(create):
     group = {"group": str(uuid.uuid4())}
     odd = {"a b&c=d": "é/%20+&= ?"}
