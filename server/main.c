@@ -117,6 +117,16 @@ static const struct command {
     {"reset", command_reset, TAKES(OPT_DATA_DIR) | TAKES(OPT_YES), false},
 };
 
+/* After getopt_long() has returned '?'. Within a run of letters, optind has not moved on yet. */
+static int refuse_option(char **argv, struct error *err)
+{
+    if (optopt > 0 && optopt < OPT_COUNT)
+        return error_say(err, EINVAL, "--%s takes no value", options[optopt].name);
+    if (optopt != 0)
+        return error_say(err, EINVAL, "unknown option '-%c'", optopt);
+    return error_say(err, EINVAL, "unknown option '%s'", argv[optind - 1]);
+}
+
 static int parse_arguments(const struct command *command, int argc, char **argv, struct invocation *ret,
                            struct error *err)
 {
@@ -125,7 +135,7 @@ static int parse_arguments(const struct command *command, int argc, char **argv,
         if (option == ':' || (option < OPT_COUNT && optarg && !*optarg))
             return error_say(err, EINVAL, "--%s needs a value", options[option == ':' ? optopt : option].name);
         if (option == '?')
-            return error_say(err, EINVAL, "unknown option '%s'", argv[MAX(optind - 1, 1)]);
+            return refuse_option(argv, err);
         if (!((command->options | TAKES(OPT_CONFIG) | TAKES(OPT_HELP)) & TAKES(option)))
             return error_say(err, EINVAL, "'%s' takes no --%s", command->name, options[option].name);
         ret->values[option] = optarg ? optarg : "";
