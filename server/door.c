@@ -8,6 +8,7 @@
 #define HEAD_TIMEOUT SECONDS(20)
 #define IDLE_TIMEOUT SECONDS(620) /* Longer than any SDK keeps an idle connection, so the client closes first. */
 #define KEEPALIVE_SECONDS 60
+#define HEADERS_MAX 100 /* h2o's limit. It would refuse more in plain text, which no SDK can read. */
 
 struct door {
     struct http_service service;
@@ -58,6 +59,8 @@ static void route(struct http_exchange *exchange, void *data)
         return;
     if (!door->listener)
         http_reply_error(exchange, 503, "the server is stopping");
+    else if (head->header_count > HEADERS_MAX)
+        http_reply_error(exchange, 431, "more than %d headers", HEADERS_MAX);
     else if (e2b_is_for_sandbox(head)) /* First, since a sandbox has a /health too. */
         e2b_serve_sandbox(door->e2b, exchange);
     else if (streq(head->path, "/health") && (streq(head->method, "GET") || streq(head->method, "HEAD")))
