@@ -37,7 +37,7 @@ int handle_metrics(const struct request *request, struct error *err)
 
 int handle_latest_metrics(const struct request *request, struct error *err)
 {
-    cleanup_free char *ids = xstrdup(query_get(request->query, "sandbox_ids"));
+    cleanup_free char *ids = query_join(request, "sandbox_ids");
     if (isempty(ids))
         return error_say(err, EINVAL, "'sandbox_ids' is required");
 

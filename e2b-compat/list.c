@@ -35,11 +35,11 @@ static int read_metadata(const char *text, char ***ret, struct error *err)
     return 0;
 }
 
-static int read_states(const char *text, bool *ret_running, struct error *err)
+static int read_states(const struct request *request, bool *ret_running, struct error *err)
 {
-    cleanup_free char *copy = xstrdup(text);
-    *ret_running = isempty(text);
-    for (char *rest = copy, *state; !isempty(text) && (state = strsep(&rest, ","));) {
+    cleanup_free char *states = query_join(request, "state");
+    *ret_running = !states;
+    for (char *rest = states, *state; (state = strsep(&rest, ","));) {
         if (!streq(state, "running") && !streq(state, "paused"))
             return error_say(err, EINVAL, "'state' must list running or paused, not '%.100s'", state);
         *ret_running |= streq(state, "running");
@@ -56,7 +56,7 @@ static int read_filter(const struct request *request, struct filter *filter, str
     }
     if (after && rfc3339_parse(after, &filter->started_after) < 0)
         return error_say(err, EINVAL, "'startedAfter' must be a time such as 2026-01-31T12:00:00Z");
-    int r = read_states(query_get(request->query, "state"), &filter->running, err);
+    int r = read_states(request, &filter->running, err);
     return r < 0 ? r : read_metadata(query_get(request->query, "metadata"), &filter->metadata, err);
 }
 

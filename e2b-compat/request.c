@@ -38,6 +38,15 @@ int sandbox_not_found(const char *id, struct error *err)
     return error_say(err, ENOENT, "sandbox \"%.100s\" doesn't exist or you don't have access to it", id);
 }
 
+char *query_join(const struct request *request, const char *name)
+{
+    cleanup_buf struct buf items = {0};
+    for (char *const *pair = request->query; pair && *pair; pair += 2)
+        if (streq(pair[0], name) && !isempty(pair[1]))
+            buf_printf(&items, "%s%s", items.size > 0 ? "," : "", pair[1]);
+    return items.size > 0 ? buf_take_string(&items) : NULL;
+}
+
 int query_read_int(const struct request *request, const char *name, int64_t min, int64_t max, int64_t *ret,
                    struct error *err)
 {

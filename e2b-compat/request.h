@@ -23,6 +23,9 @@ handler handle_metrics, handle_latest_metrics, handle_logs, handle_logs_v2;
 void reply_error(struct call *call, const struct error *err);
 int sandbox_not_found(const char *id, struct error *err);
 
+/* All values of a parameter, joined by commas, for the caller to free. NULL if it has none. */
+char *query_join(const struct request *request, const char *name);
+
 /* Like json_read_int(), for a query parameter. */
 int query_read_int(const struct request *request, const char *name, int64_t min, int64_t max, int64_t *ret,
                    struct error *err);

@@ -9,6 +9,8 @@
 #define CREATE_FIELDS                                                                                               \
     "templateID timeout metadata envVars cpuCount memoryMB secure allow_internet_access autoPause autoPauseMemory " \
     "autoResume network"
+/* Clients join their items with commas, or repeat the name. */
+#define LIST_PARAMETERS "state sandbox_ids"
 
 enum subject {
     ON_NOTHING,
@@ -145,9 +147,12 @@ static int refuse_unserved(const struct route *route, const struct request *requ
         if (!unset && !listed(route->fields, name))
             return error_say(err, EINVAL, "this release of alcove does not support the field '%.100s'", name);
     }
-    for (char **pair = request->query; pair && *pair; pair += 2)
+    for (char **pair = request->query; pair && *pair; pair += 2) {
         if (!listed(route->parameters, *pair))
             return error_say(err, EINVAL, "this release of alcove does not support the parameter '%.100s'", *pair);
+        if (query_get(pair + 2, *pair) && !listed(LIST_PARAMETERS, *pair))
+            return error_say(err, EINVAL, "'%s' is given more than once", *pair);
+    }
     return 0;
 }
 

@@ -43,11 +43,22 @@ static int64_t longest_timeout(const struct request *request)
     return engine_max_lifetime(request->e2b->engine) / 1000;
 }
 
+/* Of a nested object, only the member `served` (which may be NULL) may be set. */
+static int refuse_members(const char *field, json_t *object, const char *served, struct error *err)
+{
+    const char *name;
+    json_t *value;
+    json_object_foreach(object, name, value)
+        if (!json_is_null(value) && !streq(name, served))
+            return error_say(err, EINVAL, "this release of alcove does not support the field '%s.%.100s'", field, name);
+    return 0;
+}
+
 /* SDKs send these on every create. Only the values that ask for nothing are served. */
 static int refuse_features(const json_t *body, struct error *err)
 {
     bool pause = false, keep_memory = true, resume = false;
-    json_t *auto_resume = NULL, *network = NULL, *value;
+    json_t *auto_resume = NULL, *network = NULL;
     if (json_read_bool(body, "autoPause", &pause, err) < 0 ||
         json_read_bool(body, "autoPauseMemory", &keep_memory, err) < 0 ||
         json_read_object(body, "autoResume", &auto_resume, err) < 0 ||
@@ -59,11 +70,8 @@ static int refuse_features(const json_t *body, struct error *err)
                          pause    ? "autoPause"
                          : resume ? "autoResume"
                                   : "autoPauseMemory");
-    const char *name;
-    json_object_foreach(network, name, value)
-        if (!json_is_null(value))
-            return error_say(err, EINVAL, "this release of alcove does not support the field 'network.%.100s'", name);
-    return 0;
+    int r = refuse_members("autoResume", auto_resume, "enabled", err);
+    return r < 0 ? r : refuse_members("network", network, NULL, err);
 }
 
 /* The fingerprint does not depend on how the JSON was spaced or ordered. */
