@@ -1,0 +1,49 @@
+"""The pool that holds all disks: it grows, and when it cannot, nothing is lost."""
+
+import os
+
+import pytest
+
+from tests.blackbox.wire import GIB, MIB, Box, refusal, settles
+from tests.harness import Server, wait_for
+
+
+def image_of(server):
+    image = server.data_dir / "pool.img"
+    if not image.exists():
+        pytest.skip("the data directory is on btrfs, and is the pool itself")
+    return image
+
+
+def test_pool_grows_ahead_of_need_and_stays_preallocated(own_server):
+    image = image_of(own_server)
+    assert image.stat().st_size == 4 * GIB
+    box = Box(own_server)
+    box.output("dd if=/dev/zero of=/fill bs=1M count=1100 conv=fsync")
+    wait_for(lambda: "the pool has grown to 8192 MiB" in own_server.log.read_text(), "the pool to grow")
+    pool = os.statvfs(own_server.data_dir / "pool")
+    assert pool.f_blocks * pool.f_frsize == image.stat().st_size == 8 * GIB
+    assert image.stat().st_blocks * 512 >= 8 * GIB
+    assert box.output("stat -c %s /fill") == str(1100 * MIB)
+
+
+@pytest.mark.parametrize("remedy", ["kill", "delete"])
+def test_full_pool_refuses_cleanly_and_recovers(remedy):
+    def create():
+        return server.api("POST", "/v2/sandboxes", {"templateID": "base"})
+
+    with Server("host: {max_pool_mib: 1024}") as server:
+        filler, neighbour = Box(server), Box(server)
+        neighbour.upload("/kept", b"whole")
+        assert "No space left on device" in filler.run("dd if=/dev/zero of=/fill bs=1M count=1500").stderr
+        assert refusal(neighbour.upload("/refused", bytes(MIB)))[0] == 507
+        assert refusal(create()) == (503, "admit: the disk pool is full and cannot grow")
+        assert image_of(server).stat().st_size == GIB
+
+        if remedy == "kill":
+            assert filler.kill() == 204
+        else:
+            filler.output("sync /fill && rm /fill")
+        settles(lambda: create().status, 201)
+        settles(lambda: neighbour.upload("/accepted", bytes(MIB)).status, 200)
+        assert neighbour.output("sync /kept /accepted && cat /kept") == "whole"
