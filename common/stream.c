@@ -62,7 +62,10 @@ static bool socket_write(struct socket_stream *self)
     if (self->write_closed) {
         buf_clear(&stream->out);
     } else if (stream->shutdown && stream->out.size == 0) {
-        shutdown(watch_fd(self->watch), SHUT_WR);
+        /* Connecting to AF_UNSPEC resets a TCP connection. Other sockets refuse it. */
+        const struct sockaddr nowhere = {.sa_family = AF_UNSPEC};
+        if (!stream->reset || connect(watch_fd(self->watch), &nowhere, sizeof(nowhere)) < 0)
+            shutdown(watch_fd(self->watch), SHUT_WR);
         self->write_closed = true;
     }
     return stream->out.size < before;

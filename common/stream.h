@@ -17,6 +17,7 @@ struct stream {
     bool eof;      /* Nothing more will be added to `in`. */
     bool broken;   /* It ended by an error, so the input may be cut short. */
     bool shutdown; /* Set by the owner: nothing more will be added to `out`. */
+    bool reset;    /* Set by the owner, with `shutdown`: end in a way that the peer sees as an error. */
 
     callback *notify;
     void *data;

@@ -340,6 +340,7 @@ void http_reply_end(struct http_exchange *exchange)
 
 void http_reply_abort(struct http_exchange *exchange)
 {
+    exchange->stream->reset = true;
     end_exchange(exchange, false);
 }
 
