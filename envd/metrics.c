@@ -59,9 +59,10 @@ json_t *metrics_sample(void)
 
     struct statvfs disk = {0};
     statvfs("/", &disk);
+    json_int_t block = (json_int_t)disk.f_frsize;
     return json_pack("{s:I, s:i, s:f, s:I, s:I, s:I, s:I, s:I}", "ts", (json_int_t)(clock_wall() / 1000), "cpu_count",
                      cpus, "cpu_used_pct", cpu_percent(cpus), "mem_total", (json_int_t)total, "mem_used",
                      (json_int_t)MAX(charged - cache, 0), "mem_cache", (json_int_t)cache, "disk_used",
-                     (json_int_t)((disk.f_blocks - disk.f_bfree) * disk.f_frsize), "disk_total",
-                     (json_int_t)(disk.f_blocks * disk.f_frsize));
+                     (json_int_t)(disk.f_blocks - disk.f_bfree) * block, "disk_total",
+                     (json_int_t)disk.f_blocks * block);
 }

@@ -28,11 +28,12 @@ struct upload {
 /* A new file must show a watcher exactly three events, as upstream: created, given away, written. */
 static int open_file(struct upload *upload, const char *name, struct error *err)
 {
-    free(TAKE(upload->path));
-    int r = user_resolve_path(&upload->user, name, &upload->path, err);
+    char *path;
+    int r = user_resolve_path(&upload->user, name, &path, err);
     if (r < 0)
         return r;
-    const char *path = upload->path;
+    free(upload->path);
+    upload->path = path;
     if (json_object_get(upload->paths, path))
         return error_say(err, EINVAL, "%s is the target of more than one file in this upload", path);
     json_object_set_new_nocheck(upload->paths, path, json_true());

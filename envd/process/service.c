@@ -67,7 +67,8 @@ static int merge_variables(const json_t *config, const struct user *user, json_t
     *ret = json_pack("{s:s, s:o, s:o, s:o}", "PATH", DEFAULT_PATH, "HOME", json_text(user->home), "USER",
                      json_text(user->name), "LOGNAME", json_text(user->name));
     json_object_update(*ret, identity_variables());
-    json_object_update(*ret, own);
+    if (own)
+        json_object_update(*ret, own);
     return 0;
 }
 

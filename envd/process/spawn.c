@@ -4,6 +4,7 @@
 
 #include <sched.h>
 #include <signal.h>
+#include <sys/prctl.h>
 #include <sys/syscall.h>
 
 #include "common/file.h"
@@ -130,6 +131,9 @@ static int start_child(struct child *child, struct error *err)
 {
     static _Alignas(16) char stack[KIB(64)];
     pid_t pid = clone(child_main, stack + sizeof(stack), CLONE_VM | CLONE_VFORK | SIGCHLD, child);
+    /* The child's change of user marked our shared memory as not dumpable. After a restore by CRIU, that would hand
+     * the files in /proc/self to the host's root. */
+    prctl(PR_SET_DUMPABLE, 1);
     if (pid < 0 && errno == EAGAIN)
         return error_say(err, EAGAIN, "cannot start a process: the sandbox is at its limit of processes");
     if (pid < 0)
