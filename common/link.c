@@ -32,7 +32,7 @@ struct link {
     struct stream stream;
     struct wire wire;
     uint32_t out_offset; /* The offset of the first byte of `out`. */
-    uint32_t received;
+    uint64_t received;
     bool news;
     callback *on_free;
     void *data;
@@ -82,8 +82,8 @@ static int accept_header(struct link *link)
     struct wire *wire = &link->wire;
     wire->payload_expected = be32toh(wire->receiving.flags_and_size) & FRAME_SIZE_MASK;
     wire->position = be32toh(wire->receiving.offset);
-    if ((uint32_t)(link->received - wire->position) > STREAM_WINDOW)
-        return -EPROTO; /* A gap, or a repeat of what was long since reported. */
+    if ((uint32_t)(link->received - wire->position) > MIN(link->received, STREAM_WINDOW))
+        return -EPROTO; /* A gap, or a repeat of what never came or was long since reported. */
     return accept_report(link, be32toh(wire->receiving.consumed));
 }
 
@@ -95,11 +95,23 @@ static int accept_payload(struct link *link, const char *data, size_t size)
     if (fresh > 0 && (link->stream.eof || link->stream.in.size + fresh > STREAM_WINDOW))
         return -EPROTO;
     buf_append(&link->stream.in, data + known, fresh);
-    link->received += (uint32_t)fresh;
+    link->received += fresh;
     wire->position += (uint32_t)size;
     wire->payload_expected -= size;
     /* A repeat shows that the sender missed a report. */
     wire->report_due |= known > 0;
+    return 0;
+}
+
+static int finish_frame(struct link *link)
+{
+    struct wire *wire = &link->wire;
+    wire->header_received = 0;
+    if (!(be32toh(wire->receiving.flags_and_size) & FRAME_FINAL))
+        return 0;
+    if (wire->position != (uint32_t)link->received)
+        return -EPROTO; /* It claims to end before what it has sent. */
+    link->stream.eof = link->stream.gone = true;
     return 0;
 }
 
@@ -124,13 +136,10 @@ static int receive(struct link *link)
             size = MIN(left, wire->payload_expected);
             r = accept_payload(link, data, size);
         }
+        if (r >= 0 && wire->payload_expected == 0)
+            r = finish_frame(link);
         if (r < 0)
             return r;
-        if (wire->payload_expected == 0) {
-            wire->header_received = 0;
-            if (be32toh(wire->receiving.flags_and_size) & FRAME_FINAL)
-                link->stream.eof = link->stream.gone = true;
-        }
     }
     return 0;
 }
@@ -141,7 +150,7 @@ static bool begin_frame(struct link *link)
     struct wire *wire = &link->wire;
     const struct stream *stream = &link->stream;
     size_t size = MIN(stream->out.size, STREAM_WINDOW) - wire->sent;
-    uint32_t consumed = link->received - (uint32_t)stream->in.size;
+    uint32_t consumed = (uint32_t)(link->received - stream->in.size);
     bool final = stream->shutdown && !wire->final_sent && wire->sent + size == stream->out.size;
     if (size == 0 && !final && !wire->report_due && (uint32_t)(consumed - wire->reported) < REPORT_THRESHOLD)
         return false;
