@@ -1,0 +1,248 @@
+#include <sqlite3.h>
+
+#include "engine/store/migrations.h"
+#include "engine/store/store.h"
+#include "support.h"
+
+static struct store *store;
+static struct error err;
+static struct sandbox_record earlier; /* What the last replayed key made. */
+
+static int open_store(void)
+{
+    store_close(TAKE(store));
+    return store_open(scratch_path("store.db"), &store, &err);
+}
+
+/* Goes behind the store's back. Returns the first number of the result. */
+static int64_t sql(const char *statement)
+{
+    sqlite3 *db;
+    sqlite3_stmt *rows;
+    require_int(sqlite3_open(scratch_path("store.db"), &db), SQLITE_OK);
+    require_int(sqlite3_prepare_v2(db, statement, -1, &rows, NULL), SQLITE_OK);
+    int64_t number = sqlite3_step(rows) == SQLITE_ROW ? sqlite3_column_int64(rows, 0) : 0;
+    require_int(sqlite3_finalize(rows), SQLITE_OK);
+    sqlite3_close(db);
+    return number;
+}
+
+static void open_with_tenants(void)
+{
+    require_ok(open_store(), err);
+    sql("INSERT INTO tenants VALUES ('ours', 'ours', 0), ('theirs', 'theirs', 0)");
+}
+
+static struct sandbox_record sandbox(const char *id, enum sandbox_state state)
+{
+    static json_t *metadata, *variables;
+    if (!metadata) {
+        metadata = json_pack("{s:s}", "it's", "\"quoted\"");
+        variables = json_pack("{s:s}", "SECRET", "s");
+    }
+    struct sandbox_record record = {
+        .tenant = "ours",
+        .node = "here",
+        .epoch = 1,
+        .state = state,
+        .runtime = "container",
+        .slot = "slot",
+        .template_id = "base",
+        .template_digest = "digest",
+        .resources = {2, 1024, 10240, 4096},
+        .metadata = metadata,
+        .variables = variables,
+        .access_token = "token",
+        .token_required = true,
+        .started_at = 1700000000000,
+        .ends_at = 1700000300000,
+    };
+    TEXT_COPY(record.id, id);
+    return record;
+}
+
+static struct operation_record operation; /* The last to begin. */
+
+static int begin(struct sandbox_record record, const char *key, const char *fingerprint)
+{
+    struct operation_record next = {.kind = "test"};
+    id_new(next.id);
+    record_done(&earlier);
+    int r = store_begin_operation(store, &next, &record, &(struct idempotency){key, fingerprint}, &earlier, &err);
+    if (r == 0)
+        operation = next;
+    return r;
+}
+
+static int finish(struct sandbox_record record, bool release_key)
+{
+    return store_finish_operation(store, &operation, &record, NULL, release_key, &err);
+}
+
+static void save(struct sandbox_record record, const char *key)
+{
+    require_int(begin(record, key, "request"), 0);
+    require_ok(finish(record, false), err);
+}
+
+static void require_recovered(const char *node, const char *expected)
+{
+    cleanup_free struct sandbox_record *records = NULL;
+    cleanup_buf struct buf text = {0};
+    size_t count = 0;
+    require_ok(store_recover(store, node, &records, &count, &err), err);
+    for (size_t i = 0; i < count; i++) {
+        buf_printf(&text, "%s%s:%s", i > 0 ? " " : "", records[i].id, state_name(records[i].state));
+        record_done(&records[i]);
+    }
+    require_text(buf_string(&text), expected);
+}
+
+TEST(store, each_migration_runs_once)
+{
+    sql("CREATE TABLE schema_versions (version BIGINT PRIMARY KEY, applied_at BIGINT NOT NULL)");
+    for (int i = 0; i < 2; i++) {
+        require_ok(open_store(), err);
+        require_int(sql("SELECT COUNT(*) FROM schema_versions"), strv_length((char *const *)migrations));
+    }
+}
+
+TEST(store, a_migration_that_fails_changes_nothing)
+{
+    sql("CREATE TABLE operations (in_the_way TEXT)");
+    require(open_store() < 0);
+    require_int(sql("SELECT COUNT(*) FROM sqlite_master"), 1);
+}
+
+TEST(store, a_newer_schema_is_refused)
+{
+    require_ok(open_store(), err);
+    sql("INSERT INTO schema_versions SELECT MAX(version) + 1, 0 FROM schema_versions");
+    require_error(open_store(), err, ENOTSUP, "the database was written by a newer alcove: upgrade this one");
+    require(!store);
+}
+
+TEST(store, every_field_survives_a_restart)
+{
+    open_with_tenants();
+    struct sandbox_record saved = sandbox("a", STATE_RUNNING);
+    save(saved, NULL);
+    require_ok(open_store(), err);
+    cleanup_free struct sandbox_record *loaded = NULL;
+    size_t count = 0;
+    require_ok(store_recover(store, "here", &loaded, &count, &err), err);
+    require_int(count, 1);
+    require(streq(loaded->id, "a") && streq(loaded->tenant, "ours") && streq(loaded->node, "here"));
+    require(loaded->epoch == 1 && loaded->state == STATE_RUNNING);
+    require(streq(loaded->runtime, "container") && streq(loaded->slot, "slot"));
+    require(streq(loaded->template_id, "base") && streq(loaded->template_digest, "digest"));
+    require(memcmp(&loaded->resources, &saved.resources, sizeof(saved.resources)) == 0);
+    require(json_equal(loaded->metadata, saved.metadata) && json_equal(loaded->variables, saved.variables));
+    require(!loaded->internet_allowed && loaded->token_required && streq(loaded->access_token, "token"));
+    require(loaded->started_at == saved.started_at && loaded->ends_at == saved.ends_at);
+    record_done(loaded);
+}
+
+TEST(store, a_deleted_sandbox_keeps_no_variables)
+{
+    open_with_tenants();
+    save(sandbox("a", STATE_RUNNING), NULL);
+    save(sandbox("a", STATE_DELETED), NULL);
+    require_int(sql("SELECT variables = '{}' FROM sandboxes"), 1);
+}
+
+TEST(store, an_idempotency_key_makes_one_sandbox)
+{
+    open_with_tenants();
+    require_int(begin(sandbox("a", STATE_CREATING), "key", "request"), 0);
+    require_int(begin(sandbox("b", STATE_CREATING), "key", "request"), -EINPROGRESS);
+    require_ok(finish(sandbox("a", STATE_RUNNING), false), err);
+    require_int(begin(sandbox("b", STATE_CREATING), "key", "another request"), -EEXIST);
+    require_int(begin(sandbox("b", STATE_CREATING), "key", "request"), 1);
+    require_text(earlier.id, "a");
+    require_recovered("here", "a:running");
+    require_int(sql("SELECT COUNT(*) FROM operations"), 1);
+}
+
+TEST(store, an_idempotency_key_is_its_tenants_until_released)
+{
+    open_with_tenants();
+    struct sandbox_record theirs = sandbox("a", STATE_CREATING);
+    TEXT_COPY(theirs.tenant, "theirs");
+    require_int(begin(theirs, "key", "request"), 0);
+    require_int(begin(sandbox("b", STATE_CREATING), "key", "request"), 0);
+    require_ok(finish(sandbox("b", STATE_DELETED), true), err);
+    require_int(begin(sandbox("c", STATE_CREATING), "key", "another request"), 0);
+    require_int(begin(theirs, "key", "request"), -EINPROGRESS);
+}
+
+TEST(store, a_node_with_an_older_epoch_can_write_nothing)
+{
+    open_with_tenants();
+    struct sandbox_record moved = sandbox("a", STATE_RUNNING);
+    save(moved, NULL);
+    TEXT_COPY(moved.node, "there");
+    moved.epoch = 2;
+    require_int(begin(moved, NULL, NULL), 0);
+    require_int(finish(sandbox("a", STATE_DELETED), false), -ESTALE);
+    require_error(begin(sandbox("a", STATE_DELETING), NULL, NULL), err, ESTALE,
+                  "another node has taken the sandbox over");
+    require_int(sql("SELECT COUNT(*) FROM operations WHERE state = 'running'"), 1);
+    require_recovered("here", "");
+    require_recovered("there", "a:running");
+}
+
+TEST(store, recovery_fails_the_open_operations_of_its_own_node)
+{
+    open_with_tenants();
+    struct sandbox_record oldest = sandbox("z", STATE_RUNNING), elsewhere = sandbox("e", STATE_CREATING);
+    oldest.started_at--;
+    TEXT_COPY(elsewhere.node, "there");
+    save(sandbox("d", STATE_DELETED), NULL);
+    require_int(begin(sandbox("a", STATE_CREATING), NULL, NULL), 0);
+    require_int(begin(elsewhere, NULL, NULL), 0);
+    save(oldest, NULL);
+    require_recovered("here", "z:running a:creating");
+    require_int(sql("SELECT group_concat(sandbox) = 'a' FROM operations WHERE state = 'failed'"), 1);
+    require_int(sql("SELECT group_concat(sandbox) = 'e' FROM operations WHERE state = 'running'"), 1);
+}
+
+TEST(store, recovery_refuses_a_record_that_it_cannot_read)
+{
+    open_with_tenants();
+    save(sandbox("a", STATE_RUNNING), NULL);
+    sql("UPDATE sandboxes SET metadata = '{'");
+    struct sandbox_record *records = NULL;
+    size_t count = 0;
+    require_error(store_recover(store, "here", &records, &count, &err), err, EINVAL,
+                  "the database holds a sandbox that cannot be read");
+}
+
+TEST(store, pruning_drops_only_what_is_over_and_old)
+{
+    open_with_tenants();
+    int64_t start = clock_wall();
+    save(sandbox("a", STATE_RUNNING), "first");
+    save(sandbox("d", STATE_DELETED), "second");
+    require_int(begin(sandbox("a", STATE_RUNNING), NULL, NULL), 0);
+    const char *counts = "SELECT (SELECT COUNT(*) FROM sandboxes) || (SELECT COUNT(*) FROM operations) || "
+                         "(SELECT COUNT(*) FROM idempotency_keys)";
+    require_ok(store_prune(store, start, &err), err);
+    require_int(sql(counts), 232);
+    require_ok(store_prune(store, clock_wall() + 1, &err), err);
+    require_int(sql(counts), 110);
+    require_recovered("here", "a:running");
+}
+
+TEST(store, a_new_key_replaces_that_of_the_same_name)
+{
+    require_ok(open_store(), err);
+    require_ok(store_put_key(store, "tenant", "main", "old", &err), err);
+    require_ok(store_put_key(store, "tenant", "main", "new", &err), err);
+    cleanup_free struct key_record *keys = NULL;
+    size_t count = 0;
+    require_ok(store_list_keys(store, &keys, &count, &err), err);
+    require_int(count, 1);
+    require_text(keys[0].digest, "new");
+    require_int(sql("SELECT COUNT(*) FROM tenants"), 1);
+}
