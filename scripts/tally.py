@@ -11,10 +11,19 @@ def outcome(case: ElementTree.Element) -> str:
     return "skipped" if case.find("skipped") is not None else "passed"
 
 
+def cases_in(report: str) -> list[ElementTree.Element]:
+    try:
+        return list(ElementTree.parse(report).iter("testcase"))
+    except ElementTree.ParseError as error:  # A runner that is killed leaves half a report.
+        case = ElementTree.Element("testcase", name=f"a report that cannot be read ({error})")
+        ElementTree.SubElement(case, "error")
+        return [case]
+
+
 def main(reports: list[str]) -> int:
     counts: Counter[str] = Counter()
     for report in reports:
-        for case in ElementTree.parse(report).iter("testcase"):
+        for case in cases_in(report):
             result = outcome(case)
             counts[result] += 1
             if result != "passed":
