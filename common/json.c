@@ -7,7 +7,7 @@
 
 int json_parse_object(const char *text, size_t size, json_t **ret, struct error *err)
 {
-    json_error_t problem;
+    json_error_t problem = {0};
     cleanup_json json_t *value = size > 0 ? json_loadb(text, size, JSON_DECODE_ANY, &problem) : json_object();
     if (!value && json_error_code(&problem) == json_error_null_character)
         return error_say(err, EINVAL, "JSON strings must not hold NUL characters");
