@@ -132,7 +132,7 @@ def test_timeout_ends_the_sandbox_and_breaks_its_streams(server, box, timeout):
         next(frames)
         earliest = time.time() + timeout - 0.001
         assert server.api("POST", f"{box.path}/timeout", {"timeout": timeout}).status == 204
-        with pytest.raises(EOFError):
+        with pytest.raises(ConnectionResetError):
             next(frames)
     assert time.time() >= earliest
     assert (box.request("GET", "/health").status, box.exists()) == (502, False)

@@ -66,6 +66,22 @@ def test_shared_memory_cannot_starve_envd(limited):
     assert limited.output("stat -c %s /dev/shm/fill") == str(64 * MIB)
 
 
+def test_system_v_memory_cannot_starve_the_sandbox(limited):
+    """A segment outlives its maker, so the OOM killer frees none. They must be refused before they fill the limit."""
+    program = """
+import ctypes
+libc = ctypes.CDLL(None)
+libc.shmat.restype = ctypes.c_void_p
+for _ in range(32):
+    if (segment := libc.shmget(0, 8 << 20, 0o600)) < 0:
+        print("refused")
+        break
+    ctypes.memset(libc.shmat(segment, None, 0), 1, 8 << 20)
+"""
+    assert limited.python(program) == "refused"
+    assert limited.python("print(len(b'x' * (16 << 20)))") == str(16 * MIB)
+
+
 @pytest.mark.parametrize("cpus", sorted({1, min(2, len(os.sched_getaffinity(0)))}))
 def test_cpus(small, cpus):
     widen = "import os; os.sched_setaffinity(0, range(1024)); print(len(os.sched_getaffinity(0)), os.cpu_count())"

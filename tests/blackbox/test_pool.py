@@ -27,6 +27,15 @@ def test_pool_grows_ahead_of_need_and_stays_preallocated(own_server):
     assert box.output("stat -c %s /fill") == str(1100 * MIB)
 
 
+def test_writes_elsewhere_on_the_host_do_not_count_against_the_pool():
+    with Server("host: {max_pool_mib: 1024}") as server, Box(server) as box:
+        with (server.directory / "unrelated").open("wb", buffering=0) as file:
+            for _ in range(250):
+                file.write(bytes(4 * MIB))
+                assert box.upload("/small", bytes(4096)).status == 200
+        Box(server).kill()
+
+
 @pytest.mark.parametrize("remedy", ["kill", "delete"])
 def test_full_pool_refuses_cleanly_and_recovers(remedy):
     def create():
