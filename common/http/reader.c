@@ -115,8 +115,6 @@ static int finish_head(struct http_reader *reader, struct error *err)
         return error_say(err, EBADMSG, "only HTTP/1.1 and 1.0 are served");
     if (head->header_count > HTTP_HEADERS_MAX)
         return error_say(err, E2BIG, "more than %d headers", HTTP_HEADERS_MAX);
-    if ((parser->flags & F_TRANSFER_ENCODING) && !(parser->flags & F_CHUNKED))
-        return error_say(err, EBADMSG, "the only transfer encoding served is chunked");
     if (parser->content_length > INT64_MAX)
         return error_say(err, EBADMSG, "Content-Length is out of range");
 
@@ -128,9 +126,15 @@ static int finish_head(struct http_reader *reader, struct error *err)
         head->query = target;
     }
     head->headers = xzalloc(head->header_count * sizeof(*head->headers));
-    for (size_t i = 0; i < head->header_count; i++) {
-        head->headers[i].name = next_string(&cursor);
-        head->headers[i].value = next_string(&cursor);
+    for (size_t i = 0, encodings = 0; i < head->header_count; i++) {
+        struct http_header *header = &head->headers[i];
+        header->name = next_string(&cursor);
+        header->value = next_string(&cursor);
+        if (isempty(header->name))
+            return error_say(err, EBADMSG, "a header has no name");
+        if (strcasecmp(header->name, "Transfer-Encoding") == 0 &&
+            (encodings++ > 0 || strcasecmp(header->value, "chunked") != 0))
+            return error_say(err, EBADMSG, "the only transfer encoding served is chunked");
     }
 
     head->status = parser->status_code;
