@@ -97,3 +97,7 @@ def test_a_c_project_is_uploaded_built_run_in_a_terminal_and_downloaded(sandbox,
     with tarfile.open(fileobj=io.BytesIO(sandbox.files.read("job/result.tgz", format="bytes"))) as result:
         assert result.extractfile("squares.txt").read() == b"1\n4\n9\n16\n25\n"
         assert result.extractfile("squares").read(4) == b"\x7fELF"
+
+
+def test_a_commands_own_path_survives_the_login_shell(sandbox):
+    assert sandbox.commands.run("echo $PATH", envs={"PATH": "/opt/tools:/usr/bin"}).stdout == "/opt/tools:/usr/bin\n"

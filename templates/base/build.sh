@@ -30,6 +30,8 @@ python3 -m venv --system-site-packages /usr/local
 rm /usr/local/bin/activate* /usr/local/bin/Activate.ps1 /usr/local/.gitignore /usr/lib/python3*/EXTERNALLY-MANAGED
 ln -s /usr/bin/yarnpkg /usr/local/bin/yarn
 setcap cap_net_raw=ep /usr/bin/ping
+# Commands run in a login shell, which would throw away the PATH that a client gave them.
+sed -i 's/^\( *\)PATH="\(.*\)"$/\1PATH="${PATH:-\2}"/' /etc/profile
 mkdir /code
 chmod -R 777 /usr/local /code
 
