@@ -199,9 +199,10 @@ int cgroups_list(const struct cgroups *cgroups, char ***ret_slots, struct error 
 int64_t cgroups_dirty(const struct cgroups *cgroups, const char *slot)
 {
     cleanup_free char *path = knob_path(cgroups, CGROUP_MEMORY, slot, "memory.stat");
-    int64_t bytes = 0;
-    file_read_number(AT_FDCWD, path, cgroups->v2 ? "file_dirty " : "dirty ", &bytes);
-    return bytes;
+    int64_t dirty = 0, in_flight = 0;
+    file_read_number(AT_FDCWD, path, cgroups->v2 ? "file_dirty " : "total_dirty ", &dirty);
+    file_read_number(AT_FDCWD, path, cgroups->v2 ? "file_writeback " : "total_writeback ", &in_flight);
+    return dirty + in_flight;
 }
 
 int cgroups_join(const struct cgroups *cgroups, const char *slot, struct error *err)

@@ -160,6 +160,11 @@ static int container_end(const char *slot, int64_t deadline, struct error *err)
     return end_slot(&cgroups, slot, deadline, err);
 }
 
+static int64_t container_unwritten(void)
+{
+    return cgroups_dirty(&cgroups, "");
+}
+
 static int container_list(char ***ret_slots, struct error *err)
 {
     return cgroups_list(&cgroups, ret_slots, err);
@@ -193,6 +198,7 @@ const struct runtime container_runtime = {
     .restrain_disk = container_restrain_disk,
     .release = container_release,
     .end = container_end,
+    .unwritten = container_unwritten,
     .list = container_list,
     .purge = container_purge,
 };

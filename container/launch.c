@@ -68,6 +68,20 @@ static pid_t clone_guest(int cgroup, int *ret_pidfd, struct error *err)
     return pid < 0 ? error_set(err, errno, "make the namespaces") : pid;
 }
 
+/* System V segments outlive the process that filled them, so the OOM killer cannot free them. Only the guest's root may
+ * set their limit since Linux 6.9, and only the host's before. */
+static int limit_segments(const struct launch_plan *plan, int pidfd, struct error *err)
+{
+    if (setns(pidfd, CLONE_NEWIPC) < 0)
+        return error_set(err, errno, "enter the guest's IPC namespace");
+    long pages = (long)(MIB(plan->memory_mib / 4) / getpagesize());
+    int r = -EACCES;
+    for (int as_host = 0; as_host <= 1 && r == -EACCES; as_host++)
+        r = seteuid(as_host ? 0 : GUEST_ID_BASE) < 0 ? error_set(err, errno, "change ids")
+                                                     : file_set(AT_FDCWD, "/proc/sys/kernel/shmall", err, "%ld", pages);
+    return r;
+}
+
 static int start_init(const struct launch_plan *plan, int cgroup, struct error *err)
 {
     int ends[2];
@@ -84,6 +98,8 @@ static int start_init(const struct launch_plan *plan, int cgroup, struct error *
     close_fd(&theirs);
 
     int r = idmap_write(pid, err);
+    if (r >= 0)
+        r = limit_segments(plan, pidfd, err);
     if (r < 0)
         return r;
     struct error failure;

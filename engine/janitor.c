@@ -41,7 +41,7 @@ static bool pool_due(struct janitor *janitor)
 
 static int pool_work(struct janitor *janitor, struct error *err)
 {
-    return pool_maintain(&janitor->engine->pool, err);
+    return pool_maintain(&janitor->engine->pool, janitor->engine->runtime->unwritten(), err);
 }
 
 /* A full pool would give guests I/O errors. Telling them that their disks are full loses nothing. */

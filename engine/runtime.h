@@ -58,6 +58,8 @@ struct runtime {
     void (*release)(struct guest *guest, bool discard);
     /* Kills whatever runs in a slot and removes what it holds, apart from the disk. An empty slot is no error. */
     int (*end)(const char *slot, int64_t deadline, struct error *err);
+    /* How many bytes all guests have written that have yet to reach the pool. */
+    int64_t (*unwritten)(void);
     /* The slots that hold anything. */
     int (*list)(char ***ret_slots, struct error *err);
 

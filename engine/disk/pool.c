@@ -174,21 +174,12 @@ static int grow(const struct pool *pool, struct error *err)
     return 0;
 }
 
-/* What guests wrote but the kernel still holds will need room too. The host's total is an upper bound for it. */
-static int64_t room_left(const struct pool *pool)
+int pool_maintain(struct pool *pool, int64_t unwritten, struct error *err)
 {
-    int64_t dirty = 0, in_flight = 0;
-    file_read_number(AT_FDCWD, "/proc/meminfo", "Dirty:", &dirty);
-    file_read_number(AT_FDCWD, "/proc/meminfo", "Writeback:", &in_flight);
-    return free_bytes(pool->path) - KIB(dirty + in_flight);
-}
-
-int pool_maintain(struct pool *pool, struct error *err)
-{
-    if (room_left(pool) >= GROW_BELOW)
+    if (free_bytes(pool->path) - unwritten >= GROW_BELOW)
         return 0;
     int r = pool->image ? grow(pool, err) : 0;
-    if (room_left(pool) >= RESERVE)
+    if (free_bytes(pool->path) - unwritten >= RESERVE)
         return 0;
     if (r < 0)
         return error_wrap(err, -ENOSPC, "the disk pool is full and cannot grow");

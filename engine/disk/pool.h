@@ -19,8 +19,9 @@ void pool_close(struct pool *pool);
 /* Waits a little for disks that are still being let go. */
 int pool_unmount(const struct datadir *datadir, struct error *err);
 
-/* Grows the pool if it is getting full. Fails with -ENOSPC if only its reserve is left. One thread at a time. */
-int pool_maintain(struct pool *pool, struct error *err);
+/* Grows the pool if it is getting full, counting `unwritten` bytes that are on their way. Fails with -ENOSPC if only
+ * its reserve is left. One thread at a time. */
+int pool_maintain(struct pool *pool, int64_t unwritten, struct error *err);
 
 char *pool_disk_path(const struct pool *pool, const char *slot);
 char *pool_runtime_path(const struct pool *pool);
