@@ -1,0 +1,42 @@
+/* Object storage for snapshots: a local directory, or any S3 service. It stores a directory of files, and knows nothing
+ * of what they mean. All calls block. Any number of threads may get and probe at once, beside one that puts or sweeps.
+ *
+ * A put returns a receipt: a short text, for the database, that names every object which the copy needs and pins its
+ * content. Without a receipt, objects are garbage. */
+#pragma once
+
+#include "common/error.h"
+
+struct archive;
+
+struct archive_options {
+    const char *directory; /* Used if there is no bucket. Made when first needed. */
+    const char *endpoint, *bucket, *region, *prefix;
+    const char *access_key_id, *secret_access_key;
+    const char *key_file; /* NULL, or a file of 64 hex digits to encrypt under. */
+    const char *node;     /* All objects lie under this name, so that servers can share a bucket. */
+};
+
+struct archive_usage {
+    int64_t content_bytes;  /* In the files, not counting holes. */
+    int64_t uploaded_bytes; /* What this put sent. */
+};
+
+/* Checks the options and reads the key, but reaches no service. Call it before the process has threads. */
+int archive_open(const struct archive_options *options, struct archive **ret, struct error *err);
+void archive_close(struct archive *archive);
+/* From any thread: makes the calls under way, and all later ones, fail soon with -ECANCELED. */
+void archive_cancel(struct archive *archive);
+
+/* Fails within seconds, with the cause, unless the storage can be written to now. */
+int archive_probe(struct archive *archive, struct error *err);
+
+/* Stores the regular files of `directory`, which has no subdirectories. Content that the copy with the receipt
+ * `previous` holds, if that is not NULL, is not sent again. Success means that all is durable and was verified. */
+int archive_put(struct archive *archive, const char *directory, const char *previous, char **ret_receipt,
+                struct archive_usage *ret_usage, struct error *err);
+/* Writes the files into `directory`, holes as holes, unsynced. A file that exists there already, empty, is filled in
+ * place and so keeps its attributes. Missing, cut or altered content is -EBADMSG. */
+int archive_get(struct archive *archive, const char *receipt, const char *directory, struct error *err);
+/* Removes this node's objects and unfinished uploads, apart from what these receipts, up to a NULL, need. */
+int archive_sweep(struct archive *archive, char *const *receipts, struct error *err);
