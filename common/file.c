@@ -89,7 +89,7 @@ int file_write(int dir, const char *path, mode_t mode, const char *text, struct 
     return create(dir, path, mode, text, strlen(text), err);
 }
 
-static int sync_path(const char *path, struct error *err)
+int file_sync(const char *path, struct error *err)
 {
     cleanup_close int fd = open(path, O_RDONLY | O_CLOEXEC);
     return fd < 0 || fsync(fd) < 0 ? error_set(err, errno, "sync %s", path) : 0;
@@ -97,13 +97,13 @@ static int sync_path(const char *path, struct error *err)
 
 int file_commit(const char *temporary, const char *path, struct error *err)
 {
-    int r = sync_path(temporary, err);
+    int r = file_sync(temporary, err);
     if (r < 0)
         return r;
     if (rename(temporary, path) < 0)
         return error_set(err, errno, "rename %s", temporary);
     cleanup_free char *copy = xstrdup(path);
-    return sync_path(dirname(copy), err);
+    return file_sync(dirname(copy), err);
 }
 
 int file_replace(const char *path, mode_t mode, const void *data, size_t size, struct error *err)

@@ -19,6 +19,8 @@ int file_set(int dir, const char *path, struct error *err, const char *format, .
 int file_write(int dir, const char *path, mode_t mode, const char *text, struct error *err);
 /* Replaces a file so that a power cut leaves the old one or the new one. */
 int file_replace(const char *path, mode_t mode, const void *data, size_t size, struct error *err);
+/* Makes a file or a directory durable. */
+int file_sync(const char *path, struct error *err);
 /* Renames a finished file into place and makes both durable. */
 int file_commit(const char *temporary, const char *path, struct error *err);
 /* Makes a new file that shares the blocks of `source`, which must be on the same filesystem. */

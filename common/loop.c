@@ -71,6 +71,11 @@ void timer_start(struct timer *timer, int64_t delay)
     uv_timer_start(&timer->handle, on_timer, (uint64_t)MAX(delay, 1), 0);
 }
 
+int64_t timer_left(const struct timer *timer)
+{
+    return uv_is_active((const uv_handle_t *)&timer->handle) ? MAX((int64_t)uv_timer_get_due_in(&timer->handle), 1) : 0;
+}
+
 void timer_stop(struct timer *timer)
 {
     uv_timer_stop(&timer->handle);

@@ -7,6 +7,7 @@
 #include "common/listener.h"
 #include "envd/events.h"
 #include "envd/identity.h"
+#include "envd/process/process.h"
 #include "envd/protocol.h"
 #include "envd/routes.h"
 
@@ -40,13 +41,16 @@ static void drop_parked(void *data)
     }
 }
 
-static void park(void)
+static void park(bool drop)
 {
     epoch = 0;
     timer_stop(redial_timer);
     struct named_link *named;
     TAILQ_FOREACH(named, &links, entry)
         link_park(named->link);
+    if (drop)
+        drop_parked(NULL);
+    processes_hold_deadlines(true);
 }
 
 static int open_links(const json_t *request, struct error *err)
@@ -56,11 +60,10 @@ static int open_links(const json_t *request, struct error *err)
     if (json_read_int(request, "epoch", 1, UINT32_MAX, &next, err) < 0 ||
         json_read_bool(request, "fresh", &fresh, err) < 0)
         return -EINVAL;
-    park();
+    park(fresh);
     epoch = (uint32_t)next;
-    if (fresh)
-        drop_parked(NULL);
-    else
+    processes_hold_deadlines(false);
+    if (!fresh)
         timer_start(redial_timer, REDIAL_TIMEOUT);
     return 0;
 }
@@ -77,7 +80,7 @@ static int run_control(const char *line, size_t size, struct error *err)
     if (streq(op, "open"))
         return open_links(request, err);
     if (streq(op, "park"))
-        park();
+        park(json_is_true(json_object_get(request, "drop")));
     else if (!streq(op, "ping"))
         return error_say(err, ENOTSUP, "unknown control operation");
     return 0;

@@ -3,6 +3,7 @@
 #include <limits.h>
 
 #include "common/file.h"
+#include "envd/protocol.h"
 
 #define OWN_ADDRESS "127.0.1.1\t"
 
@@ -17,7 +18,17 @@ static int replace(const char *path, const char *text, struct error *err)
     int r = file_write(AT_FDCWD, temporary, 0644, text, err);
     if (r >= 0 && rename(temporary, path) < 0)
         r = error_set(err, errno, "replace %s", path);
-    return r;
+    if (r < 0)
+        unlink(temporary);
+    return r == -ENOSPC ? 0 : r; /* A sandbox whose disk is full must still start, or nobody could make room. */
+}
+
+static int renew_boot_id(struct error *err)
+{
+    cleanup_free char *uuid = NULL;
+    if (access(ENVD_BOOT_ID, F_OK) < 0 || file_read(AT_FDCWD, "/proc/sys/kernel/random/uuid", &uuid, NULL) < 0)
+        return 0;
+    return file_set(AT_FDCWD, ENVD_BOOT_ID, err, "%s\n", uuid);
 }
 
 /* sudo looks the host name up, and complains on every use if it cannot. */
@@ -52,7 +63,9 @@ int identity_claim(const json_t *request, struct error *err)
         return error_set(err, errno, "set the host name");
     cleanup_free char *line = xasprintf("%s\n", hostname);
     int r = replace("/etc/hostname", line, err);
-    return r < 0 ? r : write_hosts(hostname, err);
+    if (r >= 0)
+        r = write_hosts(hostname, err);
+    return r < 0 ? r : renew_boot_id(err);
 }
 
 json_t *identity_variables(void)

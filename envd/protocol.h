@@ -6,10 +6,11 @@
  * CONTROL  One line of JSON each way, then envd closes. A reply is {} or {"error": text}.
  *              {"op": "ping"}
  *              {"op": "claim", "hostname", "variables", "user", "workdir"}
- *              {"op": "park"}                    envd closes every link's socket and accepts no link
- *              {"op": "open", "epoch", "fresh"}  envd accepts links of that epoch; if `fresh`, it first drops all it
- * has HTTP     A link (common/link.h) that carries requests for E2B's endpoints, already authorised. EVENTS   A link on
- * which envd writes lines of JSON: {"log": {"level", "message", "fields"}} and {"metrics": {...}}.
+ *              {"op": "park", "drop"}            envd closes every link's socket, accepts no link, and stops the
+ *                                                clock of commands' timeouts; with `drop`, the links end
+ *              {"op": "open", "epoch", "fresh"}  envd accepts links of that epoch; with `fresh`, the old ones end
+ * HTTP     A link (common/link.h) that carries requests for E2B's endpoints, already authorised.
+ * EVENTS   A link on which envd writes lines of JSON: {"log": {"level", "message", "fields"}} and {"metrics": {...}}.
  *
  * A hello with the name of a link that envd has continues that link. The epoch changes with every "open", so that a
  * connection dialled before a park cannot be taken for a new link after it. */
@@ -23,6 +24,9 @@
 /* The release of E2B's envd whose behaviour this one has. The SDKs switch features by it. */
 #define ENVD_E2B_VERSION "0.6.13"
 #define ENVD_PORT 49983
+
+/* In a container this file covers the kernel's boot id, and a claim gives it a new one. */
+#define ENVD_BOOT_ID "/dev/.alcove/boot_id"
 
 #define ENVD_EVENT_MAX 4096
 #define ENVD_METRICS_INTERVAL 5000

@@ -24,6 +24,19 @@ struct process_list *processes_live(void)
     return &live;
 }
 
+void processes_hold_deadlines(bool hold)
+{
+    struct process *process;
+    TAILQ_FOREACH(process, &live, link) {
+        int64_t left = MAX(process->time_left, timer_left(process->timer));
+        process->time_left = hold ? left : 0;
+        if (hold)
+            timer_stop(process->timer);
+        else if (left > 0)
+            timer_start(process->timer, left);
+    }
+}
+
 static struct process *find_in(struct process_list *list, pid_t pid, const char *tag)
 {
     for (struct process *process = TAILQ_LAST(list, process_list); process;

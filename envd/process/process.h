@@ -33,6 +33,7 @@ struct process {
 
     struct process_source sources[2];
     struct timer *timer; /* The deadline; once it has ended, how long it is remembered. */
+    int64_t time_left;   /* To the deadline, while deadlines are held. */
     struct task review;
     bool hurried;   /* End at exit, without waiting for children to close the pipes. */
     bool collected; /* A client has seen the end. */
@@ -47,6 +48,9 @@ TAILQ_HEAD(process_list, process);
 int processes_init(void);
 /* Those that have not ended, oldest first. */
 struct process_list *processes_live(void);
+
+/* The time that a sandbox spends paused does not count towards its commands' timeouts. */
+void processes_hold_deadlines(bool hold);
 
 /* After `timeout`, unless that is 0, the process is killed and its children are left alone. */
 int process_start(const struct spawn_request *request, json_t *config, const char *tag, int64_t timeout,
