@@ -5,6 +5,7 @@
 #include <stdatomic.h>
 #include <sys/pidfd.h>
 
+#include "common/clock.h"
 #include "common/file.h"
 
 #define V2_CONTROLLERS "+memory +pids +cpuset +cpu"
@@ -205,13 +206,32 @@ int64_t cgroups_dirty(const struct cgroups *cgroups, const char *slot)
     return dirty + in_flight;
 }
 
+int cgroups_freeze(const struct cgroups *cgroups, const char *slot, bool on, int64_t deadline, struct error *err)
+{
+    bool v2 = cgroups->v2;
+    cleanup_free char *path = knob_path(cgroups, CGROUP_FREEZER, slot, v2 ? "cgroup.events" : "freezer.state");
+    for (int attempt = 0;; attempt++) {
+        /* Asking again catches a process that was in the middle of a fork or a system call. */
+        cleanup_free char *state = NULL;
+        int r = v2 ? set_number(cgroups, CGROUP_FREEZER, slot, "cgroup.freeze", on, err)
+                   : set_text(cgroups, CGROUP_FREEZER, slot, "freezer.state", on ? "FROZEN" : "THAWED", err);
+        if (r >= 0 && on)
+            r = file_read(AT_FDCWD, path, &state, err);
+        if (r < 0 || !on || strstr(state, v2 ? "frozen 1" : "FROZEN"))
+            return r;
+        if (clock_left(deadline) == 0)
+            return error_say(err, ETIMEDOUT, "a process is stuck in the kernel and cannot be frozen");
+        usleep(attempt < 10 ? 100 : 2000);
+    }
+}
+
 int cgroups_join(const struct cgroups *cgroups, const char *slot, struct error *err)
 {
     int r = 0;
     /* "tasks", because moving a whole process takes a lock that waits for an RCU grace period. */
     for (enum controller c = 0; c < CGROUP_COUNT && r >= 0; c++)
         if (leads_hierarchy(cgroups, c))
-            r = set_text(cgroups, c, slot, "tasks", "0", err);
+            r = set_text(cgroups, c, slot, cgroups->v2 ? "cgroup.procs" : "tasks", "0", err);
     return r;
 }
 

@@ -41,7 +41,9 @@ int cgroups_list(const struct cgroups *cgroups, char ***ret_slots, struct error 
 /* How many bytes the slot has written that are not on its disk yet. */
 int64_t cgroups_dirty(const struct cgroups *cgroups, const char *slot);
 
-/* For v1: moves the calling process, which must have one thread. On v2, clone into the group instead. */
+int cgroups_freeze(const struct cgroups *cgroups, const char *slot, bool on, int64_t deadline, struct error *err);
+
+/* Moves the calling process, which must have one thread. On v2 that is slow: clone into the group where you can. */
 int cgroups_join(const struct cgroups *cgroups, const char *slot, struct error *err);
 /* Returns a pidfd of the slot's pid 1, proven to be in that slot's cgroup; or -ESRCH. */
 int cgroups_find_init(const struct cgroups *cgroups, const char *slot, struct error *err);

@@ -12,6 +12,7 @@
 #include "container/checks.h"
 #include "container/init.h"
 #include "container/layers.h"
+#include "container/memory.h"
 #include "container/spawner.h"
 
 #ifndef SO_PASSRIGHTS
@@ -28,7 +29,13 @@ struct guest {
 };
 
 static struct cgroups cgroups;
+static struct criu criu;
 static int host_network = -1;
+
+static int container_enable_memory(const char *tool, const char *cache_dir, bool obtain, struct error *err)
+{
+    return criu_find(&criu, tool, cache_dir, obtain, err);
+}
 
 static int container_open(const struct runtime_options *options, struct error *err)
 {
@@ -40,13 +47,14 @@ static int container_open(const struct runtime_options *options, struct error *e
         r = cgroups_make_parent(&cgroups, options->memory_max, err);
     if (r >= 0)
         r = layers_open(options->image_dir, err);
-    return r < 0 ? r : spawner_open(&cgroups, options->state_dir, options->envd, err);
+    return r < 0 ? r : spawner_open(&cgroups, &criu, options->state_dir, err);
 }
 
 static void container_close(void)
 {
     spawner_close();
     layers_close();
+    criu_done(&criu);
     cgroups_remove(&cgroups, "", NULL); /* Stays while it has guests. */
     cgroups_done(&cgroups);
     close_fd(&host_network);
@@ -104,10 +112,27 @@ static int container_start(const struct guest_spec *spec, struct guest **ret, st
 static int container_adopt(const struct guest_spec *spec, struct guest **ret, struct error *err)
 {
     struct guest *guest = guest_new(spec->slot);
-    int r = guest->pidfd = cgroups_find_init(&cgroups, spec->slot, err);
+    int r = memory_await(&cgroups, spec->slot, spec->deadline, err);
+    if (r >= 0)
+        r = guest->pidfd = cgroups_find_init(&cgroups, spec->slot, err);
     if (r >= 0)
         r = disk_reopen(&guest->disk, spec->disk, err);
     return hand_over(guest, r, false, ret);
+}
+
+static int container_freeze(struct guest *guest, bool on, int64_t deadline, struct error *err)
+{
+    return cgroups_freeze(&cgroups, guest->slot, on, deadline, err);
+}
+
+static int container_flush(struct guest *guest, struct error *err)
+{
+    return disk_flush(&guest->disk, err);
+}
+
+static int container_save_memory(struct guest *guest, const char *directory, int64_t deadline, struct error *err)
+{
+    return memory_save(&criu, &cgroups, guest->slot, guest->pidfd, directory, deadline, err);
 }
 
 /* envd's socket is abstract, so reaching it opens no path that the guest could have tampered with. A socket belongs
@@ -148,7 +173,9 @@ static int end_slot(const struct cgroups *groups, const char *slot, int64_t dead
         if (r != -EBUSY || clock_left(deadline) == 0)
             return r;
         cleanup_close int init = cgroups_find_init(groups, slot, NULL);
-        if (init >= 0 && pidfd_send_signal(init, SIGKILL, NULL, 0) == 0)
+        bool killed = init >= 0 && pidfd_send_signal(init, SIGKILL, NULL, 0) == 0;
+        cgroups_freeze(groups, slot, false, deadline, NULL); /* On v1, a frozen process outlives SIGKILL. */
+        if (killed)
             poll(&(struct pollfd){init, POLLIN, 0}, 1, clock_left(deadline));
         else
             clock_sleep(1);
@@ -188,11 +215,15 @@ static int container_purge(const char *server, struct error *err)
 const struct runtime container_runtime = {
     .name = "container",
     .checks = container_checks,
+    .enable_memory = container_enable_memory,
     .open = container_open,
     .close = container_close,
     .make_disk = container_make_disk,
     .start = container_start,
     .adopt = container_adopt,
+    .freeze = container_freeze,
+    .flush = container_flush,
+    .save_memory = container_save_memory,
     .dial = container_dial,
     .exit_fd = container_exit_fd,
     .restrain_disk = container_restrain_disk,

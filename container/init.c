@@ -37,7 +37,7 @@ static int become_root(const struct launch_plan *plan, struct error *err)
     return 0;
 }
 
-static int raise_loopback(const struct launch_plan *plan, struct error *err)
+int init_raise_loopback(const struct launch_plan *plan, struct error *err)
 {
     cleanup_close int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
     if (fd < 0 || ioctl(fd, SIOCSIFFLAGS, &(struct ifreq){.ifr_name = "lo", .ifr_flags = IFF_UP}) < 0)
@@ -92,7 +92,7 @@ static int exec_envd(const struct launch_plan *plan, struct error *err)
 void init_main(const struct launch_plan *plan, int parent)
 {
     static int (*const steps[])(const struct launch_plan *, struct error *) = {
-        become_root, rootfs_enter, raise_loopback, open_descriptors, set_limits, confine, exec_envd,
+        become_root, rootfs_enter, init_raise_loopback, open_descriptors, set_limits, confine, exec_envd,
     };
     parent = fcntl(parent, F_DUPFD_CLOEXEC, LISTEN_FD + 1);
     if (read(parent, &(char){0}, 1) != 1)

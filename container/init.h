@@ -14,3 +14,6 @@ extern const struct sockaddr_un envd_address;
 
 /* Waits for a byte on `parent`, which says that its ids are mapped. If a step fails, it sends a struct error. */
 _Noreturn void init_main(const struct launch_plan *plan, int parent);
+
+/* In the caller's network namespace. */
+int init_raise_loopback(const struct launch_plan *plan, struct error *err);

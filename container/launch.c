@@ -11,6 +11,7 @@
 #include "common/file.h"
 #include "container/idmap.h"
 #include "container/init.h"
+#include "container/memory.h"
 
 /* Above the server's, below a workload's. Set by root, it is also the lowest that the guest can choose. */
 #define ENVD_OOM_SCORE 100
@@ -47,6 +48,8 @@ static int mount_overlay(struct error *err)
         r = dir_make("disk/work", 0755, (uid_t)-1, (gid_t)-1, err);
     if (r >= 0 && mount("overlay", STAGE_ROOT, "overlay", MS_NODEV, OVERLAY_OPTIONS) < 0)
         r = error_set(err, errno, "mount the overlay");
+    setfsuid(0);
+    setfsgid(0);
     return r;
 }
 
@@ -119,7 +122,7 @@ int launch(const struct launch_plan *plan, struct error *err)
     cleanup_free char *group = cgroups_path(plan->cgroups, CGROUP_MEMORY, plan->slot);
     cleanup_close int cgroup = -1;
     int r = file_set(AT_FDCWD, "/proc/self/oom_score_adj", err, "%d", ENVD_OOM_SCORE);
-    if (r >= 0 && !plan->cgroups->v2)
+    if (r >= 0 && (!plan->cgroups->v2 || plan->memory))
         r = cgroups_join(plan->cgroups, plan->slot, err);
     else if (r >= 0 && (cgroup = open(group, O_PATH | O_DIRECTORY | O_CLOEXEC)) < 0)
         r = error_set(err, errno, "open %s", group);
@@ -128,5 +131,7 @@ int launch(const struct launch_plan *plan, struct error *err)
         r = set_stage(plan, err);
     if (r >= 0)
         r = mount_overlay(err);
-    return r < 0 ? r : start_init(plan, cgroup, err);
+    if (r < 0)
+        return r;
+    return plan->memory ? memory_restore(plan, err) : start_init(plan, cgroup, err);
 }

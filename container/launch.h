@@ -1,10 +1,12 @@
 /* Starts one container. This runs as the host's root in a process that exists for nothing else: it assembles the root
- * filesystem in a throwaway mount namespace, clones the guest's pid 1 (init.h) from there, and exits. */
+ * filesystem in a throwaway mount namespace, clones the guest's pid 1 (init.h) from there or has CRIU restore it
+ * (memory.h), and exits. */
 #pragma once
 
 #include <linux/filter.h>
 
 #include "container/cgroup.h"
+#include "container/criu.h"
 
 /* In the stage, which is the working directory of the guest's pid 1 when it is born. */
 #define STAGE_ROOT "root"
@@ -12,11 +14,13 @@
 
 struct launch_plan {
     const struct cgroups *cgroups;
-    char *stage, *envd;
+    const struct criu *criu;
+    char *stage;
     struct sock_fprog filter;
 
-    const char *slot;
-    int64_t memory_mib;
+    const char *slot, *envd;
+    const char *memory; /* NULL to boot. */
+    int64_t memory_mib, deadline;
     int template_mount, disk_mount;
 };
 

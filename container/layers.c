@@ -73,8 +73,8 @@ static int mount_ext4(const struct loopdev *loop, const char *const *flags, stru
 static int find_template(const char *image, struct template **ret, struct error *err)
 {
     SLIST_FOREACH(*ret, &templates, link)
-    if (streq((*ret)->image, image))
-        return 0;
+        if (streq((*ret)->image, image))
+            return 0;
 
     cleanup_loopdev struct loopdev loop = LOOPDEV_NONE;
     int r = loopdev_find_or_attach(image, true, &loop, err);
@@ -152,6 +152,12 @@ int disk_restrain(const struct disk *disk, bool on, struct error *err)
     snprintf(path, sizeof(path), "/sys/fs/ext4/%s/reserved_clusters", disk->device);
     uint64_t usual = MIN(st.f_blocks / 50, 4096);
     return file_set(AT_FDCWD, path, err, "%" PRIu64, on ? st.f_blocks : usual);
+}
+
+int disk_flush(const struct disk *disk, struct error *err)
+{
+    cleanup_close int root = openat(disk->mount, ".", O_RDONLY | O_CLOEXEC);
+    return root < 0 || syncfs(root) < 0 ? error_set(err, errno, "sync %s", disk->device) : 0;
 }
 
 void disk_cut_off(const struct disk *disk)

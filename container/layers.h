@@ -21,5 +21,6 @@ int disk_attach(struct disk *disk, const char *path, struct error *err);
 /* For a disk that a running guest has mounted. */
 int disk_reopen(struct disk *disk, const char *path, struct error *err);
 int disk_restrain(const struct disk *disk, bool on, struct error *err);
+int disk_flush(const struct disk *disk, struct error *err);
 /* From now on nothing more is written to it. */
 void disk_cut_off(const struct disk *disk);

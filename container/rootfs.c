@@ -9,11 +9,12 @@
 #include <sys/syscall.h>
 
 #include "common/file.h"
+#include "envd/protocol.h"
 
 #define SAFE (MS_NOSUID | MS_NODEV | MS_NOEXEC)
 #define EMPTY_FILE "." GUEST_OWN_DIR "/empty"
 #define EMPTY_DIR "." GUEST_OWN_DIR "/void"
-#define BOOT_ID "." GUEST_OWN_DIR "/boot_id"
+#define BOOT_ID "." ENVD_BOOT_ID
 #define CPU_DIR "sys/devices/system/cpu"
 
 /* Paths are relative to the new root, which is the working directory. */
@@ -83,28 +84,41 @@ static int furnish_basics(const struct launch_plan *plan, struct error *err)
         r = mount_filesystem(&filesystems[i], err);
     if (r >= 0)
         r = mount_filesystem(&(struct filesystem){"dev/shm", "tmpfs", MS_NOSUID | MS_NODEV, shm}, err);
-    for (size_t i = 0; r >= 0 && i < ARRAY_SIZE(from_host); i++)
-        r = bind_mount(from_host[i], from_host[i] + 1, err);
     for (size_t i = 0; r >= 0 && i < ARRAY_SIZE(links); i++)
         if (symlink(links[i][1], links[i][0]) < 0)
             r = error_set(err, errno, "link /%s", links[i][0]);
-    return r < 0 ? r : bind_mount("../" STAGE_ENVD, "." GUEST_ENVD, err);
+    return r;
 }
 
-/* Runtimes size their heaps and thread pools from these. The files are the host root's, so the guest cannot write. */
-static int show_limits(const struct launch_plan *plan, struct error *err)
+static void add_mount(char ***mounts, char *source, char *path)
 {
-    const struct cgroups *cgroups = plan->cgroups;
+    strv_push(mounts, source);
+    strv_push(mounts, path);
+}
+
+char **rootfs_outside_mounts(const struct cgroups *cgroups, const char *slot, const char *envd)
+{
+    char **mounts = NULL;
+    for (size_t i = 0; i < ARRAY_SIZE(from_host); i++)
+        add_mount(&mounts, xstrdup(from_host[i]), xstrdup(from_host[i]));
+    add_mount(&mounts, xstrdup(envd), xstrdup(GUEST_ENVD));
+
+    /* Runtimes size their heaps and thread pools from these. */
+    for (enum controller c = 0; c < (cgroups->v2 ? 1 : CGROUP_FREEZER); c++)
+        add_mount(&mounts, cgroups_path(cgroups, c, slot),
+                  cgroups->v2 ? xstrdup("/sys/fs/cgroup") : xasprintf("/sys/fs/cgroup/%s", controller_names[c]));
+    cleanup_free char *cpuset = cgroups_path(cgroups, CGROUP_CPUSET, slot);
+    add_mount(&mounts, xasprintf("%s/%s", cpuset, cgroups->v2 ? "cpuset.cpus.effective" : "cpuset.effective_cpus"),
+              xstrdup("/" CPU_DIR "/online"));
+    return mounts;
+}
+
+static int bind_outside(const struct launch_plan *plan, struct error *err)
+{
+    cleanup_strv char **mounts = rootfs_outside_mounts(plan->cgroups, plan->slot, "../" STAGE_ENVD);
     int r = 0;
-    for (enum controller c = 0; r >= 0 && c < (cgroups->v2 ? 1 : CGROUP_FREEZER); c++) {
-        cleanup_free char *source = cgroups_path(cgroups, c, plan->slot);
-        cleanup_free char *path = xasprintf("sys/fs/cgroup/%s", cgroups->v2 ? "" : controller_names[c]);
-        r = bind_mount(source, path, err);
-    }
-    const char *cpus =
-        cgroups->v2 ? "sys/fs/cgroup/cpuset.cpus.effective" : "sys/fs/cgroup/cpuset/cpuset.effective_cpus";
-    if (r >= 0)
-        r = bind_mount(cpus, CPU_DIR "/online", err);
+    for (char **pair = mounts; r >= 0 && *pair; pair += 2)
+        r = bind_mount(pair[0], pair[1] + 1, err);
 
     struct mount_attr read_only = {.attr_set = MOUNT_ATTR_RDONLY};
     if (r >= 0 && mount_setattr(AT_FDCWD, "sys", AT_RECURSIVE, &read_only, sizeof(read_only)) < 0)
@@ -114,12 +128,7 @@ static int show_limits(const struct launch_plan *plan, struct error *err)
 
 static int hide_host(struct error *err)
 {
-    cleanup_free char *uuid = NULL;
-    int r = file_read(AT_FDCWD, "proc/sys/kernel/random/uuid", &uuid, err);
-    if (r < 0)
-        return r;
-    cleanup_free char *line = xasprintf("%s\n", uuid);
-    r = file_write(AT_FDCWD, BOOT_ID, 0444, line, err);
+    int r = file_write(AT_FDCWD, BOOT_ID, 0444, "", err);
     if (r >= 0)
         r = bind_mount(BOOT_ID, "proc/sys/kernel/random/boot_id", err);
     if (r >= 0)
@@ -142,7 +151,7 @@ int rootfs_enter(const struct launch_plan *plan, struct error *err)
 
     int r = furnish_basics(plan, err);
     if (r >= 0)
-        r = show_limits(plan, err);
+        r = bind_outside(plan, err);
     if (r >= 0)
         r = hide_host(err);
     if (r >= 0 && (syscall(SYS_pivot_root, ".", ".") < 0 || umount2(".", MNT_DETACH) < 0 || chdir("/") < 0))

@@ -8,3 +8,6 @@
 
 /* Furnishes the staged root with /proc, /dev and /sys, and makes it the only filesystem in sight. */
 int rootfs_enter(const struct launch_plan *plan, struct error *err);
+
+/* All that a guest has mounted from the host: a strv of sources and paths in turn. CRIU must be told of each. */
+char **rootfs_outside_mounts(const struct cgroups *cgroups, const char *slot, const char *envd);

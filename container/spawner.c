@@ -1,17 +1,18 @@
 #include "container/spawner.h"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <pthread.h>
 #include <signal.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 
+#include "common/clock.h"
 #include "common/command.h"
 #include "container/launch.h"
 #include "container/seccomp.h"
 
-#define SPAWN_TIMEOUT_SECONDS 30
 #define REQUEST_FD 3
 
 enum {
@@ -23,7 +24,8 @@ enum {
 
 struct request {
     char slot[64];
-    int64_t memory_mib;
+    char envd[PATH_MAX], memory[PATH_MAX];
+    int64_t memory_mib, deadline;
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -71,7 +73,10 @@ static int receive_message(int socket, void *data, size_t size, int fds[static F
 static void serve_request(const struct request *request, const int fds[static FD_COUNT])
 {
     plan.slot = request->slot;
+    plan.envd = request->envd;
+    plan.memory = isempty(request->memory) ? NULL : request->memory;
     plan.memory_mib = request->memory_mib;
+    plan.deadline = request->deadline;
     plan.template_mount = fds[FD_TEMPLATE];
     plan.disk_mount = fds[FD_DISK];
     struct error reply = {0};
@@ -91,12 +96,15 @@ static _Noreturn void helper_main(int socket)
     setsid();
     prctl(PR_SET_NAME, "alcove-spawner");
     signals_reset();
-    signal(SIGCHLD, SIG_IGN); /* Guests are its children too, and need no other reaping. */
+    /* Guests become its children too, and need no other reaping. */
+    prctl(PR_SET_CHILD_SUBREAPER, 1);
+    signal(SIGCHLD, SIG_IGN);
 
     struct request request;
     for (int fds[FD_COUNT]; receive_message(REQUEST_FD, &request, sizeof(request), fds) == 0;) {
         if (fork() == 0) {
             close(REQUEST_FD);
+            signal(SIGCHLD, SIG_DFL);
             serve_request(&request, fds);
             _exit(0);
         }
@@ -131,9 +139,9 @@ static int start_helper(void)
     return r;
 }
 
-int spawner_open(const struct cgroups *cgroups, const char *stage, const char *envd, struct error *err)
+int spawner_open(const struct cgroups *cgroups, const struct criu *criu, const char *stage, struct error *err)
 {
-    plan = (struct launch_plan){.cgroups = cgroups, .stage = xstrdup(stage), .envd = xstrdup(envd)};
+    plan = (struct launch_plan){.cgroups = cgroups, .criu = criu, .stage = xstrdup(stage)};
     int r = seccomp_compile(&plan.filter, err);
     if (r >= 0 && (r = start_helper()) < 0)
         return error_set(err, r, "start the spawner");
@@ -144,7 +152,6 @@ void spawner_close(void)
 {
     stop_helper();
     free(TAKE(plan.stage));
-    free(TAKE(plan.envd));
     free(TAKE(plan.filter.filter));
 }
 
@@ -164,20 +171,22 @@ int spawner_spawn(const struct guest_spec *spec, int template_mount, int disk_mo
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
         return error_set(err, errno, "make a socket");
     cleanup_close int reply_socket = ends[0];
-    setsockopt(reply_socket, SOL_SOCKET, SO_RCVTIMEO, &(struct timeval){SPAWN_TIMEOUT_SECONDS, 0},
-               sizeof(struct timeval));
 
-    struct request request = {.memory_mib = spec->resources.memory_mib};
+    struct request request = {.memory_mib = spec->resources.memory_mib, .deadline = spec->deadline};
     TEXT_COPY(request.slot, spec->slot);
+    TEXT_COPY(request.envd, spec->envd);
+    TEXT_COPY(request.memory, spec->memory);
     int r = submit(&request, (int[]){[FD_REPLY] = ends[1], [FD_TEMPLATE] = template_mount, [FD_DISK] = disk_mount});
     close(ends[1]);
 
     struct error reply;
     int fds[FD_COUNT];
+    if (r >= 0 && poll(&(struct pollfd){reply_socket, POLLIN, 0}, 1, clock_left(spec->deadline)) == 0)
+        r = -ETIMEDOUT;
     if (r >= 0)
         r = receive_message(reply_socket, &reply, sizeof(reply), fds);
     if (r < 0)
-        return error_set(err, r == -EAGAIN ? ETIMEDOUT : r, "ask the spawner");
+        return error_set(err, r, "ask the spawner");
     if (reply.code != 0)
         return error_say(err, reply.code, "%s", reply.message);
     return fds[0] < 0 ? error_set(err, EMFILE, "receive the guest") : fds[0];

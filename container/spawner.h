@@ -3,9 +3,11 @@
 #pragma once
 
 #include "container/cgroup.h"
+#include "container/criu.h"
 
-/* `cgroups` must outlive it. `stage` is an empty directory to mount on, which only the children ever see filled. */
-int spawner_open(const struct cgroups *cgroups, const char *stage, const char *envd, struct error *err);
+/* `cgroups` and `criu` must outlive it.
+ * `stage` is an empty directory to mount on, which only the children ever see filled. */
+int spawner_open(const struct cgroups *cgroups, const struct criu *criu, const char *stage, struct error *err);
 void spawner_close(void);
 
 /* Takes neither mount. Returns a pidfd of the guest's pid 1, which is envd by then. Safe on any thread. */

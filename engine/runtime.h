@@ -1,6 +1,7 @@
-/* What the engine asks of a runtime: a disk, a guest, and a channel to its envd. The engine never sees a guest's files
- * or pids. A guest is anonymous: all that it holds on the host is named by its slot, and can be found again by that
- * name alone after the server has died. Calls block and may come from any thread, unless they say otherwise. */
+/* What the engine asks of a runtime: a disk, a guest, a channel to its envd, and a snapshot. The engine never sees a
+ * guest's files or pids. A guest is anonymous: all that it holds on the host is named by its slot, and can be found
+ * again by that name alone after the server has died. Calls block and may come from any thread, unless they say
+ * otherwise. */
 #pragma once
 
 #include "common/error.h"
@@ -20,7 +21,6 @@ struct runtime_options {
     const char *server;    /* Names this server's things among those of others on the host. */
     const char *state_dir; /* The runtime's own. */
     const char *image_dir; /* The runtime's own too, in the pool. */
-    const char *envd;      /* The program that every guest runs first. */
     int64_t memory_max;    /* For all guests together, in bytes. */
 };
 
@@ -28,7 +28,10 @@ struct guest_spec {
     const char *slot;
     const char *template_image; /* Read-only ext4. */
     const char *disk;           /* The path of the guest's own ext4 image, in the pool. */
+    const char *envd;           /* The program that the guest runs first. */
+    const char *memory;         /* NULL to boot; else where save_memory() wrote, when this disk was as it is now. */
     struct resources resources;
+    int64_t deadline; /* Monotonic, as all deadlines here. */
 };
 
 struct guest;
@@ -36,6 +39,10 @@ struct guest;
 struct runtime {
     const char *name;
     const struct host_check *checks; /* Up to one without a name. */
+
+    /* Before open(): gets ready to save and restore memory, or says why it cannot. `tool` is the operator's setting.
+     * With `obtain`, it may download what it needs into the cache. */
+    int (*enable_memory)(const char *tool, const char *cache_dir, bool obtain, struct error *err);
 
     /* Once per process, before it has threads. Closing leaves running guests alone. */
     int (*open)(const struct runtime_options *options, struct error *err);
@@ -47,6 +54,13 @@ struct runtime {
     int (*start)(const struct guest_spec *spec, struct guest **ret, struct error *err);
     /* Takes up a guest that an earlier server started; -ESRCH if it is not running. */
     int (*adopt)(const struct guest_spec *spec, struct guest **ret, struct error *err);
+
+    /* Stops or continues all of the guest. Either can be repeated. */
+    int (*freeze)(struct guest *guest, bool on, int64_t deadline, struct error *err);
+    /* Gets what the guest has written into its disk's image. A reflink made afterwards is a whole filesystem. */
+    int (*flush)(struct guest *guest, struct error *err);
+    /* Writes plain files into a directory. The guest must be frozen with its links parked, and stays so. */
+    int (*save_memory)(struct guest *guest, const char *directory, int64_t deadline, struct error *err);
 
     /* These three do not block. */
     int (*dial)(struct guest *guest, struct error *err); /* Returns a non-blocking socket to envd. */

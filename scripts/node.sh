@@ -23,38 +23,6 @@ fetch_conda_node() {
         "nodejs>=$NODE_MINIMUM")
 }
 
-debian_mirror() {
-    # shellcheck disable=SC2016 # apt expands this.
-    apt-get indextargets --format '$(REPO_URI)' 'Origin: Debian' 'Label: Debian' 'Identifier: Packages' | sed -n 1p
-}
-
-# Makes a directory in which apt, given its apt.conf, sees an empty system and the two suites that may have our Node.
-make_private_apt() {
-    local apt=$1 mirror suite
-    [ -n "$(debian_mirror)" ] || apt-get -qq update >&2 || true
-    mirror=$(debian_mirror)
-    [ -n "$mirror" ] || die "apt knows no Debian mirror to take Node from: install Node $NODE_MINIMUM or later yourself"
-
-    mkdir -p "$apt"/{lists/partial,archives/partial,none}
-    touch "$apt/status"
-    for suite in stable testing; do
-        echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg target=Packages] $mirror $suite main"
-    done >"$apt/sources.list"
-    cat >"$apt/apt.conf" <<END
-#clear APT::Update;
-#clear APT::Default-Release;
-Dir::State "$apt";
-Dir::State::status "$apt/status";
-Dir::Cache "$apt";
-Dir::Etc::SourceList "$apt/sources.list";
-Dir::Etc::SourceParts "$apt/none";
-Dir::Etc::Preferences "$apt/status";
-Dir::Etc::PreferencesParts "$apt/none";
-APT::Install-Recommends "false";
-APT::Sandbox::User "root";
-END
-}
-
 # Debian's node needs its own suite's C library, and loads built-in modules from /usr/share/nodejs by absolute path.
 # So a launcher lays the unpacked /usr over the host's, in a mount namespace that only that program sees.
 write_node_launcher() {
@@ -68,23 +36,12 @@ END
 }
 
 fetch_debian_node() {
-    local directory=$1 apt=$1/apt suite package
+    local directory=$1
     command -v apt-get >/dev/null || die "install Node $NODE_MINIMUM or later, with npm"
     say "Fetching Node from a newer Debian into ${directory#"$ROOT"/}"
     need_packages ca-certificates debian-archive-keyring mount util-linux
     rm -rf "$directory"
-    make_private_apt "$apt"
-    quietly apt-get -c "$apt/apt.conf" update
-
-    for suite in stable testing; do
-        package=$(apt-cache -c "$apt/apt.conf" show "nodejs/$suite" 2>/dev/null | sed -n 's/^Version: //p') || true
-        ! dpkg --compare-versions "$package" ge "$NODE_MINIMUM" || break
-    done
-    quietly apt-get -c "$apt/apt.conf" --yes --download-only --target-release "$suite" install nodejs npm
-    for package in "$apt"/archives/*.deb; do
-        dpkg-deb --extract "$package" "$directory/root"
-    done
-    rm -r "$apt"
+    quietly "$ROOT/scripts/unpack-debian" "$directory/root" testing nodejs npm # Debian 13 has only Node 20.
 
     mkdir "$directory/bin"
     write_node_launcher "$directory/bin/node"
