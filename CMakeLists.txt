@@ -27,8 +27,8 @@ include(cmake/parts.cmake)
 # Each part lists what it uses, and can include nothing else of ours.
 add_part(common USES llhttp PkgConfig::jansson PkgConfig::libuv PkgConfig::libh2o)
 add_part(envd USES common PkgConfig::zlib)
-add_part(engine USES common PkgConfig::sqlite3 PkgConfig::libcrypto SEES envd/protocol.h)
-add_part(container USES common PkgConfig::libseccomp SEES engine/runtime.h)
+add_part(engine USES common PkgConfig::sqlite3 PkgConfig::libcrypto PkgConfig::libxxhash PkgConfig::libcurl PkgConfig::libzstd SEES envd/protocol.h)
+add_part(container USES common PkgConfig::libseccomp SEES engine/runtime.h envd/protocol.h)
 add_part(e2b-compat USES engine)
 add_part(server USES e2b-compat container PkgConfig::yaml-0.1)
 
@@ -44,6 +44,7 @@ set_target_properties(envd-program PROPERTIES OUTPUT_NAME envd)
 
 embed(engine/guest/envd.c ENVD_PATH ${PROJECT_BINARY_DIR}/envd)
 add_dependencies(engine envd-program)
+embed(container/criu_find.c UNPACK_DEBIAN_PATH ${PROJECT_SOURCE_DIR}/scripts/unpack-debian)
 embed(engine/template/template.c BASE_RECIPE_PATH ${PROJECT_SOURCE_DIR}/templates/base/build.sh)
 
 add_executable(alcove server/main.c)

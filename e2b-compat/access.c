@@ -7,6 +7,7 @@
 #include "envd/protocol.h"
 
 #define ID_HEADER "E2b-Sandbox-Id"
+#define WOKEN_LIFETIME_MIN SECONDS(300)
 
 static const char *const credentials[] = {"X-Access-Token", "X-API-Key", "E2b-Traffic-Access-Token", "Cookie", NULL};
 
@@ -90,6 +91,49 @@ static void relay(struct http_exchange *exchange, const struct sandbox_record *s
                &(struct http_relay_options){buf_string(&kept), credentials, reply_not_found});
 }
 
+/* A request that waits for its sandbox to wake. */
+struct held {
+    const struct e2b *e2b;
+    struct http_exchange *exchange; /* NULL once the client has left. */
+};
+
+static void on_client_left(void *data)
+{
+    struct held *held = data;
+    held->exchange = NULL;
+}
+
+static void on_woken(void *data, const struct outcome *outcome)
+{
+    cleanup_free struct held *held = data;
+    if (!held->exchange)
+        return;
+    http_attach(held->exchange, NULL, NULL, NULL);
+    if (!outcome->error)
+        e2b_serve_sandbox(held->e2b, held->exchange);
+    else if (outcome->error->code == ENOENT || outcome->error->code == EBUSY)
+        reply_not_found(held->exchange);
+    else
+        http_reply_error(held->exchange, 503, "cannot resume the sandbox: %s", outcome->error->message);
+    http_wake(held->exchange);
+}
+
+static void hold_and_wake(const struct e2b *e2b, struct http_exchange *exchange, const struct sandbox_record *sandbox)
+{
+    struct held *held = xzalloc(sizeof(*held));
+    *held = (struct held){e2b, exchange};
+    http_attach(exchange, NULL, on_client_left, held);
+    engine_wake(sandbox, WAKE_ON_TRAFFIC, MAX(sandbox->lifecycle.lifetime, WOKEN_LIFETIME_MIN),
+                (struct completion){on_woken, held});
+}
+
+/* Not for /health: the SDKs ask that whenever a stream breaks, so every pause would end at once. */
+static bool wakes_for(const struct sandbox_record *sandbox, const struct http_head *head)
+{
+    return sandbox->lifecycle.auto_resume && state_is_resting(sandbox->state) && engine_has_memory(sandbox) &&
+           !streq(head->path, "/health");
+}
+
 void e2b_serve_sandbox(const struct e2b *e2b, struct http_exchange *exchange)
 {
     const struct http_head *head = http_request(exchange);
@@ -107,12 +151,15 @@ void e2b_serve_sandbox(const struct e2b *e2b, struct http_exchange *exchange)
 
     const struct sandbox_record *sandbox = id ? engine_find(e2b->engine, NULL, id) : find_signer(e2b, head, query);
     const char *refusal;
-    if (sandbox ? sandbox->state != STATE_RUNNING : id != NULL)
+    bool wakes = sandbox && wakes_for(sandbox, head);
+    if (sandbox ? sandbox->state != STATE_RUNNING && !wakes : id != NULL)
         reply_not_found(exchange);
     else if (port != ENVD_PORT)
         http_reply_error(exchange, 501, "this release of alcove does not support reaching a sandbox's ports");
     else if ((refusal = check_access(sandbox, head, query)))
-        http_reply_error(exchange, 401, "%s", refusal);
+        http_reply_error(exchange, wakes ? 403 : 401, "%s", refusal);
+    else if (wakes)
+        hold_and_wake(e2b, exchange, sandbox);
     else
         relay(exchange, sandbox, query);
 }

@@ -10,8 +10,8 @@ static json_t *render_sample(const struct sandbox_record *sandbox, const struct 
 {
     return json_pack("{s:o, s:I, s:I, s:f, s:I, s:I, s:I, s:I, s:I}", "timestamp", json_time(sample->time),
                      "timestampUnix", (json_int_t)(sample->time / 1000), "cpuCount",
-                     (json_int_t)sandbox->resources.cpus, "cpuUsedPct", sample->cpu_percent, "memUsed",
-                     (json_int_t)sample->memory_used, "memTotal", (json_int_t)MIB(sandbox->resources.memory_mib),
+                     (json_int_t)sandbox->makeup.resources.cpus, "cpuUsedPct", sample->cpu_percent, "memUsed",
+                     (json_int_t)sample->memory_used, "memTotal", (json_int_t)MIB(sandbox->makeup.resources.memory_mib),
                      "memCache", (json_int_t)sample->memory_cache, "diskUsed", (json_int_t)sample->disk_used,
                      "diskTotal", (json_int_t)sample->disk_total);
 }

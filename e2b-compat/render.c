@@ -10,10 +10,12 @@ static json_t *merge(json_t *object, json_t *more)
 
 static json_t *render_identity(const struct sandbox_record *sandbox)
 {
-    return json_pack("{s:s, s:s, s:s, s:s%, s:s, s:s, s:I, s:I}", "sandboxID", sandbox->id, "templateID",
-                     sandbox->template_id, "alias", sandbox->template_id, "clientID", sandbox->node + ID_SIZE - 9,
-                     (size_t)8, "envdVersion", ENVD_E2B_VERSION, "runtime", sandbox->runtime, "cpuCount",
-                     (json_int_t)sandbox->resources.cpus, "memoryMB", (json_int_t)sandbox->resources.memory_mib);
+    const struct makeup *makeup = &sandbox->makeup;
+    return json_pack("{s:s, s:s, s:s*, s:s, s:s, s:s, s:I, s:I, s:o*}", "sandboxID", sandbox->id, "templateID",
+                     sandbox->template_id, "alias", isempty(sandbox->template_name) ? NULL : sandbox->template_name,
+                     "clientID", sandbox->node + ID_SIZE - 9, "envdVersion", ENVD_E2B_VERSION, "runtime",
+                     makeup->runtime, "cpuCount", (json_int_t)makeup->resources.cpus, "memoryMB",
+                     (json_int_t)makeup->resources.memory_mib, "memoryLost", sandbox->memory_lost ? json_true() : NULL);
 }
 
 json_t *render_connection(const struct e2b *e2b, const struct sandbox_record *sandbox)
@@ -24,16 +26,25 @@ json_t *render_connection(const struct e2b *e2b, const struct sandbox_record *sa
 
 json_t *render_listed(const struct sandbox_record *sandbox)
 {
+    bool paused = sandbox->state != STATE_RUNNING;
+    int64_t retention = sandbox->lifecycle.retention;
     return merge(render_identity(sandbox),
-                 json_pack("{s:o, s:o, s:I, s:s, s:O, s:[], s:n, s:n}", "startedAt", json_time(sandbox->started_at),
-                           "endAt", json_time(sandbox->ends_at), "diskSizeMB", (json_int_t)sandbox->resources.disk_mib,
-                           "state", state_name(sandbox->state), "metadata", sandbox->metadata, "volumeMounts",
-                           "pausedRetentionSeconds", "expiresAt"));
+                 json_pack("{s:o, s:o, s:I, s:s, s:O, s:[], s:o?, s:o?}", "startedAt", json_time(sandbox->started_at),
+                           "endAt", json_time(sandbox->ends_at), "diskSizeMB",
+                           (json_int_t)sandbox->makeup.resources.disk_mib, "state", paused ? "paused" : "running",
+                           "metadata", sandbox->metadata, "volumeMounts", "pausedRetentionSeconds",
+                           retention > 0 ? json_integer(retention / 1000) : NULL, "expiresAt",
+                           retention > 0 && paused && sandbox->rested_at >= sandbox->started_at
+                               ? json_time(sandbox->rested_at + retention)
+                               : NULL));
 }
 
 json_t *render_detail(const struct e2b *e2b, const struct sandbox_record *sandbox)
 {
+    const char *pause_mode = engine_has_memory(sandbox) ? "full" : "filesystem";
     return merge(merge(render_listed(sandbox), render_connection(e2b, sandbox)),
-                 json_pack("{s:b, s:{s:s, s:b}}", "allowInternetAccess", sandbox->internet_allowed, "lifecycle",
-                           "onTimeout", "kill", "autoResume", false));
+                 json_pack("{s:b, s:{s:s, s:b}, s:s*}", "allowInternetAccess", sandbox->internet_allowed, "lifecycle",
+                           "onTimeout", sandbox->lifecycle.auto_pause ? "pause" : "kill", "autoResume",
+                           sandbox->lifecycle.auto_resume, "pauseMode",
+                           sandbox->state == STATE_RUNNING ? NULL : pause_mode));
 }

@@ -16,21 +16,39 @@ static const struct failure {
     {EDQUOT, 429, NULL},
     {ENOMEM, 503, NULL},
     {ENOSPC, 503, NULL},
+    {EAGAIN, 503, NULL},
     {ESHUTDOWN, 503, NULL},
     {0, 500, NULL},
 };
 
-void reply_error(struct call *call, const struct error *err)
+struct waiting *waiting_new(const struct request *request, int status)
+{
+    struct waiting *waiting = xzalloc(sizeof(*waiting));
+    *waiting = (struct waiting){request->e2b, request->call, status};
+    return waiting;
+}
+
+int64_t longest_timeout(const struct request *request)
+{
+    return engine_max_lifetime(request->e2b->engine) / 1000;
+}
+
+/* The JavaScript SDK goes by the code in the body, not by the status. */
+json_t *render_error(const struct error *err)
 {
     const struct failure *failure = failures;
     while (failure->code != 0 && failure->code != err->code)
         failure++;
     if (failure->status >= 500)
         log_write(failure->status == 500 ? LEVEL_ERROR : LEVEL_WARN, "%s", err->message);
-    /* The JavaScript SDK goes by the code in the body, not by the status. */
-    call_reply(call, failure->status,
-               json_pack("{s:i, s:o, s:s*}", "code", failure->status, "message", json_text(err->message), "error_code",
-                         failure->name));
+    return json_pack("{s:i, s:o, s:s*}", "code", failure->status, "message", json_text(err->message), "error_code",
+                     failure->name);
+}
+
+void reply_error(struct call *call, const struct error *err)
+{
+    json_t *body = render_error(err);
+    call_reply(call, (int)json_integer_value(json_object_get(body, "code")), body);
 }
 
 int sandbox_not_found(const char *id, struct error *err)

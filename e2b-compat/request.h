@@ -9,7 +9,8 @@ struct request {
     const char *tenant;
     char **query;
     json_t *body;
-    const struct sandbox_record *sandbox; /* The one that the path names. */
+    const char *id;                       /* The rest of the path from its "{id}" on, still escaped. */
+    const struct sandbox_record *sandbox; /* The one that it names. */
 };
 
 /* Answers the call, now or later; or fails, and the router answers with the status that fits the errno. */
@@ -17,9 +18,24 @@ typedef int handler(const struct request *request, struct error *err);
 
 handler handle_create, handle_create_v2;
 handler handle_get, handle_kill, handle_connect, handle_connect_v2, handle_timeout, handle_refresh;
+handler handle_pause, handle_resume, handle_retention;
+handler handle_fork, handle_snapshot, handle_list_snapshots, handle_delete_template;
 handler handle_list, handle_list_v2;
 handler handle_metrics, handle_latest_metrics, handle_logs, handle_logs_v2;
 
+/* A call that waits for an operation. Whoever answers it frees this. */
+struct waiting {
+    const struct e2b *e2b;
+    struct call *call;
+    int status; /* On success. */
+};
+
+struct waiting *waiting_new(const struct request *request, int status);
+/* In seconds. */
+int64_t longest_timeout(const struct request *request);
+
+/* Its "code" is the status that fits the errno. */
+json_t *render_error(const struct error *err);
 void reply_error(struct call *call, const struct error *err);
 int sandbox_not_found(const char *id, struct error *err);
 

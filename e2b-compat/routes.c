@@ -8,14 +8,15 @@
 
 #define CREATE_FIELDS                                                                                               \
     "templateID timeout metadata envVars cpuCount memoryMB secure allow_internet_access autoPause autoPauseMemory " \
-    "autoResume network"
+    "autoResume pausedRetentionSeconds network"
 /* Clients join their items with commas, or repeat the name. */
 #define LIST_PARAMETERS "state sandbox_ids"
 
 enum subject {
     ON_NOTHING,
     ON_RUNNING,
-    ON_ANY /* Also one that has just ended. */
+    ON_EXISTING, /* Also a paused one. */
+    ON_ANY       /* Also one that has just ended. */
 };
 
 static const struct route {
@@ -30,12 +31,19 @@ static const struct route {
     {"GET", "/v2/sandboxes", handle_list_v2, ON_NOTHING, "",
      "metadata state template startedAfter order limit nextToken"},
     {"GET", "/sandboxes/metrics", handle_latest_metrics, ON_NOTHING, "", "sandbox_ids"},
-    {"GET", "/sandboxes/{id}", handle_get, ON_RUNNING, "", ""},
-    {"DELETE", "/sandboxes/{id}", handle_kill, ON_RUNNING, "", ""},
-    {"POST", "/sandboxes/{id}/connect", handle_connect, ON_RUNNING, "timeout memory", ""},
-    {"POST", "/v2/sandboxes/{id}/connect", handle_connect_v2, ON_RUNNING, "timeout memory", ""},
+    {"GET", "/sandboxes/{id}", handle_get, ON_EXISTING, "", ""},
+    {"DELETE", "/sandboxes/{id}", handle_kill, ON_EXISTING, "", ""},
+    {"POST", "/sandboxes/{id}/connect", handle_connect, ON_EXISTING, "timeout memory", ""},
+    {"POST", "/v2/sandboxes/{id}/connect", handle_connect_v2, ON_EXISTING, "timeout memory", ""},
     {"POST", "/sandboxes/{id}/timeout", handle_timeout, ON_RUNNING, "timeout", ""},
     {"POST", "/sandboxes/{id}/refreshes", handle_refresh, ON_RUNNING, "duration", ""},
+    {"POST", "/sandboxes/{id}/pause", handle_pause, ON_EXISTING, "memory requireHealthyGuest", ""},
+    {"POST", "/sandboxes/{id}/resume", handle_resume, ON_EXISTING, "timeout memory autoPause", ""},
+    {"PUT", "/sandboxes/{id}/paused-retention", handle_retention, ON_EXISTING, "pausedRetentionSeconds", ""},
+    {"POST", "/sandboxes/{id}/fork", handle_fork, ON_EXISTING, "count timeout", ""},
+    {"POST", "/sandboxes/{id}/snapshots", handle_snapshot, ON_EXISTING, "name memory", ""},
+    {"GET", "/snapshots", handle_list_snapshots, ON_NOTHING, "", "sandboxID name limit nextToken"},
+    {"DELETE", "/templates/{id}", handle_delete_template, ON_NOTHING, "", ""},
     {"GET", "/sandboxes/{id}/metrics", handle_metrics, ON_ANY, "", "start end"},
     {"GET", "/sandboxes/{id}/logs", handle_logs, ON_ANY, "", "start limit"},
     {"GET", "/v2/sandboxes/{id}/logs", handle_logs_v2, ON_ANY, "", "cursor limit direction level search"},
@@ -45,12 +53,6 @@ static const struct route {
 static const struct {
     const char *pattern, *feature;
 } unserved[] = {
-    {"/sandboxes/{id}/pause", "pausing"},
-    {"/sandboxes/{id}/resume", "resuming"},
-    {"/sandboxes/{id}/paused-retention", "pausing"},
-    {"/sandboxes/{id}/fork", "forking"},
-    {"/sandboxes/{id}/snapshots", "snapshots"},
-    {"/snapshots*", "snapshots"},
     {"/sandboxes/{id}/network", "network policy"},
     {"/templates*", "custom templates"},
     {"/v2/templates*", "custom templates"},
@@ -96,7 +98,7 @@ static int match_request(const struct e2b *e2b, const struct http_head *head, st
         ret->route = streq(route->method, head->method) ? route : NULL;
     }
     const char *feature = NULL;
-    for (size_t i = 0; i < ARRAY_SIZE(unserved) && !path_known; i++)
+    for (size_t i = 0; i < ARRAY_SIZE(unserved) && !ret->route; i++)
         if (path_matches(unserved[i].pattern, head->path, &ret->id))
             feature = unserved[i].feature;
     if (!ret->route && !feature) {
@@ -161,7 +163,9 @@ static int find_subject(const struct match *match, struct request *request, stru
     /* Old clients append "-<clientID>". */
     cleanup_free char *id = xstrndup(match->id, strcspn(match->id, "/-"));
     request->sandbox = engine_find(request->e2b->engine, match->tenant, id);
-    if (request->sandbox && (match->route->subject == ON_ANY || request->sandbox->state == STATE_RUNNING))
+    enum subject subject = match->route->subject;
+    if (request->sandbox && (subject == ON_ANY || request->sandbox->state == STATE_RUNNING ||
+                             (subject == ON_EXISTING && state_is_resting(request->sandbox->state))))
         return 0;
     cleanup_free char *asked = xstrndup(match->id, strcspn(match->id, "/"));
     return sandbox_not_found(asked, err);
@@ -178,7 +182,8 @@ static int dispatch(const struct e2b *e2b, struct call *call, struct error *err)
     if (query_parse(call->head.query, &query) < 0)
         return error_say(err, EINVAL, "malformed query string");
     int r = json_parse_object(call->body, call->body_size, &body, err);
-    struct request request = {.e2b = e2b, .call = call, .tenant = match.tenant, .query = query, .body = body};
+    struct request request = {
+        .e2b = e2b, .call = call, .tenant = match.tenant, .query = query, .body = body, .id = match.id};
     if (r >= 0)
         r = refuse_unserved(match.route, &request, err);
     if (r >= 0 && match.route->subject != ON_NOTHING)

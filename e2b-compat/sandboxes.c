@@ -1,4 +1,4 @@
-/* The routes that make, show, prolong and end one sandbox. Each waits for its operation. */
+/* The routes that make, show, prolong, pause, wake and end one sandbox. Each waits for its operation. */
 #include <inttypes.h>
 
 #include "e2b-compat/render.h"
@@ -8,13 +8,10 @@
 #define V2_TIMEOUT 300
 #define REFRESH_MIN 15
 #define REFRESH_MAX 3600
+#define RETENTION_MIN 3600
+#define RETENTION_MAX (100L * 366 * 24 * 3600)
 
-struct waiting {
-    const struct e2b *e2b;
-    struct call *call;
-    int status; /* On success. 204 has no body, and the others say how to connect. */
-};
-
+/* 204 has no body, and the others say how to connect. */
 static void on_outcome(void *data, const struct outcome *outcome)
 {
     cleanup_free struct waiting *waiting = data;
@@ -25,25 +22,23 @@ static void on_outcome(void *data, const struct outcome *outcome)
         reply_error(waiting->call, &err);
         return;
     }
-    if (waiting->status == 201 && !outcome->replayed && call_abandoned(waiting->call))
-        engine_abandon(outcome->sandbox);
-    call_reply(waiting->call, waiting->status,
+    call_reply(waiting->call, outcome->woke ? 201 : waiting->status,
                waiting->status == 204 ? NULL : render_connection(waiting->e2b, outcome->sandbox));
+}
+
+static void on_created(void *data, const struct outcome *outcome)
+{
+    const struct waiting *waiting = data;
+    if (!outcome->error && !outcome->replayed && call_abandoned(waiting->call))
+        engine_abandon(waiting->e2b->engine, outcome->sandbox->id);
+    on_outcome(data, outcome);
 }
 
 static struct completion answer_with(const struct request *request, int status)
 {
-    struct waiting *waiting = xzalloc(sizeof(*waiting));
-    *waiting = (struct waiting){request->e2b, request->call, status};
-    return (struct completion){on_outcome, waiting};
+    return (struct completion){on_outcome, waiting_new(request, status)};
 }
 
-static int64_t longest_timeout(const struct request *request)
-{
-    return engine_max_lifetime(request->e2b->engine) / 1000;
-}
-
-/* Of a nested object, only the member `served` (which may be NULL) may be set. */
 static int refuse_members(const char *field, json_t *object, const char *served, struct error *err)
 {
     const char *name;
@@ -54,24 +49,27 @@ static int refuse_members(const char *field, json_t *object, const char *served,
     return 0;
 }
 
-/* SDKs send these on every create. Only the values that ask for nothing are served. */
-static int refuse_features(const json_t *body, struct error *err)
+static int read_retention(const json_t *body, int64_t *ret, struct error *err)
 {
-    bool pause = false, keep_memory = true, resume = false;
-    json_t *auto_resume = NULL, *network = NULL;
-    if (json_read_bool(body, "autoPause", &pause, err) < 0 ||
-        json_read_bool(body, "autoPauseMemory", &keep_memory, err) < 0 ||
+    int64_t seconds = 0;
+    int r = json_read_int(body, "pausedRetentionSeconds", RETENTION_MIN, RETENTION_MAX, &seconds, err);
+    *ret = SECONDS(seconds);
+    return r;
+}
+
+static int read_lifecycle(const json_t *body, struct lifecycle *ret, struct error *err)
+{
+    json_t *auto_resume = NULL;
+    ret->auto_pause_memory = true;
+    if (json_read_bool(body, "autoPause", &ret->auto_pause, err) < 0 ||
+        json_read_bool(body, "autoPauseMemory", &ret->auto_pause_memory, err) < 0 ||
         json_read_object(body, "autoResume", &auto_resume, err) < 0 ||
-        json_read_bool(auto_resume, "enabled", &resume, err) < 0 ||
-        json_read_object(body, "network", &network, err) < 0)
+        json_read_bool(auto_resume, "enabled", &ret->auto_resume, err) < 0 ||
+        read_retention(body, &ret->retention, err) < 0)
         return -EINVAL;
-    if (pause || !keep_memory || resume)
-        return error_say(err, EINVAL, "this release of alcove does not support the field '%s'",
-                         pause    ? "autoPause"
-                         : resume ? "autoResume"
-                                  : "autoPauseMemory");
-    int r = refuse_members("autoResume", auto_resume, "enabled", err);
-    return r < 0 ? r : refuse_members("network", network, NULL, err);
+    if (!ret->auto_pause_memory && (!ret->auto_pause || ret->auto_resume))
+        return error_say(err, EINVAL, "'autoPauseMemory: false' needs 'autoPause', and excludes 'autoResume'");
+    return refuse_members("autoResume", auto_resume, "enabled", err);
 }
 
 /* The fingerprint does not depend on how the JSON was spaced or ordered. */
@@ -94,6 +92,7 @@ static int create_sandbox(const struct request *request, int64_t timeout, struct
     const json_t *body = request->body;
     struct create_request create = {.tenant = request->tenant, .internet_allowed = true, .token_required = true};
     char fingerprint[DIGEST_SIZE];
+    json_t *network = NULL;
     timeout = MIN(timeout, longest_timeout(request));
     if (json_read_string(body, "templateID", &create.template, err) < 0 ||
         json_read_int(body, "timeout", 1, longest_timeout(request), &timeout, err) < 0 ||
@@ -103,13 +102,14 @@ static int create_sandbox(const struct request *request, int64_t timeout, struct
         json_read_variables(body, "envVars", &create.variables, err) < 0 ||
         json_read_bool(body, "secure", &create.token_required, err) < 0 ||
         json_read_bool(body, "allow_internet_access", &create.internet_allowed, err) < 0 ||
-        refuse_features(body, err) < 0 || read_idempotency(request, &create, fingerprint, err) < 0)
+        json_read_object(body, "network", &network, err) < 0 || refuse_members("network", network, NULL, err) < 0 ||
+        read_lifecycle(body, &create.lifecycle, err) < 0 || read_idempotency(request, &create, fingerprint, err) < 0)
         return -EINVAL;
     if (!create.template)
         return error_say(err, EINVAL, "'templateID' is required");
 
-    create.lifetime = SECONDS(timeout);
-    struct completion completion = answer_with(request, 201);
+    create.lifecycle.lifetime = SECONDS(timeout);
+    struct completion completion = {on_created, waiting_new(request, 201)};
     int r = engine_create(request->e2b->engine, &create, completion, err);
     if (r < 0)
         free(completion.data);
@@ -144,12 +144,12 @@ static int read_timeout(const struct request *request, int64_t min, int64_t *ret
     return r != 0 ? r : error_say(err, EINVAL, "'timeout' is required");
 }
 
-/* "memory" says how to wake a paused sandbox, and as upstream asks nothing of a running one. */
 static int connect_sandbox(const struct request *request, int64_t timeout, struct error *err)
 {
-    if (json_read_bool(request->body, "memory", &(bool){true}, err) < 0)
+    bool memory = true;
+    if (json_read_bool(request->body, "memory", &memory, err) < 0)
         return -EINVAL;
-    engine_set_lifetime(request->sandbox, SECONDS(timeout), true, answer_with(request, 200));
+    engine_wake(request->sandbox, memory ? WAKE_ANY : WAKE_FROM_DISK, SECONDS(timeout), answer_with(request, 200));
     return 0;
 }
 
@@ -182,5 +182,41 @@ int handle_refresh(const struct request *request, struct error *err)
     int r = json_read_int(request->body, "duration", 0, REFRESH_MAX, &duration, err);
     if (r >= 0)
         engine_set_lifetime(request->sandbox, SECONDS(MAX(duration, REFRESH_MIN)), true, answer_with(request, 204));
+    return r;
+}
+
+int handle_pause(const struct request *request, struct error *err)
+{
+    struct pause_request pause = {.keep_memory = true};
+    if (json_read_bool(request->body, "memory", &pause.keep_memory, err) < 0 ||
+        json_read_bool(request->body, "requireHealthyGuest", &pause.strict, err) < 0)
+        return -EINVAL;
+    engine_pause(request->sandbox, pause, answer_with(request, 204));
+    return 0;
+}
+
+/* Old clients send "autoPause: false" as their default, which must not undo what the create asked for. */
+int handle_resume(const struct request *request, struct error *err)
+{
+    int64_t timeout = V1_TIMEOUT;
+    bool auto_pause = false;
+    if (json_read_int(request->body, "timeout", 0, INT32_MAX, &timeout, err) < 0 ||
+        json_read_bool(request->body, "autoPause", &auto_pause, err) < 0)
+        return -EINVAL;
+    if (auto_pause && !request->sandbox->lifecycle.auto_pause)
+        return error_say(err, EINVAL, "'autoPause' can be turned on only at create");
+    if (request->sandbox->state == STATE_RUNNING)
+        return error_say(err, EBUSY, "sandbox %s is already running", request->sandbox->id);
+    return connect_sandbox(request, timeout, err);
+}
+
+int handle_retention(const struct request *request, struct error *err)
+{
+    int64_t retention;
+    if (!json_object_get(request->body, "pausedRetentionSeconds"))
+        return error_say(err, EINVAL, "'pausedRetentionSeconds' is required");
+    int r = read_retention(request->body, &retention, err);
+    if (r >= 0)
+        engine_set_retention(request->sandbox, retention, answer_with(request, 204));
     return r;
 }

@@ -10,6 +10,8 @@
 #define DATA_POOL_IMAGE "pool.img"
 #define DATA_ENVD "envd"
 #define DATA_RUNTIME "runtime"
+#define DATA_TEMPLATES "templates"
+#define DATA_STORAGE "storage"
 
 struct datadir {
     char *path; /* Absolute. */

@@ -20,22 +20,27 @@ static int measure_host(struct engine *engine, struct error *err)
     if (engine->memory_max < MIB(128))
         return error_say(err, EINVAL, "a memory reserve of %" PRId64 " MiB leaves too little of the host's %" PRId64,
                          engine->options.memory_reserve_mib, total >> 20);
-    return 0;
+    return file_read(AT_FDCWD, "/proc/sys/kernel/random/boot_id", &engine->host_boot, err);
 }
 
 static int open_runtime(struct engine *engine, struct error *err)
 {
-    cleanup_free char *envd = NULL;
     cleanup_free char *state_dir = datadir_path(&engine->datadir, DATA_RUNTIME);
     cleanup_free char *image_dir = pool_runtime_path(&engine->pool);
-    int r = envd_install(&engine->datadir, &envd, err);
+    int r = envd_install(&engine->datadir, engine->envd_digest, err);
     if (r >= 0)
         r = dir_make(state_dir, 0700, (uid_t)-1, (gid_t)-1, err);
     if (r < 0)
         return r;
     engine->runtime = engine->options.runtime;
+    struct error problem;
+    if (engine->runtime->enable_memory(engine->options.snapshots.tool, engine->options.cache_dir, true, &problem) < 0) {
+        engine->no_memory = problem;
+        log_warn("paused sandboxes will stay in RAM, and snapshots and forks will hold only the disk: %s",
+                 problem.message);
+    }
     return engine->runtime->open(
-        &(struct runtime_options){engine->datadir.server, state_dir, image_dir, envd, engine->memory_max}, err);
+        &(struct runtime_options){engine->datadir.server, state_dir, image_dir, engine->memory_max}, err);
 }
 
 static int open_store(struct engine *engine, struct error *err)
@@ -44,6 +49,18 @@ static int open_store(struct engine *engine, struct error *err)
     cleanup_free char *key = datadir_path(&engine->datadir, DATA_API_KEY);
     int r = store_open(database, &engine->store, err);
     return r < 0 ? r : keyring_open(&engine->keyring, engine->store, key, err);
+}
+
+static int open_archive(const struct engine_options *options, const struct datadir *datadir, struct archive **ret,
+                        struct error *err)
+{
+    cleanup_free char *directory = datadir_path(datadir, DATA_STORAGE);
+    struct archive_options storage = options->storage;
+    storage.node = datadir->node;
+    if (!storage.directory && !storage.bucket)
+        storage.directory = directory;
+    int r = archive_open(&storage, ret, err);
+    return r < 0 ? error_wrap(err, r, "object storage") : 0;
 }
 
 static int open_parts(struct engine *engine, struct error *err)
@@ -55,6 +72,8 @@ static int open_parts(struct engine *engine, struct error *err)
     if (r >= 0)
         r = template_open_base(&engine->base, options->cache_dir, err);
     if (r >= 0)
+        r = open_archive(options, &engine->datadir, &engine->archive, err);
+    if (r >= 0)
         r = open_store(engine, err);
     if (r >= 0)
         r = pool_open(&engine->pool, &engine->datadir, MIB(options->max_pool_mib), err);
@@ -64,9 +83,15 @@ static int open_parts(struct engine *engine, struct error *err)
         return r;
 
     unsigned threads = (unsigned)MAX(engine->host_cpus * 2, 8);
-    engine->starters = workers_new(threads);
-    engine->removers = workers_new(threads * 2); /* They mostly wait for the kernel. */
-    engine->janitor = janitor_new(engine);
+    engine->crews[CREW_STARTERS] = workers_new(threads);
+    engine->crews[CREW_MOVERS] = workers_new(threads / 2);
+    /* These mostly wait for the kernel. */
+    engine->crews[CREW_SAVERS] = workers_new(threads * 2);
+    engine->crews[CREW_REMOVERS] = workers_new(threads * 2);
+    static const struct chore *const chores[] = {
+        &pool_chore, &memory_chore, &quarantine_chore, &prune_chore, &archive_chore, &collect_chore, NULL,
+    };
+    engine->janitor = janitor_new(engine, chores);
     return recover(engine, err);
 }
 
@@ -77,6 +102,7 @@ int engine_open(const struct engine_options *options, struct engine **ret, struc
     engine->datadir.lock = -1;
     TAILQ_INIT(&engine->live);
     TAILQ_INIT(&engine->deleted);
+    TAILQ_INIT(&engine->snapshots);
     int r = open_parts(engine, err);
     if (r < 0)
         engine_close(engine);
@@ -109,22 +135,32 @@ static bool pool_in_use(const struct pool *pool)
 void engine_drain(struct engine *engine)
 {
     engine->closing = true;
-    if (engine->janitor)
-        janitor_stop(engine->janitor);
-    while (has_operations(&engine->live) || has_operations(&engine->deleted) ||
-           (engine->janitor && janitor_busy(engine->janitor))) {
+    if (!engine->janitor)
+        return;
+    janitor_stop(engine->janitor);
+    for (;; clock_sleep(1)) {
+        bool quiet = !has_operations(&engine->live) && !has_operations(&engine->deleted) &&
+                     !workers_busy(engine->crews[CREW_REMOVERS]);
+        if (quiet && !janitor_busy(engine->janitor))
+            return;
+        if (quiet)
+            archive_cancel(engine->archive); /* The next start takes an upload up again. */
         uv_run(uv_default_loop(), UV_RUN_NOWAIT);
-        clock_sleep(1);
     }
 }
 
 size_t engine_close(struct engine *engine)
 {
     engine_drain(engine);
-    size_t running = engine->live_count;
+    size_t count = engine->live_count;
     free_sandboxes(&engine->live);
     free_sandboxes(&engine->deleted);
+    for (struct snapshot *snapshot = TAILQ_FIRST(&engine->snapshots), *next; snapshot; snapshot = next) {
+        next = TAILQ_NEXT(snapshot, link);
+        snapshot_free(snapshot);
+    }
     janitor_free(engine->janitor);
+    strv_free(engine->quarantine);
     if (engine->runtime)
         engine->runtime->close();
 
@@ -134,18 +170,33 @@ size_t engine_close(struct engine *engine)
     pool_close(&engine->pool);
     keyring_close(&engine->keyring);
     store_close(engine->store);
-    template_close(&engine->base);
+    if (engine->archive)
+        archive_close(engine->archive);
+    free(engine->host_boot);
     datadir_close(&engine->datadir);
     free(engine);
-    return running;
+    return count;
 }
 
-int engine_reset(const struct runtime *runtime, const char *data_dir, struct error *err)
+static int empty_archive(const struct engine_options *options, const struct datadir *datadir, struct error *err)
+{
+    struct archive *archive;
+    int r = open_archive(options, datadir, &archive, err);
+    if (r < 0)
+        return r;
+    r = archive_sweep(archive, (char *[]){NULL}, err);
+    archive_close(archive);
+    return r < 0 ? error_wrap(err, r, "object storage") : 0;
+}
+
+int engine_reset(const struct engine_options *options, struct error *err)
 {
     struct datadir datadir;
-    int r = datadir_open(&datadir, data_dir, false, err);
+    int r = datadir_open(&datadir, options->data_dir, false, err);
     if (r >= 0)
-        r = runtime->purge(datadir.server, err);
+        r = options->runtime->purge(datadir.server, err);
+    if (r >= 0)
+        r = empty_archive(options, &datadir, err);
     if (r >= 0)
         r = pool_unmount(&datadir, err);
     if (r >= 0)
@@ -164,7 +215,7 @@ int64_t engine_max_lifetime(const struct engine *engine)
     return SECONDS(engine->options.max_lifetime_seconds);
 }
 
-const char *engine_find_template(const struct engine *engine, const char *reference)
+const char *engine_tenant_name(const struct engine *engine, const char *tenant)
 {
-    return template_matches(&engine->base, reference) ? engine->base.id : NULL;
+    return DEFAULT_TENANT; /* The keyring makes no other. */
 }

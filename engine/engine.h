@@ -3,10 +3,19 @@
 #pragma once
 
 #include "common/stream.h"
+#include "engine/archive/archive.h"
 #include "engine/journal.h"
 #include "engine/record.h"
 
 struct engine;
+
+struct snapshot_options {
+    const char *tool;                         /* For the runtime's enable_memory(). */
+    int64_t suspend_after_seconds;            /* Of being paused. */
+    int64_t keep_local_seconds;               /* How long the pool keeps an unused copy of what is in object storage. */
+    int64_t disk_interval_seconds, disk_keep; /* Automatic ones. An interval of 0 means none. */
+    int64_t full_interval_seconds, full_keep;
+};
 
 struct engine_options {
     const struct runtime *runtime;
@@ -17,38 +26,52 @@ struct engine_options {
     int64_t max_pool_mib;  /* 0: as much as fits. */
     int64_t memory_reserve_mib;
     int64_t memory_overcommit;
+    struct snapshot_options snapshots;
+    struct archive_options storage; /* The engine fills in the node, and a directory if there is none. */
 };
 
 extern const struct host_check engine_checks[]; /* Up to one without a name. */
 
-/* Blocks, for minutes if a template must be built. Adopts the sandboxes that an earlier server left running. */
+/* Blocks, for minutes if a template must be built. Adopts the sandboxes that an earlier server left. */
 int engine_open(const struct engine_options *options, struct engine **ret, struct error *err);
 /* Refuses further creates, and runs the loop until the operations under way have finished. */
 void engine_drain(struct engine *engine);
-/* Drains first. Sandboxes keep running; returns how many. */
+/* Drains first. Sandboxes stay as they are; returns how many there are. */
 size_t engine_close(struct engine *engine);
-/* With no server running: ends a data directory's sandboxes and removes all that is alcove's. */
-int engine_reset(const struct runtime *runtime, const char *data_dir, struct error *err);
+/* With no server running: ends a data directory's sandboxes and removes all that is alcove's, in object storage too. */
+int engine_reset(const struct engine_options *options, struct error *err);
 
 /* Returns the id of the key's tenant, or NULL. */
 const char *engine_authenticate(const struct engine *engine, const char *key);
+/* The namespace of a tenant's templates. */
+const char *engine_tenant_name(const struct engine *engine, const char *tenant);
+/* Of one run. A sandbox that pauses starts a new one. */
 int64_t engine_max_lifetime(const struct engine *engine);
 /* Returns the id of the template that a name means, or NULL. */
-const char *engine_find_template(const struct engine *engine, const char *reference);
+const char *engine_find_template(const struct engine *engine, const char *tenant, const char *reference);
 
 /* Finds a sandbox in any state; recently deleted ones stay for their journals. A NULL tenant means any. */
 const struct sandbox_record *engine_find(const struct engine *engine, const char *tenant, const char *id);
 /* Walks those that are not deleted, in no particular order. Start with NULL. */
 const struct sandbox_record *engine_next(const struct engine *engine, const struct sandbox_record *previous);
+/* Likewise, newest first. */
+const struct snapshot_record *engine_next_snapshot(const struct engine *engine, const struct snapshot_record *previous);
+/* Whether a sandbox at rest will wake with its processes as it left them. */
+bool engine_has_memory(const struct sandbox_record *sandbox);
 const struct journal *engine_journal(const struct sandbox_record *sandbox);
 /* Opens a stream for HTTP to a running sandbox's envd. */
 struct stream *engine_dial(const struct sandbox_record *sandbox);
 
-/* Every change is an operation. Those of one sandbox run in the order asked, and each reports its outcome, later. */
+/* Every change is an operation. Those of one sandbox run in the order asked, and each reports its outcome, later.
+ * One that fails leaves the sandbox as it was. */
 struct outcome {
-    const struct error *error; /* NULL for success. -ENOENT: the sandbox ended first. */
+    /* NULL for success. ENOENT: the sandbox ended first. EBUSY: its state does not allow this. EDQUOT: the limit of
+     * sandboxes is reached. ENOMEM, ENOSPC: the host is full. EAGAIN: envd or object storage does not answer. */
+    const struct error *error;
     const struct sandbox_record *sandbox;
-    bool replayed; /* An earlier create with the same idempotency key made this sandbox. */
+    const struct snapshot_record *snapshot; /* One that it made. */
+    bool replayed;                          /* An earlier create with the same idempotency key made this sandbox. */
+    bool woke;
 };
 
 struct completion {
@@ -58,20 +81,66 @@ struct completion {
 
 struct create_request {
     const char *tenant, *template;
-    int64_t cpus, memory_mib; /* 0: the default. */
-    int64_t lifetime;
+    int64_t cpus, memory_mib; /* 0: the template's. */
+    struct lifecycle lifecycle;
     json_t *metadata, *variables; /* Either may be NULL. */
     bool internet_allowed, token_required;
     const char *idempotency_key, *fingerprint; /* Both NULL, or neither. */
 };
 
 /* Fails at once with -ENOENT for an unknown template or -EINVAL for a size that this host cannot give. Its outcome may
- * be EDQUOT at the limit of sandboxes, ENOMEM or ENOSPC on a full host, and EEXIST or EINPROGRESS for the key. */
+ * also be EEXIST or EINPROGRESS, for the key. */
 int engine_create(struct engine *engine, const struct create_request *request, struct completion completion,
                   struct error *err);
-/* Moves the end to `lifetime` from now, within the longest lifetime. */
+/* Moves a running sandbox's end to `lifetime` from now, within the longest lifetime. */
 void engine_set_lifetime(const struct sandbox_record *sandbox, int64_t lifetime, bool only_extend,
                          struct completion completion);
+void engine_set_retention(const struct sandbox_record *sandbox, int64_t retention, struct completion completion);
 void engine_delete(const struct sandbox_record *sandbox, struct completion completion);
 /* Deletes a sandbox whose creator never learnt of it, and frees its idempotency key for a retry. */
-void engine_abandon(const struct sandbox_record *sandbox);
+void engine_abandon(struct engine *engine, const char *id);
+
+struct pause_request {
+    bool keep_memory; /* Else it stops: only its disk is kept. */
+    bool strict;      /* Fail if envd does not answer. */
+};
+
+/* Of a running sandbox. It is frozen with its disk synced, and suspends by itself a while later. */
+void engine_pause(const struct sandbox_record *sandbox, struct pause_request request, struct completion completion);
+/* Of a paused one: saves its memory and releases all that it holds. */
+void engine_suspend(const struct sandbox_record *sandbox, struct completion completion);
+/* Of one that runs, is paused or is suspended: ends its processes and keeps its disk. */
+void engine_stop(const struct sandbox_record *sandbox, struct completion completion);
+
+enum wake_kind {
+    WAKE_ANY,        /* With its memory if it has that. One that runs already has its end put off. */
+    WAKE_FROM_DISK,  /* Likewise, but one at rest boots afresh. */
+    WAKE_ON_TRAFFIC, /* Only with its memory. One that runs already is left as it is. */
+};
+
+void engine_wake(const struct sandbox_record *sandbox, enum wake_kind kind, int64_t lifetime,
+                 struct completion completion);
+/* Makes it run from one of its own snapshots, with memory if that has it. The outcome is EINVAL for any other. */
+void engine_rollback(const struct sandbox_record *sandbox, const char *snapshot, int64_t lifetime,
+                     struct completion completion);
+
+/* The next three leave the sandbox running, with its streams intact. Where memory cannot be saved, the snapshot has
+ * only the disk, and says so. */
+/* One more snapshot to roll back to. */
+void engine_checkpoint(const struct sandbox_record *sandbox, bool with_memory, struct completion completion);
+/* `name` may be NULL. Fails at once with -EINVAL for a bad one. */
+int engine_make_template(const struct sandbox_record *sandbox, const char *name, bool with_memory,
+                         struct completion completion, struct error *err);
+
+struct fork_completion {
+    /* Either `error` is set, or there is an outcome for each child. */
+    void (*run)(void *data, const struct error *error, const struct outcome *children, size_t count);
+    void *data;
+};
+
+void engine_fork(const struct sandbox_record *sandbox, size_t count, int64_t lifetime,
+                 struct fork_completion completion);
+
+/* With all its tags. Fails at once with -ENOENT, or with -EINVAL while a sandbox made from it exists. */
+int engine_delete_template(struct engine *engine, const char *tenant, const char *reference,
+                           struct completion completion, struct error *err);

@@ -7,7 +7,8 @@
 #include "engine/engine.h"
 #include "engine/guest/channel.h"
 #include "engine/guest/events.h"
-#include "engine/store/store.h"
+#include "engine/janitor.h"
+#include "engine/snapshot/snapshot.h"
 #include "engine/template/template.h"
 #include "engine/tenant/keyring.h"
 
@@ -16,38 +17,64 @@ struct sandbox {
     struct engine *engine;
     struct journal journal;
     TAILQ_HEAD(, operation) operations; /* The first is under way. */
-    struct timer *expiry;
 
-    /* While it has a guest. */
+    /* While it has a guest, and no operation has borrowed that. */
     struct guest *guest;
+    struct watch *exit;
+    bool restrained;
+    /* While it runs. */
     struct channel *channel;
     struct events *events;
-    struct watch *exit;
+    uint32_t epoch;
 
+    /* For schedule.c. Times are of the wall clock. */
+    struct timer *timer;
+    int64_t disk_saved_at, memory_saved_at, retry_at, retry_delay;
+    struct timespec disk_changed; /* The image's mtime at its latest automatic snapshot. */
+    bool hurried;                 /* The host is short of memory. */
+
+    struct tally { /* Of its snapshots, for the curator. */
+        int64_t disk, full, archived;
+    } tally;
     TAILQ_ENTRY(sandbox) link;
 };
 
 TAILQ_HEAD(sandbox_list, sandbox);
 
+/* Each kind of work has threads of its own, so that the slow never holds up the quick. */
+enum crew {
+    CREW_STARTERS,
+    CREW_SAVERS,
+    CREW_MOVERS /* Of memory, and from object storage. */,
+    CREW_REMOVERS,
+    CREW_COUNT
+};
+
 struct engine {
     /* Set at open. */
     struct engine_options options;
     const struct runtime *runtime; /* Set once it is open. */
+    struct error no_memory;        /* Why memory cannot be saved, if it cannot. */
     struct datadir datadir;
     struct store *store;
+    struct archive *archive;
     struct keyring keyring;
     struct pool pool;
     struct template base;
+    char envd_digest[DIGEST_SIZE];
+    char *host_boot;
     int64_t host_cpus, memory_max;
 
-    /* Apart, so that slow removals never hold up a create. */
-    struct workers *starters, *removers;
+    struct workers *crews[CREW_COUNT];
     struct janitor *janitor;
-    bool closing;
+    struct error pool_full;
+    char **quarantine;
+    bool sweep_due, closing;
 
     void *by_id; /* A tsearch() tree of both lists. */
     struct sandbox_list live, deleted;
     size_t live_count, deleted_count;
+    struct snapshot_list snapshots; /* Newest first. */
 };
 
 /* sandbox.c: the sandboxes in memory. */
@@ -55,46 +82,67 @@ struct sandbox *sandbox_new(struct engine *engine, struct sandbox_record record)
 void sandbox_free(struct sandbox *sandbox);
 /* Moves a deleted one out of sight. */
 void sandbox_retire(struct sandbox *sandbox);
-/* Takes a guest whose envd has opened `epoch`, and from then on watches it and the sandbox's end. */
-void sandbox_attach(struct sandbox *sandbox, struct guest *guest, uint32_t epoch);
-/* Breaks every stream, and gives the guest back. */
-struct guest *sandbox_detach(struct sandbox *sandbox);
-void sandbox_arm_expiry(struct sandbox *sandbox);
+/* Takes a guest, and watches for its death. */
+void sandbox_keep_guest(struct sandbox *sandbox, struct guest *guest);
+struct guest *sandbox_lend_guest(struct sandbox *sandbox);
+/* Opens the channel, or continues its streams, to an envd that has opened `epoch`. */
+void sandbox_connect(struct sandbox *sandbox, uint32_t epoch);
+/* Breaks every stream. */
+void sandbox_disconnect(struct sandbox *sandbox);
 
 static inline struct sandbox *sandbox_of(const struct sandbox_record *record)
 {
     return (struct sandbox *)record;
 }
 
-/* lifecycle.c */
-enum end_reason {
-    END_KILLED,
-    END_EXPIRED,
-    END_DIED,
-    END_ABANDONED
-};
-void lifecycle_delete(struct sandbox *sandbox, enum end_reason reason, struct completion completion);
+/* schedule.c: sets the timer for whatever is next to happen to a sandbox unasked. */
+void schedule_update(struct sandbox *sandbox);
+void schedule_act(void *sandbox);
 
 /* slot.c: what a guest holds on the host. These block. */
 struct slot {
     struct guest_spec spec;
-    char *disk;
+    char *disk, *template_image, *envd;
 };
-struct slot slot_of(const struct engine *engine, const struct sandbox_record *record);
+struct slot slot_of(const struct engine *engine, const struct sandbox_record *record, int64_t deadline);
 void slot_done(struct slot *slot);
 #define cleanup_slot __attribute__((cleanup(slot_done)))
 /* Kills what runs there, and removes its disk. */
 int slot_clear(const struct engine *engine, const char *slot, struct error *err);
+/* Fails with -ENOMEM unless that much is free beyond the reserve. */
+int host_has_memory(const struct engine *engine, int64_t mib, struct error *err);
 
 /* recovery.c */
 int recover(struct engine *engine, struct error *err);
 
-/* janitor.c: the pool's size, the quarantine, and old records. */
-struct janitor *janitor_new(struct engine *engine);
-void janitor_stop(struct janitor *janitor);
-bool janitor_busy(const struct janitor *janitor);
-void janitor_free(struct janitor *janitor);
+/* chores.c and snapshot/curator.c */
+extern const struct chore pool_chore, memory_chore, quarantine_chore, prune_chore, archive_chore, collect_chore;
 /* Keeps trying to clear a slot. */
-void janitor_quarantine(struct janitor *janitor, const char *slot, const struct error *why);
+void quarantine(struct engine *engine, const char *slot, const struct error *why);
 /* NULL unless guests may write no more. */
-const struct error *janitor_pool_full(const struct janitor *janitor);
+const struct error *pool_is_full(const struct engine *engine);
+/* Says that some snapshot may have become wanted or unwanted. */
+void curator_wake(struct engine *engine);
+
+/* snapshot/templates.c */
+/* Sets *ret to NULL for the built-in template. */
+int template_resolve(const struct engine *engine, const char *tenant, const char *text, struct snapshot **ret,
+                     struct error *err);
+/* Fills in the template's id, name and tag. `text` may be NULL. */
+int template_name(struct snapshot_record *record, const char *text, struct error *err);
+
+/* lifecycle/ */
+enum end_reason {
+    END_KILLED,
+    END_EXPIRED,
+    END_RETENTION,
+    END_ABANDONED
+};
+void lifecycle_delete(struct sandbox *sandbox, enum end_reason reason, struct completion completion);
+/* The guest is gone. */
+void lifecycle_crash(struct sandbox *sandbox);
+void lifecycle_checkpoint(struct sandbox *sandbox, enum snapshot_kind kind, bool with_memory,
+                          struct completion completion);
+/* A new sandbox like its parent, from a snapshot of that. */
+void lifecycle_create_child(const struct sandbox_record *parent, struct snapshot *snapshot, int64_t lifetime,
+                            struct completion completion);

@@ -1,6 +1,13 @@
 #include "engine/operation.h"
 
 #include "common/clock.h"
+#include "engine/crash.h"
+
+static void pass_crash_point(struct operation *operation)
+{
+    if (operation->type)
+        crash_point(operation->type->name, operation->crash_points++);
+}
 
 void steps_undo(const struct step *steps, size_t count, struct operation *operation)
 {
@@ -18,19 +25,24 @@ int steps_run(const struct step *steps, int64_t timeout, struct operation *opera
         count++;
         if (r < 0) {
             error_prepend(err, "%s", step->name);
+            operation->deadline = clock_monotonic() + timeout;
             steps_undo(steps, (size_t)count, operation);
             return r;
         }
+        pass_crash_point(operation);
     }
     return count;
 }
 
-void operation_clear_slot(struct operation *operation)
+void operation_clear_slot(struct operation *operation, struct guest *guest, const char *slot)
 {
-    if (operation->guest)
-        operation->engine->runtime->release(TAKE(operation->guest), true);
-    if (slot_clear(operation->engine, operation->record.slot, &operation->leftover) >= 0)
-        operation->leftover.code = 0;
+    if (guest)
+        operation->engine->runtime->release(guest, true);
+    struct error err;
+    if (!isempty(slot) && slot_clear(operation->engine, slot, &err) < 0) {
+        operation->leftover = err;
+        TEXT_COPY(operation->leftover_slot, slot);
+    }
 }
 
 /* A removal only says that the database failed it. */
@@ -42,43 +54,69 @@ static int tolerate(const struct operation *operation, int result, const struct 
     return 0;
 }
 
-static int store_result(struct operation *operation, enum sandbox_state from, const char *failure, struct error *err)
+static enum sandbox_state state_if_undone(const struct operation *operation)
 {
-    operation->record.state = state_next(from, failure ? EVENT_UNDONE : EVENT_DONE);
-    bool release_key = operation->release_key || (failure && operation->type->event == EVENT_CREATE);
-    int r = store_finish_operation(operation->engine->store, &operation->stored, &operation->record, failure,
-                                   release_key, err);
-    return tolerate(operation, r, err);
+    enum sandbox_state during = state_next(operation->before.state, operation->type->event);
+    enum sandbox_state undone = state_next(during, EVENT_UNDONE);
+    return undone != STATE_INVALID ? undone : operation->before.state;
+}
+
+static int store_intent(struct operation *operation, struct error *err)
+{
+    struct idempotency idempotency = {operation->idempotency_key, operation->fingerprint};
+    const struct sandbox_record *as = operation->type->event == EVENT_DELETE ? &operation->record : &operation->before;
+    return tolerate(
+        operation,
+        store_begin_operation(operation->engine->store, &operation->stored, as, &idempotency, &operation->earlier, err),
+        err);
+}
+
+static int store_success(struct operation *operation, struct error *err)
+{
+    operation->record.state = state_next(operation->record.state, EVENT_DONE);
+    operation->stored.synced =
+        operation->type->synced && (operation->capture || operation->type->event != EVENT_CHECKPOINT);
+    operation->stored.snapshot = operation->capture ? &operation->capture->stored : NULL;
+    return tolerate(operation,
+                    store_finish_operation(operation->engine->store, &operation->stored, &operation->record, NULL,
+                                           operation->release_key, err),
+                    err);
+}
+
+static void store_failure(struct operation *operation, const struct error *failure)
+{
+    struct sandbox_record record = operation->before;
+    record.state = state_if_undone(operation);
+    struct error err;
+    if (store_finish_operation(operation->engine->store, &operation->stored, &record, failure->message,
+                               operation->type->event == EVENT_CREATE, &err) < 0)
+        log_warn("sandbox %s: cannot store that %s failed: %s", record.id, operation->type->name, err.message);
 }
 
 static int perform(struct operation *operation, struct error *err)
 {
     const struct operation_type *type = operation->type;
-    struct idempotency idempotency = {operation->idempotency_key, operation->fingerprint};
-    struct sandbox_record before = operation->record;
-    int r = store_begin_operation(operation->engine->store, &operation->stored, &before, &idempotency,
-                                  &operation->earlier, err);
-    r = tolerate(operation, r, err);
+    int r = store_intent(operation, err);
     operation->replayed = r > 0;
     if (r != 0)
         return r;
+    pass_crash_point(operation);
 
     int count = r = steps_run(type->steps, type->timeout, operation, err);
     /* An outcome's errno has a meaning for the caller, which a mount's EINVAL or a file's ENOENT must not take on. */
-    if (r < 0 && r != -EDQUOT && r != -ENOMEM && r != -ENOSPC)
+    if (r < 0 && r != -EDQUOT && r != -ENOMEM && r != -ENOSPC && r != -EAGAIN)
         r = -EIO;
-    if (r >= 0) {
-        r = store_result(operation, before.state, NULL, err);
-        if (r < 0)
-            steps_undo(type->steps, (size_t)count, operation);
-    }
+    if (r >= 0 && (r = store_success(operation, err)) < 0)
+        steps_undo(type->steps, (size_t)count, operation);
     if (r < 0) {
-        operation->record = before;
-        struct error second;
-        if (store_result(operation, before.state, err->message, &second) < 0)
-            log_warn("sandbox %s: cannot store that %s failed: %s", before.id, type->name, second.message);
+        store_failure(operation, err);
+        return r;
     }
-    return r;
+    pass_crash_point(operation);
+
+    if (!streq(operation->record.slot, operation->before.slot))
+        operation_clear_slot(operation, TAKE(operation->guest), operation->before.slot);
+    return 0;
 }
 
 static void work(void *data)
@@ -91,20 +129,64 @@ static void work(void *data)
 static void complete(struct operation *operation)
 {
     struct sandbox *sandbox = operation->sandbox;
+    bool failed = operation->error.code != 0;
     struct outcome outcome = {
-        .error = operation->error.code != 0 ? &operation->error : NULL,
+        .error = failed ? &operation->error : NULL,
         .sandbox = operation->replayed ? &operation->earlier : &sandbox->record,
+        .snapshot = operation->capture && !failed ? &operation->capture->stored.record : NULL,
         .replayed = operation->replayed,
+        .woke = !failed && operation->before.state != STATE_INVALID && state_is_resting(operation->before.state) &&
+                sandbox->record.state == STATE_RUNNING,
     };
     if (operation->completion.run)
         operation->completion.run(operation->completion.data, &outcome);
 
     TAILQ_REMOVE(&sandbox->operations, operation, link);
+    snapshot_release(sandbox->engine, operation->source);
+    if (failed)
+        snapshot_free(operation->capture);
+    else
+        snapshot_release(sandbox->engine, operation->capture);
     record_done(&operation->record);
     record_done(&operation->earlier);
     free(operation->idempotency_key);
     free(operation->fingerprint);
     free(operation);
+}
+
+static void take_result(struct operation *operation)
+{
+    struct sandbox *sandbox = operation->sandbox;
+    const struct operation_type *type = operation->type;
+    if (operation->error.code != 0 || operation->replayed) {
+        sandbox->record.state = state_if_undone(operation);
+        cleanup_free char *message = xasprintf("Cannot %s: %s", type->name, operation->error.message);
+        journal_log(&sandbox->journal, LEVEL_ERROR, message, NULL);
+        return;
+    }
+    record_done(&sandbox->record);
+    sandbox->record = record_copy(&operation->record);
+    if (operation->capture)
+        snapshot_add(sandbox->engine, snapshot_hold(operation->capture));
+    if (type->message) {
+        journal_log(&sandbox->journal, LEVEL_INFO, type->message, NULL);
+        log_debug("sandbox %s: %s", sandbox->record.id, type->message);
+    }
+}
+
+/* Whatever happened, a sandbox has streams exactly while it runs. */
+static void take_guest(struct operation *operation)
+{
+    struct sandbox *sandbox = operation->sandbox;
+    bool running = sandbox->record.state == STATE_RUNNING;
+    if (!running || operation->born || operation->links_dropped)
+        sandbox_disconnect(sandbox);
+    if (operation->born)
+        sandbox->restrained = false;
+    if (operation->born || operation->guest)
+        sandbox_keep_guest(sandbox, operation->born ? operation->born : operation->guest);
+    if (running && sandbox->guest)
+        sandbox_connect(sandbox, operation->born ? operation->born_epoch : operation->epoch);
 }
 
 static void run_queue(struct sandbox *sandbox);
@@ -113,16 +195,15 @@ static void on_worked(void *data)
 {
     struct operation *operation = data;
     struct sandbox *sandbox = operation->sandbox;
-    if (operation->error.code == 0 && !operation->replayed) {
-        record_done(&sandbox->record);
-        sandbox->record = record_copy(&operation->record);
-    } else {
-        sandbox->record.state = state_next(sandbox->record.state, EVENT_UNDONE);
-    }
+    take_result(operation);
+    take_guest(operation);
     if (operation->leftover.code != 0)
-        janitor_quarantine(sandbox->engine->janitor, sandbox->record.slot, &operation->leftover);
+        quarantine(sandbox->engine, operation->leftover_slot, &operation->leftover);
     if (operation->type->conclude)
         operation->type->conclude(operation);
+    if (!streq(operation->before.snapshot, sandbox->record.snapshot) ||
+        (sandbox->record.state == STATE_DELETED && !isempty(sandbox->record.snapshot)))
+        curator_wake(sandbox->engine);
 
     if (sandbox->record.state == STATE_DELETED)
         sandbox_retire(sandbox);
@@ -130,24 +211,36 @@ static void on_worked(void *data)
     run_queue(sandbox);
 }
 
+const struct operation_type *operation_refuse(struct operation *operation, const char *verb)
+{
+    enum sandbox_state state = operation->sandbox->record.state;
+    error_format(&operation->error, state == STATE_DELETED ? ENOENT : EBUSY, false, "cannot %s a sandbox that is %s",
+                 verb, state_name(state));
+    return NULL;
+}
+
 /* Returns whether a worker has it now. */
 static bool begin(struct operation *operation)
 {
     struct sandbox *sandbox = operation->sandbox;
-    const struct operation_type *type = operation->type;
     task_cancel(&operation->start);
-    enum sandbox_state state = sandbox->record.state, next = state_next(state, type->event);
-    if (next == STATE_INVALID) {
-        error_format(&operation->error, state == STATE_DELETED ? ENOENT : EBUSY, false,
-                     "cannot %s a sandbox that is %s", type->name, state_name(state));
-        return false;
-    }
-    if (type->begin && !type->begin(operation))
+    const struct operation_type *type = operation->type->choose ? operation->type->choose(operation) : operation->type;
+    if (type && state_next(sandbox->record.state, type->event) == STATE_INVALID)
+        type = operation_refuse(operation, type->name);
+    if (!type)
         return false;
 
-    sandbox->record.state = next;
+    operation->type = type;
+    operation->stored.kind = type->name;
+    operation->before = sandbox->record; /* Its JSON is that of `record`. */
+    sandbox->record.state = state_next(sandbox->record.state, type->event);
     operation->record = record_copy(&sandbox->record);
-    workers_run(type->removal ? sandbox->engine->removers : sandbox->engine->starters, work, on_worked, operation);
+    operation->guest = sandbox_lend_guest(sandbox);
+    operation->epoch = sandbox->epoch;
+    if (type->begin)
+        type->begin(operation);
+    enum crew crew = operation->source ? CREW_MOVERS : type->crew;
+    workers_run(sandbox->engine->crews[crew], work, on_worked, operation);
     return true;
 }
 
@@ -156,6 +249,7 @@ static void run_queue(struct sandbox *sandbox)
     /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it cannot see that TAILQ_REMOVE changes the head. */
     for (struct operation *next; (next = TAILQ_FIRST(&sandbox->operations)) && !begin(next);)
         complete(next);
+    schedule_update(sandbox);
 }
 
 static void on_start(void *data)
@@ -173,7 +267,6 @@ struct operation *operation_submit(struct sandbox *sandbox, const struct operati
     operation->engine = sandbox->engine;
     operation->completion = completion;
     operation->start = (struct task){.run = on_start, .data = operation};
-    operation->stored.kind = type->name;
     id_new(operation->stored.id);
     if (TAILQ_EMPTY(&sandbox->operations))
         task_queue(&operation->start);

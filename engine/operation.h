@@ -1,10 +1,13 @@
 /* Runs operations, one at a time for each sandbox:
  *
- *     loop    begin(), and the state table's first move
+ *     loop    the state table's first move, and begin()
  *     worker  the intent is stored, the steps run or are undone, the result is stored
  *     loop    the table's second move, conclude(), and the caller's completion
  *
- * The worker acts on a copy of the sandbox's record, which becomes the record only if it succeeds. */
+ * The worker acts on a copy of the sandbox's record, which becomes the record only if it succeeds. Until then the
+ * database keeps the sandbox as it was, and no step destroys anything that it had. A guest that is replaced or no
+ * longer needed ends only after the result is stored. So after a crash, the stored record is true, and all else is
+ * litter. */
 #pragma once
 
 #include "engine/internal.h"
@@ -23,9 +26,15 @@ struct operation_type {
     enum sandbox_event event;
     const struct step *steps; /* Up to one without a name. */
     int64_t timeout;          /* For each step. */
-    bool removal;             /* Goes ahead even if the database cannot be written. */
-    /* Either may be NULL. begin() returns false if there turns out to be nothing to do. */
-    bool (*begin)(struct operation *operation);
+    enum crew crew;
+    bool synced;         /* Its success survives a power cut. */
+    bool removal;        /* Goes ahead even if the database cannot be written. */
+    const char *message; /* For the sandbox's journal, after success. */
+
+    /* All may be NULL. choose() comes first, and returns the type that fits the state which the sandbox has by then; or
+     * NULL, if there is nothing to do or it has set the operation's error. */
+    const struct operation_type *(*choose)(struct operation *operation);
+    void (*begin)(struct operation *operation);
     void (*conclude)(struct operation *operation);
 };
 
@@ -36,20 +45,32 @@ struct operation {
     struct completion completion;
 
     /* The arguments, as each type needs them. */
-    int64_t lifetime;
+    int64_t lifetime, retention;
     bool only_extend;
     enum end_reason reason;
+    enum wake_kind wake;
+    char crashed_slot[SLOT_SIZE];
+    struct pause_request pause;
     char *idempotency_key, *fingerprint;
-    struct error refusal; /* Why a create will not be admitted, if the loop already knows. */
+    struct snapshot *source;  /* Held: what the new guest is made from. */
+    bool with_memory;         /* Restore that of the source. */
+    struct snapshot *capture; /* The snapshot to make. A step may find it needless, and free it. */
+    struct error refusal;     /* Why it cannot be admitted, if the loop already knows. */
 
     /* The worker's, while it runs. */
     struct operation_record stored;
-    struct sandbox_record record, earlier;
-    struct guest *guest;
-    uint32_t epoch;
+    struct sandbox_record before, record, earlier;
+    struct guest *guest; /* The sandbox's own, borrowed. It ends if the record that results names another slot. */
+    struct guest *born;  /* A new one, in the slot of `record`. */
+    uint32_t epoch, born_epoch; /* The latest that their envds have opened. */
+    bool links_dropped;         /* The sandbox's streams have ended, even if this fails. */
+    struct timespec disk_changed;
     int64_t deadline; /* Monotonic, for the step under way. */
     bool replayed, release_key;
-    struct error error, leftover; /* `leftover`: why the slot could not be cleared. */
+    int crash_points;
+    struct error error;
+    struct error leftover; /* Why `leftover_slot` could not be cleared. */
+    char leftover_slot[SLOT_SIZE];
 
     struct task start;
     TAILQ_ENTRY(operation) link;
@@ -58,10 +79,12 @@ struct operation {
 /* Queues it. The caller may fill in the arguments until it returns to the loop. */
 struct operation *operation_submit(struct sandbox *sandbox, const struct operation_type *type,
                                    struct completion completion);
+/* For choose(). */
+const struct operation_type *operation_refuse(struct operation *operation, const char *verb);
 
 /* Blocks. Returns how many steps ran. On failure it undoes them, newest first. */
 int steps_run(const struct step *steps, int64_t timeout, struct operation *operation, struct error *err);
 void steps_undo(const struct step *steps, size_t count, struct operation *operation);
 
-/* Blocks. Ends the operation's guest and clears its slot, or else has that quarantined. */
-void operation_clear_slot(struct operation *operation);
+/* Blocks. Ends a guest, which may be NULL, and clears its slot, or else has that quarantined. */
+void operation_clear_slot(struct operation *operation, struct guest *guest, const char *slot);

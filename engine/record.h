@@ -1,4 +1,5 @@
-/* What is stored of a sandbox. The JSON in it is never changed, so copies on other threads may share it. */
+/* What is stored of sandboxes and snapshots. The JSON in a record is never changed, so copies on other threads may
+ * share it. */
 #pragma once
 
 #include "common/json.h"
@@ -9,21 +10,60 @@
 #define TOKEN_SIZE 49
 #define NAME_SIZE 129
 
+/* What a guest is made of. A snapshot pins it, since memory fits nothing else. */
+struct makeup {
+    char runtime[16];
+    char template_digest[DIGEST_SIZE], envd_digest[DIGEST_SIZE];
+    struct resources resources;
+};
+
+/* What happens to a sandbox when nobody asks. It outlives a pause. */
+struct lifecycle {
+    bool auto_pause;        /* At its timeout it pauses, and is not deleted. */
+    bool auto_pause_memory; /* Else that pause keeps only the disk. */
+    bool auto_resume;       /* A request for a paused sandbox wakes it. */
+    int64_t lifetime;       /* As asked for at create. */
+    int64_t retention;      /* A sandbox that has been at rest for this long is deleted. 0: never. */
+};
+
 struct sandbox_record {
     char id[ID_SIZE], tenant[ID_SIZE];
     char node[ID_SIZE];
     int64_t epoch; /* Rises when the sandbox changes nodes. The store refuses a write with an older one. */
     enum sandbox_state state;
 
-    char runtime[16], slot[SLOT_SIZE];
-    char template_id[NAME_SIZE], template_digest[DIGEST_SIZE];
-    struct resources resources;
+    char template_id[NAME_SIZE], template_name[NAME_SIZE]; /* As its creator knows them. */
+    struct makeup makeup;
     json_t *metadata, *variables;
     bool internet_allowed;
-
+    struct lifecycle lifecycle;
     char access_token[TOKEN_SIZE];
     bool token_required;
-    int64_t started_at, ends_at;
+
+    char slot[SLOT_SIZE];        /* Empty while it holds nothing on the host. */
+    char host_boot[40];          /* The boot of the host in which the slot was made. */
+    char snapshot[ID_SIZE];      /* Its latest, or empty. */
+    bool memory_lost;            /* A crash or a reboot ended its processes. Cleared by the next pause. */
+    int64_t started_at, ends_at; /* Of its latest run. */
+    int64_t rested_at;           /* When that run ended. */
+};
+
+enum snapshot_kind {
+    SNAPSHOT_PASSING,   /* For a pause or a fork: kept only while something needs it. */
+    SNAPSHOT_AUTOMATIC, /* To roll back to: kept by the retention policy. */
+    SNAPSHOT_RESTING,   /* Of a suspended or stopped sandbox. Goes to object storage. */
+    SNAPSHOT_TEMPLATE,  /* Kept until it is deleted, to create sandboxes from. Goes to object storage. */
+};
+
+struct snapshot_record {
+    char id[ID_SIZE], tenant[ID_SIZE], node[ID_SIZE];
+    char sandbox[ID_SIZE];
+    enum snapshot_kind kind;
+    bool has_memory;
+    struct makeup makeup;
+    json_t *variables;
+    char template_id[NAME_SIZE], name[NAME_SIZE], tag[NAME_SIZE]; /* Of a template. The name may be empty. */
+    int64_t created_at;
 };
 
 static inline struct sandbox_record record_copy(const struct sandbox_record *record)

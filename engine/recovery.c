@@ -1,42 +1,66 @@
-/* At start, makes the host agree with the database: running guests are adopted, operations that were cut short are
- * undone or finished, and slots that no sandbox owns are cleared. */
+/* At start, makes the host agree with the database. The stored records are true (operation.h), so guests are adopted
+ * and put back in the state that their records give, and whatever no record names is removed. */
 #include "common/clock.h"
+#include "common/file.h"
 #include "engine/internal.h"
 
 #define ENVD_TIMEOUT SECONDS(1)
+#define ADOPT_TIMEOUT SECONDS(600) /* A dump may still be under way. */
 
-/* Returns 0 if the guest is gone. */
-static int adopt(struct sandbox *sandbox, struct error *err)
+/* An envd that is too busy to answer still finds the request when it gets to it. */
+static void settle(struct sandbox *sandbox, struct guest *guest)
 {
-    const struct engine *engine = sandbox->engine;
-    cleanup_slot struct slot slot = slot_of(engine, &sandbox->record);
-    struct guest *guest;
-    int r = engine->runtime->adopt(&slot.spec, &guest, err);
-    if (r < 0)
-        return r == -ESRCH ? 0 : error_wrap(err, r, "adopt sandbox %s", sandbox->record.id);
+    const struct runtime *runtime = sandbox->engine->runtime;
+    bool running = sandbox->record.state == STATE_RUNNING;
+    uint32_t epoch = 0;
+    struct error err;
+    int r = runtime->freeze(guest, !running, clock_monotonic() + ENVD_TIMEOUT, &err);
+    if (running &&
+        control_open((struct guest_ref){runtime, guest}, true, &epoch, clock_monotonic() + ENVD_TIMEOUT, &err) < 0)
+        r = -EIO;
+    if (runtime->restrain_disk(guest, false, &err) < 0 || r < 0)
+        log_warn("sandbox %s: %s", sandbox->record.id, err.message);
 
-    /* An envd that is too busy to answer still finds the request when it gets to it. */
-    uint32_t epoch;
-    struct error problem;
-    if (control_open((struct guest_ref){engine->runtime, guest}, true, &epoch, clock_monotonic() + ENVD_TIMEOUT,
-                     &problem) < 0 ||
-        engine->runtime->restrain_disk(guest, false, &problem) < 0)
-        log_warn("sandbox %s: %s", sandbox->record.id, problem.message);
     journal_log(&sandbox->journal, LEVEL_INFO, "Sandbox adopted after a restart of the server", NULL);
-    sandbox_attach(sandbox, guest, epoch);
-    return 1;
+    sandbox_keep_guest(sandbox, guest);
+    if (running)
+        sandbox_connect(sandbox, epoch);
 }
 
 static int recover_sandbox(struct sandbox *sandbox, struct error *err)
 {
+    const struct engine *engine = sandbox->engine;
     enum sandbox_state state = sandbox->record.state;
-    int r = state == STATE_RUNNING ? adopt(sandbox, err) : 0;
-    if (r == 0)
-        lifecycle_delete(sandbox,
-                         state == STATE_RUNNING    ? END_DIED
-                         : state == STATE_CREATING ? END_ABANDONED
-                                                   : END_KILLED,
-                         (struct completion){0});
+    if (state == STATE_CREATING || state == STATE_DELETING)
+        lifecycle_delete(sandbox, state == STATE_CREATING ? END_ABANDONED : END_KILLED, (struct completion){0});
+
+    if (state == STATE_RUNNING || state == STATE_PAUSED) {
+        cleanup_slot struct slot slot = slot_of(engine, &sandbox->record, clock_monotonic() + ADOPT_TIMEOUT);
+        struct guest *guest;
+        int r = engine->runtime->adopt(&slot.spec, &guest, err);
+        if (r >= 0)
+            settle(sandbox, guest);
+        else if (r == -ESRCH)
+            lifecycle_crash(sandbox);
+        else
+            return error_wrap(err, r, "adopt sandbox %s", sandbox->record.id);
+    }
+    schedule_update(sandbox);
+    return 0;
+}
+
+static int load(struct engine *engine, struct error *err)
+{
+    cleanup_free struct stored_snapshot *snapshots = NULL;
+    cleanup_free struct sandbox_record *records = NULL;
+    size_t snapshot_count = 0, count = 0;
+    int r = store_list_snapshots(engine->store, engine->datadir.node, &snapshots, &snapshot_count, err);
+    if (r >= 0)
+        r = store_recover(engine->store, engine->datadir.node, &records, &count, err);
+    for (size_t i = 0; i < snapshot_count; i++)
+        snapshot_add(engine, snapshot_new(&snapshots[i]));
+    for (size_t i = 0; i < count; i++)
+        sandbox_new(engine, records[i]);
     return r;
 }
 
@@ -49,25 +73,59 @@ static bool slot_owned(const struct engine *engine, const char *slot)
     return false;
 }
 
-static void collect(struct engine *engine, char **slots)
+static void collect_slots(struct engine *engine, char **slots)
 {
     for (; slots && *slots; slots++) {
         struct error err;
         if (!slot_owned(engine, *slots) && slot_clear(engine, *slots, &err) < 0)
-            janitor_quarantine(engine->janitor, *slots, &err);
+            quarantine(engine, *slots, &err);
     }
+}
+
+static bool snapshot_owned(const struct engine *engine, const char *name)
+{
+    const struct snapshot *snapshot = snapshot_find(engine, name);
+    return snapshot && snapshot->local;
+}
+
+static bool pins(const struct makeup *makeup, const char *name)
+{
+    return streq(name, makeup->envd_digest) || streq(startswith(name, makeup->template_digest), ".ext4");
+}
+
+/* Of the files that are named by a digest. */
+static bool file_pinned(const struct engine *engine, const char *name)
+{
+    bool pinned = streq(name, engine->envd_digest);
+    const struct sandbox *sandbox;
+    TAILQ_FOREACH(sandbox, &engine->live, link)
+        pinned = pinned || pins(&sandbox->record.makeup, name);
+    const struct snapshot *snapshot;
+    TAILQ_FOREACH(snapshot, &engine->snapshots, link)
+        pinned = pinned || pins(&snapshot->stored.record.makeup, name);
+    return pinned;
+}
+
+/* Takes the path. */
+static void collect_files(const struct engine *engine, char *directory,
+                          bool (*owned)(const struct engine *, const char *))
+{
+    cleanup_strv char **names = NULL;
+    dir_list(AT_FDCWD, directory, &names, NULL);
+    for (char **name = names; name && *name; name++) {
+        struct error err;
+        cleanup_free char *path = xasprintf("%s/%s", directory, *name);
+        if (!owned(engine, *name) && tree_remove(path, &err) < 0)
+            log_warn("%s; the next start will try again", err.message);
+    }
+    free(directory);
 }
 
 int recover(struct engine *engine, struct error *err)
 {
-    cleanup_free struct sandbox_record *records = NULL;
-    size_t count = 0;
-    int r = store_recover(engine->store, engine->datadir.node, &records, &count, err);
-    for (size_t i = 0; i < count; i++) {
-        struct sandbox *sandbox = sandbox_new(engine, records[i]);
-        if (r >= 0)
-            r = recover_sandbox(sandbox, err);
-    }
+    int r = load(engine, err);
+    for (struct sandbox *sandbox = TAILQ_FIRST(&engine->live); r >= 0 && sandbox; sandbox = TAILQ_NEXT(sandbox, link))
+        r = recover_sandbox(sandbox, err);
 
     cleanup_strv char **guests = NULL, **disks = NULL;
     if (r >= 0)
@@ -76,7 +134,12 @@ int recover(struct engine *engine, struct error *err)
         r = pool_list_disks(&engine->pool, &disks, err);
     if (r < 0)
         return r;
-    collect(engine, guests);
-    collect(engine, disks);
+    collect_slots(engine, guests);
+    collect_slots(engine, disks);
+    collect_files(engine, pool_snapshot_path(&engine->pool, ""), snapshot_owned);
+    collect_files(engine, datadir_path(&engine->datadir, DATA_TEMPLATES), file_pinned);
+    collect_files(engine, datadir_path(&engine->datadir, DATA_ENVD), file_pinned);
+    engine->sweep_due = true;
+    curator_wake(engine);
     return 0;
 }

@@ -1,6 +1,5 @@
 #include <search.h>
 
-#include "common/clock.h"
 #include "engine/internal.h"
 
 #define DELETED_MAX 64
@@ -12,17 +11,12 @@ static int compare_ids(const void *a, const void *b)
 
 _Static_assert(offsetof(struct sandbox, record.id) == 0, "compare_ids() and sandbox_of() rely on this");
 
-static void on_expiry(void *data)
-{
-    lifecycle_delete(data, END_EXPIRED, (struct completion){0});
-}
-
 struct sandbox *sandbox_new(struct engine *engine, struct sandbox_record record)
 {
     struct sandbox *sandbox = xzalloc(sizeof(*sandbox));
     sandbox->record = record;
     sandbox->engine = engine;
-    sandbox->expiry = timer_new(on_expiry, sandbox);
+    sandbox->timer = timer_new(schedule_act, sandbox);
     TAILQ_INIT(&sandbox->operations);
     tsearch(sandbox, &engine->by_id, compare_ids);
     TAILQ_INSERT_TAIL(&engine->live, sandbox, link);
@@ -33,7 +27,8 @@ struct sandbox *sandbox_new(struct engine *engine, struct sandbox_record record)
 void sandbox_free(struct sandbox *sandbox)
 {
     struct engine *engine = sandbox->engine;
-    struct guest *guest = sandbox_detach(sandbox);
+    sandbox_disconnect(sandbox);
+    struct guest *guest = sandbox_lend_guest(sandbox);
     if (guest)
         engine->runtime->release(guest, false);
     tdelete(sandbox, &engine->by_id, compare_ids);
@@ -44,7 +39,7 @@ void sandbox_free(struct sandbox *sandbox)
         TAILQ_REMOVE(&engine->live, sandbox, link);
         engine->live_count--;
     }
-    timer_free(sandbox->expiry);
+    timer_free(sandbox->timer);
     journal_done(&sandbox->journal);
     record_done(&sandbox->record);
     free(sandbox);
@@ -61,38 +56,40 @@ void sandbox_retire(struct sandbox *sandbox)
         sandbox_free(oldest);
 }
 
-void sandbox_arm_expiry(struct sandbox *sandbox)
-{
-    uv_update_time(uv_default_loop());
-    timer_start(sandbox->expiry, sandbox->record.ends_at - clock_wall());
-}
-
 static void on_guest_exit(void *data, int events)
 {
     struct sandbox *sandbox = data;
     watch_set(sandbox->exit, 0);
-    lifecycle_delete(sandbox, END_DIED, (struct completion){0});
+    lifecycle_crash(sandbox);
 }
 
-void sandbox_attach(struct sandbox *sandbox, struct guest *guest, uint32_t epoch)
+void sandbox_keep_guest(struct sandbox *sandbox, struct guest *guest)
 {
-    const struct runtime *runtime = sandbox->engine->runtime;
     sandbox->guest = guest;
-    sandbox->exit = watch_new(runtime->exit_fd(guest), UV_READABLE, on_guest_exit, sandbox);
-    sandbox->channel = channel_new();
-    channel_open(sandbox->channel, (struct guest_ref){runtime, guest}, epoch);
-    sandbox->events = events_new(channel_dial(sandbox->channel, ENVD_EVENTS), &sandbox->journal);
-    sandbox_arm_expiry(sandbox);
+    sandbox->exit = watch_new(sandbox->engine->runtime->exit_fd(guest), UV_READABLE, on_guest_exit, sandbox);
 }
 
-struct guest *sandbox_detach(struct sandbox *sandbox)
+struct guest *sandbox_lend_guest(struct sandbox *sandbox)
 {
-    timer_stop(sandbox->expiry);
-    events_free(TAKE(sandbox->events));
-    channel_free(TAKE(sandbox->channel));
     if (sandbox->exit)
         watch_release(TAKE(sandbox->exit));
     return TAKE(sandbox->guest);
+}
+
+void sandbox_connect(struct sandbox *sandbox, uint32_t epoch)
+{
+    if (!sandbox->channel) {
+        sandbox->channel = channel_new();
+        sandbox->events = events_new(channel_dial(sandbox->channel, ENVD_EVENTS), &sandbox->journal);
+    }
+    sandbox->epoch = epoch;
+    channel_open(sandbox->channel, (struct guest_ref){sandbox->engine->runtime, sandbox->guest}, epoch);
+}
+
+void sandbox_disconnect(struct sandbox *sandbox)
+{
+    events_free(TAKE(sandbox->events));
+    channel_free(TAKE(sandbox->channel));
 }
 
 const struct sandbox_record *engine_find(const struct engine *engine, const char *tenant, const char *id)

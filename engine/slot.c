@@ -1,18 +1,35 @@
+#include <inttypes.h>
+
 #include "common/clock.h"
 #include "common/file.h"
+#include "engine/guest/envd.h"
 #include "engine/internal.h"
 
 #define CLEAR_TIMEOUT SECONDS(30)
 
-struct slot slot_of(const struct engine *engine, const struct sandbox_record *record)
+struct slot slot_of(const struct engine *engine, const struct sandbox_record *record, int64_t deadline)
 {
-    char *disk = pool_disk_path(&engine->pool, record->slot);
-    return (struct slot){{record->slot, engine->base.image, disk, record->resources}, disk};
+    struct slot slot = {
+        .disk = pool_disk_path(&engine->pool, record->slot),
+        .template_image = template_image(&engine->datadir, engine->options.cache_dir, record->makeup.template_digest),
+        .envd = envd_path(&engine->datadir, record->makeup.envd_digest),
+    };
+    slot.spec = (struct guest_spec){
+        .slot = record->slot,
+        .template_image = slot.template_image,
+        .disk = slot.disk,
+        .envd = slot.envd,
+        .resources = record->makeup.resources,
+        .deadline = deadline,
+    };
+    return slot;
 }
 
 void slot_done(struct slot *slot)
 {
     free(slot->disk);
+    free(slot->template_image);
+    free(slot->envd);
 }
 
 int slot_clear(const struct engine *engine, const char *slot, struct error *err)
@@ -20,4 +37,17 @@ int slot_clear(const struct engine *engine, const char *slot, struct error *err)
     cleanup_free char *disk = pool_disk_path(&engine->pool, slot);
     int r = engine->runtime->end(slot, clock_monotonic() + CLEAR_TIMEOUT, err);
     return r < 0 ? r : tree_remove(disk, err);
+}
+
+int host_has_memory(const struct engine *engine, int64_t mib, struct error *err)
+{
+    int64_t available_kib = 0;
+    int r = file_read_number(AT_FDCWD, "/proc/meminfo", "MemAvailable:", &available_kib);
+    if (r < 0)
+        return error_set(err, r, "read /proc/meminfo");
+    int64_t spare = available_kib / 1024 - engine->options.memory_reserve_mib;
+    if (spare < mib)
+        return error_say(err, ENOMEM, "the host has %" PRId64 " MiB of memory to spare, and this needs %" PRId64,
+                         MAX(spare, 0), mib);
+    return 0;
 }

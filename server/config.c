@@ -14,7 +14,9 @@
 enum kind {
     KIND_NUMBER,
     KIND_CHOICE,
+    KIND_TEXT,
     KIND_PATH,
+    KIND_PROGRAM, /* A path, "auto" or "none". */
     KIND_ADDRESS
 };
 
@@ -37,6 +39,24 @@ static const struct key {
     {"sandbox.disk_mib", KIND_NUMBER, FIELD(engine.defaults.disk_mib), 64, 4 << 20, NULL},
     {"sandbox.processes", KIND_NUMBER, FIELD(engine.defaults.processes), 16, 4 << 20, NULL},
     {"sandbox.max_lifetime_seconds", KIND_NUMBER, FIELD(engine.max_lifetime_seconds), 1, 10 * YEAR_SECONDS, NULL},
+    {"snapshots.criu", KIND_PROGRAM, FIELD(engine.snapshots.tool), 0, 0, NULL},
+    {"snapshots.suspend_after_seconds", KIND_NUMBER, FIELD(engine.snapshots.suspend_after_seconds), 0, YEAR_SECONDS,
+     NULL},
+    {"snapshots.keep_local_seconds", KIND_NUMBER, FIELD(engine.snapshots.keep_local_seconds), 0, YEAR_SECONDS, NULL},
+    {"snapshots.disk_interval_seconds", KIND_NUMBER, FIELD(engine.snapshots.disk_interval_seconds), 0, YEAR_SECONDS,
+     NULL},
+    {"snapshots.disk_keep", KIND_NUMBER, FIELD(engine.snapshots.disk_keep), 1, 1000, NULL},
+    {"snapshots.full_interval_seconds", KIND_NUMBER, FIELD(engine.snapshots.full_interval_seconds), 0, YEAR_SECONDS,
+     NULL},
+    {"snapshots.full_keep", KIND_NUMBER, FIELD(engine.snapshots.full_keep), 1, 1000, NULL},
+    {"storage.directory", KIND_PATH, FIELD(engine.storage.directory), 0, 0, NULL},
+    {"storage.key_file", KIND_PATH, FIELD(engine.storage.key_file), 0, 0, NULL},
+    {"storage.s3.endpoint", KIND_TEXT, FIELD(engine.storage.endpoint), 0, 0, NULL},
+    {"storage.s3.bucket", KIND_TEXT, FIELD(engine.storage.bucket), 0, 0, NULL},
+    {"storage.s3.region", KIND_TEXT, FIELD(engine.storage.region), 0, 0, NULL},
+    {"storage.s3.prefix", KIND_TEXT, FIELD(engine.storage.prefix), 0, 0, NULL},
+    {"storage.s3.access_key_id", KIND_TEXT, FIELD(engine.storage.access_key_id), 0, 0, NULL},
+    {"storage.s3.secret_access_key", KIND_TEXT, FIELD(engine.storage.secret_access_key), 0, 0, NULL},
     {"host.max_sandboxes", KIND_NUMBER, FIELD(engine.max_sandboxes), 1, 1000000, NULL},
     {"host.max_pool_mib", KIND_NUMBER, FIELD(engine.max_pool_mib), POOL_MIN_MIB, INT32_MAX, NULL},
     {"host.memory_reserve_mib", KIND_NUMBER, FIELD(engine.memory_reserve_mib), 0, INT32_MAX, NULL},
@@ -56,6 +76,16 @@ void config_init(struct config *config)
                 .max_lifetime_seconds = 30L * 24 * 3600,
                 .memory_reserve_mib = 256,
                 .memory_overcommit = 8,
+                .snapshots =
+                    {
+                        .tool = "auto",
+                        .suspend_after_seconds = 60,
+                        .keep_local_seconds = 3600,
+                        .disk_interval_seconds = 300,
+                        .disk_keep = 12,
+                        .full_interval_seconds = 3600,
+                        .full_keep = 2,
+                    },
             },
     };
 }
@@ -116,11 +146,13 @@ static int set_value(struct reader *reader, const struct key *key, const yaml_no
         return 0;
     if (key->kind == KIND_ADDRESS && address_parse(text, &(struct address){0}, err) < 0)
         return -EINVAL;
-    if (key->kind == KIND_PATH && text[0] == '~')
+    bool is_path =
+        key->kind == KIND_PATH || (key->kind == KIND_PROGRAM && !streq(text, "auto") && !streq(text, "none"));
+    if (is_path && text[0] == '~')
         return error_say(err, EINVAL, "'~' is not expanded: write the whole path");
 
     cleanup_free char *copy = xstrdup(reader->path);
-    char *string = key->kind == KIND_PATH && text[0] != '/' ? xasprintf("%s/%s", dirname(copy), text) : xstrdup(text);
+    char *string = is_path && text[0] != '/' ? xasprintf("%s/%s", dirname(copy), text) : xstrdup(text);
     strv_push(&reader->config->strings, string);
     *(const char **)field = string;
     return 0;

@@ -72,6 +72,14 @@ bool host_report(struct config *config)
         printf("\nThis host cannot run sandboxes until that is mended.\n");
         return false;
     }
+    const struct engine_options *engine = &config->engine;
+    if (engine->runtime->enable_memory(engine->snapshots.tool, engine->cache_dir, false, &err) < 0)
+        printf("warn  memory snapshots: %s\n"
+               "      Without them a paused sandbox stays in RAM, and snapshots and forks hold only the disk.\n"
+               "      Remedy: let the server fetch CRIU, or install 4.2.1 or later and name it in 'snapshots.criu'\n",
+               err.message);
+    else
+        print_check("memory snapshots", NULL, NULL);
     printf("\nThis host can run the '%s' runtime: " CONTAINER_CAVEAT ".\n", config->engine.runtime->name);
     if (!template_cached(config->engine.cache_dir))
         printf("The first start builds the template 'base', which takes a few minutes.\n");

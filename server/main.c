@@ -99,7 +99,7 @@ static int command_reset(struct invocation *invocation, struct error *err)
         return 0;
     }
     int r = host_choose_runtime(&invocation->config, err);
-    return r < 0 ? r : engine_reset(engine->runtime, engine->data_dir, err);
+    return r < 0 ? r : engine_reset(engine, err);
 }
 
 #define TAKES(option) (1U << (option))

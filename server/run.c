@@ -19,7 +19,7 @@
 static int remove_all(const struct config *config, struct error *err)
 {
     const char *path = config->engine.data_dir;
-    return rmdir(path) == 0 || errno == ENOENT ? 0 : engine_reset(config->engine.runtime, path, err);
+    return rmdir(path) == 0 || errno == ENOENT ? 0 : engine_reset(&config->engine, err);
 }
 
 static _Noreturn void server_main(const struct config *config, int lifeline)
@@ -101,7 +101,6 @@ int run_with_server(struct config *config, char **argv, struct error *err)
     /* Here, where Ctrl-C can still stop a long build. */
     struct template base;
     int r = template_open_base(&base, config->engine.cache_dir, err);
-    template_close(&base);
     if (r < 0)
         return r;
 

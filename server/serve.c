@@ -104,9 +104,9 @@ int serve(const struct config *config, const struct serve_options *options, stru
     engine_drain(e2b.engine);
     for (int turn = 0; turn < FAREWELL_TURNS; turn++)
         uv_run(uv_default_loop(), UV_RUN_NOWAIT);
-    size_t running = engine_close(e2b.engine);
-    if (running > 0 && options->lifeline < 0)
-        log_info("stopped; %zu running sandbox%s will be adopted at the next start, or ended by 'alcove reset'",
-                 running, running == 1 ? "" : "es");
+    size_t count = engine_close(e2b.engine);
+    if (count > 0 && options->lifeline < 0)
+        log_info("stopped; %zu sandbox%s will be taken up at the next start, or ended by 'alcove reset'", count,
+                 count == 1 ? "" : "es");
     return r;
 }

@@ -24,6 +24,7 @@
 #define UNMOUNT_TIMEOUT SECONDS(10)
 
 #define DISKS "disks"
+#define SNAPSHOTS "snapshots"
 #define RUNTIME "runtime"
 
 static int64_t free_bytes(const char *path)
@@ -127,6 +128,8 @@ int pool_open(struct pool *pool, const struct datadir *datadir, int64_t size_max
         r = error_set(err, errno, "protect %s", pool->path);
     if (r >= 0)
         r = make_image_directory(pool, DISKS, err);
+    if (r >= 0)
+        r = make_image_directory(pool, SNAPSHOTS, err);
     return r < 0 ? r : make_image_directory(pool, RUNTIME, err);
 }
 
@@ -189,6 +192,11 @@ int pool_maintain(struct pool *pool, int64_t unwritten, struct error *err)
 char *pool_disk_path(const struct pool *pool, const char *slot)
 {
     return xasprintf("%s/" DISKS "/%s", pool->path, slot);
+}
+
+char *pool_snapshot_path(const struct pool *pool, const char *id)
+{
+    return xasprintf("%s/" SNAPSHOTS "/%s", pool->path, id);
 }
 
 char *pool_runtime_path(const struct pool *pool)

@@ -13,7 +13,8 @@ struct line {
 
 struct channel {
     struct guest_ref ref;
-    uint32_t epoch; /* 0 while parked. */
+    uint32_t epoch;
+    bool open;
     uint32_t last_name;
     TAILQ_HEAD(, line) lines;
 };
@@ -52,16 +53,18 @@ static void connect_line(struct line *line)
 void channel_open(struct channel *channel, struct guest_ref ref, uint32_t epoch)
 {
     channel->ref = ref;
+    bool same_epoch = channel->epoch == epoch; /* Then envd never parked, and the sockets are still good. */
     channel->epoch = epoch;
+    channel->open = true;
     struct line *line;
     TAILQ_FOREACH(line, &channel->lines, entry)
-        if (!link_stream(line->link)->broken)
+        if (same_epoch ? link_parked(line->link) : !link_stream(line->link)->broken)
             connect_line(line);
 }
 
 void channel_expect_park(struct channel *channel)
 {
-    channel->epoch = 0;
+    channel->open = false;
     struct line *line;
     TAILQ_FOREACH(line, &channel->lines, entry)
         link_expect_park(line->link);
@@ -81,7 +84,7 @@ struct stream *channel_dial(struct channel *channel, enum envd_kind kind)
     channel->last_name = channel->last_name % UINT32_MAX + 1;
     *line = (struct line){channel, link_new(line_free, line), kind, channel->last_name, {0}};
     TAILQ_INSERT_TAIL(&channel->lines, line, entry);
-    if (channel->epoch != 0)
+    if (channel->open)
         connect_line(line);
     return link_stream(line->link);
 }

@@ -75,9 +75,9 @@ int control_claim(struct guest_ref ref, const char *hostname, json_t *variables,
                 deadline, err);
 }
 
-int control_park(struct guest_ref ref, int64_t deadline, struct error *err)
+int control_park(struct guest_ref ref, bool drop, int64_t deadline, struct error *err)
 {
-    return call(ref, json_pack("{s:s}", "op", "park"), deadline, err);
+    return call(ref, json_pack("{s:s, s:b}", "op", "park", "drop", drop), deadline, err);
 }
 
 int control_open(struct guest_ref ref, bool fresh, uint32_t *ret_epoch, int64_t deadline, struct error *err)

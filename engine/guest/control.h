@@ -16,7 +16,7 @@ int guest_dial(struct guest_ref ref, enum envd_kind kind, uint32_t epoch, uint32
 int control_ping(struct guest_ref ref, int64_t deadline, struct error *err);
 int control_claim(struct guest_ref ref, const char *hostname, json_t *variables, const char *user, const char *workdir,
                   int64_t deadline, struct error *err);
-/* Call channel_expect_park() first. */
-int control_park(struct guest_ref ref, int64_t deadline, struct error *err);
+/* With `drop` the links end. Without, call channel_expect_park() first. */
+int control_park(struct guest_ref ref, bool drop, int64_t deadline, struct error *err);
 /* Picks an epoch for channel_open(). With `fresh`, envd drops the links that it has. */
 int control_open(struct guest_ref ref, bool fresh, uint32_t *ret_epoch, int64_t deadline, struct error *err);

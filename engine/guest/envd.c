@@ -5,15 +5,16 @@
 
 EMBED_FILE(envd_program, ENVD_PATH);
 
-int envd_install(const struct datadir *datadir, char **ret_path, struct error *err)
+char *envd_path(const struct datadir *datadir, const char *digest)
+{
+    return xasprintf("%s/" DATA_ENVD "/%s", datadir->path, digest);
+}
+
+int envd_install(const struct datadir *datadir, char digest[static DIGEST_SIZE], struct error *err)
 {
     size_t size = (uintptr_t)envd_program_end - (uintptr_t)envd_program;
     cleanup_free char *directory = datadir_path(datadir, DATA_ENVD);
-    cleanup_free char *path = xasprintf("%s/%s", directory, digest_of(envd_program, size, (char[DIGEST_SIZE]){0}));
+    cleanup_free char *path = envd_path(datadir, digest_of(envd_program, size, digest));
     int r = dir_make(directory, 0700, (uid_t)-1, (gid_t)-1, err);
-    if (r >= 0 && access(path, F_OK) < 0)
-        r = file_replace(path, 0555, envd_program, size, err);
-    if (r >= 0)
-        *ret_path = TAKE(path);
-    return r;
+    return r < 0 || access(path, F_OK) == 0 ? r : file_replace(path, 0555, envd_program, size, err);
 }

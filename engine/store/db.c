@@ -42,12 +42,14 @@ void db_run_script(struct db *db, const char *sql)
         check(db, sqlite3_exec(db->connection, sql, NULL, NULL, NULL));
 }
 
-static struct db_rows *prepare(struct db *db, const char *sql)
+struct db_rows *db_prepare(struct db *db, const char *sql)
 {
+    if (db->error.code != 0)
+        return NULL;
     struct db_rows *rows;
     SLIST_FOREACH(rows, &db->statements, link)
-    if (rows->sql == sql)
-        return rows;
+        if (rows->sql == sql)
+            return rows;
 
     sqlite3_stmt *statement;
     if (!check(db, sqlite3_prepare_v3(db->connection, sql, -1, SQLITE_PREPARE_PERSISTENT, &statement, NULL)))
@@ -58,14 +60,26 @@ static struct db_rows *prepare(struct db *db, const char *sql)
     return rows;
 }
 
+void db_bind_text(struct db *db, struct db_rows *rows, int number, const char *text)
+{
+    if (rows)
+        check(db, sqlite3_bind_text(rows->statement, number, text, -1, SQLITE_TRANSIENT));
+}
+
+void db_bind_int(struct db *db, struct db_rows *rows, int number, int64_t value)
+{
+    if (rows)
+        check(db, sqlite3_bind_int64(rows->statement, number, value));
+}
+
 static struct db_rows *bind(struct db *db, const char *sql, const char *types, va_list arguments)
 {
-    struct db_rows *rows = db->error.code == 0 ? prepare(db, sql) : NULL;
-    for (int i = 0; rows && types[i]; i++) {
+    struct db_rows *rows = db_prepare(db, sql);
+    for (int i = 0; types[i]; i++) {
         if (types[i] == 's')
-            check(db, sqlite3_bind_text(rows->statement, i + 1, va_arg(arguments, const char *), -1, SQLITE_TRANSIENT));
+            db_bind_text(db, rows, i + 1, va_arg(arguments, const char *));
         else
-            check(db, sqlite3_bind_int64(rows->statement, i + 1, va_arg(arguments, int64_t)));
+            db_bind_int(db, rows, i + 1, va_arg(arguments, int64_t));
     }
     return rows;
 }
@@ -92,15 +106,20 @@ bool db_next(struct db *db, struct db_rows *rows)
     return false;
 }
 
+int db_execute(struct db *db, struct db_rows *rows)
+{
+    while (db_next(db, rows))
+        continue;
+    return db->error.code == 0 ? sqlite3_changes(db->connection) : 0;
+}
+
 int db_run(struct db *db, const char *sql, const char *types, ...)
 {
     va_list arguments;
     va_start(arguments, types);
     struct db_rows *rows = bind(db, sql, types, arguments);
     va_end(arguments);
-    while (db_next(db, rows))
-        continue;
-    return db->error.code == 0 ? sqlite3_changes(db->connection) : 0;
+    return db_execute(db, rows);
 }
 
 const char *db_text(struct db_rows *rows, int column)

@@ -22,6 +22,12 @@ void db_fail(struct db *db, int code, const char *message);
 int db_run(struct db *db, const char *sql, const char *types, ...);
 void db_run_script(struct db *db, const char *sql);
 
+/* The same in two steps, for SQL that is not a literal but lives as long. Arguments count from 1. */
+struct db_rows *db_prepare(struct db *db, const char *sql);
+void db_bind_text(struct db *db, struct db_rows *rows, int number, const char *text);
+void db_bind_int(struct db *db, struct db_rows *rows, int number, int64_t value);
+int db_execute(struct db *db, struct db_rows *rows);
+
 /* Call db_next() until it is false. */
 struct db_rows *db_query(struct db *db, const char *sql, const char *types, ...);
 bool db_next(struct db *db, struct db_rows *rows);

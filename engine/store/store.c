@@ -3,10 +3,7 @@
 #include "common/clock.h"
 #include "engine/store/db.h"
 #include "engine/store/migrations.h"
-
-#define SANDBOX_COLUMNS                                                                                         \
-    "id, tenant, node, epoch, state, runtime, slot, template_id, template_digest, cpus, memory_mib, disk_mib, " \
-    "processes, metadata, variables, internet_allowed, access_token, token_required, started_at, ends_at"
+#include "engine/store/tables.h"
 
 struct store {
     struct db *db;
@@ -49,55 +46,25 @@ void store_close(struct store *store)
     free(store);
 }
 
-static void save_sandbox(struct db *db, const struct sandbox_record *s)
+static void save_sandbox(struct db *db, const struct sandbox_record *sandbox)
 {
-    cleanup_buf struct buf metadata = {0}, variables = {0};
-    json_write(&metadata, s->metadata);
+    struct sandbox_record saved = *sandbox;
     /* Variables often hold secrets, and nobody needs those of a deleted sandbox. */
-    if (s->state == STATE_DELETED)
-        buf_puts(&variables, "{}");
-    else
-        json_write(&variables, s->variables);
-
-    int changed = db_run(
-        db,
-        "INSERT INTO sandboxes (" SANDBOX_COLUMNS ", updated_at) "
-        "VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20, $21) "
-        "ON CONFLICT (id) DO UPDATE SET node = $3, epoch = $4, state = $5, slot = $7, variables = $15, "
-        "started_at = $19, ends_at = $20, updated_at = $21 WHERE sandboxes.epoch <= $4",
-        "sssisssssiiiissisiiii", s->id, s->tenant, s->node, s->epoch, state_name(s->state), s->runtime, s->slot,
-        s->template_id, s->template_digest, s->resources.cpus, s->resources.memory_mib, s->resources.disk_mib,
-        s->resources.processes, buf_string(&metadata), buf_string(&variables), (int64_t)s->internet_allowed,
-        s->access_token, (int64_t)s->token_required, s->started_at, s->ends_at, clock_wall());
-    if (changed == 0)
+    cleanup_json json_t *none = json_object();
+    if (saved.state == STATE_DELETED)
+        saved.variables = none;
+    if (table_save(db, &sandbox_table, &saved) == 0)
         db_fail(db, ESTALE, "another node has taken the sandbox over");
 }
 
-static struct sandbox_record load_sandbox(struct db_rows *rows)
+/* A template takes the place of the one with its name and tag. */
+static void save_snapshot(struct db *db, const struct stored_snapshot *snapshot)
 {
-    struct sandbox_record s = {0};
-    int column = 0;
-    TEXT_COPY(s.id, db_text(rows, column++));
-    TEXT_COPY(s.tenant, db_text(rows, column++));
-    TEXT_COPY(s.node, db_text(rows, column++));
-    s.epoch = db_int(rows, column++);
-    s.state = state_parse(db_text(rows, column++));
-    TEXT_COPY(s.runtime, db_text(rows, column++));
-    TEXT_COPY(s.slot, db_text(rows, column++));
-    TEXT_COPY(s.template_id, db_text(rows, column++));
-    TEXT_COPY(s.template_digest, db_text(rows, column++));
-    s.resources.cpus = db_int(rows, column++);
-    s.resources.memory_mib = db_int(rows, column++);
-    s.resources.disk_mib = db_int(rows, column++);
-    s.resources.processes = db_int(rows, column++);
-    s.metadata = json_loads(db_text(rows, column++), 0, NULL);
-    s.variables = json_loads(db_text(rows, column++), 0, NULL);
-    s.internet_allowed = db_int(rows, column++);
-    TEXT_COPY(s.access_token, db_text(rows, column++));
-    s.token_required = db_int(rows, column++);
-    s.started_at = db_int(rows, column++);
-    s.ends_at = db_int(rows, column);
-    return s;
+    const struct snapshot_record *record = &snapshot->record;
+    if (record->kind == SNAPSHOT_TEMPLATE)
+        db_run(db, "UPDATE snapshots SET kind = 'passing' WHERE template_id = $1 AND tag = $2 AND tenant = $3", "sss",
+               record->template_id, record->tag, record->tenant);
+    table_save(db, &snapshot_table, snapshot);
 }
 
 /* Returns whether the key was used before. */
@@ -113,9 +80,10 @@ static bool find_earlier(struct db *db, const char *tenant, const struct idempot
         if (!streq(db_text(rows, 1), idempotency->fingerprint))
             db_fail(db, EEXIST, "this idempotency key was used for a different request");
     }
-    rows = db_query(db, "SELECT " SANDBOX_COLUMNS " FROM sandboxes WHERE id = $1", "s", id);
+    static char *query;
+    rows = db_query(db, table_select(&sandbox_table, "id = $1", &query), "s", id);
     while (db_next(db, rows)) {
-        *ret = load_sandbox(rows);
+        table_load(db, &sandbox_table, rows, ret);
         if (ret->state == STATE_CREATING)
             db_fail(db, EINPROGRESS, "a request with this idempotency key is still in progress");
     }
@@ -150,8 +118,10 @@ int store_finish_operation(struct store *store, const struct operation_record *o
                            struct error *err)
 {
     struct db *db = store->db;
-    db_begin(db, false);
+    db_begin(db, operation->synced && !failure);
     save_sandbox(db, sandbox);
+    if (operation->snapshot && !failure)
+        save_snapshot(db, operation->snapshot);
     db_run(db, "UPDATE operations SET state = $1, failure = $2, finished_at = $3 WHERE id = $4", "ssis",
            failure ? "failed" : "succeeded", failure, clock_wall(), operation->id);
     if (release_key)
@@ -169,27 +139,60 @@ int store_recover(struct store *store, const char *node, struct sandbox_record *
            "WHERE state = 'running' AND sandbox IN (SELECT id FROM sandboxes WHERE node = $2)",
            "is", clock_wall(), node);
 
-    struct sandbox_record *records = NULL;
-    size_t count = 0;
-    struct db_rows *rows = db_query(
-        db, "SELECT " SANDBOX_COLUMNS " FROM sandboxes WHERE node = $1 AND state <> 'deleted' ORDER BY started_at, id",
-        "s", node);
-    for (; db_next(db, rows); count++) {
-        records = xrealloc(records, (count + 1) * sizeof(*records));
-        records[count] = load_sandbox(rows);
-        if (records[count].state == STATE_INVALID || !records[count].metadata || !records[count].variables)
-            db_fail(db, EINVAL, "the database holds a sandbox that cannot be read");
-    }
-    int r = db_commit(db, err);
-    if (r < 0) {
-        while (count > 0)
-            record_done(&records[--count]);
-        free(records);
-        return r;
-    }
-    *ret = records;
-    *ret_count = count;
-    return 0;
+    static char *query;
+    struct db_rows *rows =
+        db_query(db, table_select(&sandbox_table, "node = $1 AND state <> 'deleted' ORDER BY started_at, id", &query),
+                 "s", node);
+    *ret = table_load_all(db, &sandbox_table, rows, ret_count);
+    return db_commit(db, err);
+}
+
+int store_list_snapshots(struct store *store, const char *node, struct stored_snapshot **ret, size_t *ret_count,
+                         struct error *err)
+{
+    static char *query;
+    struct db *db = store->db;
+    db_begin(db, false);
+    struct db_rows *rows =
+        db_query(db, table_select(&snapshot_table, "node = $1 ORDER BY created_at, id", &query), "s", node);
+    *ret = table_load_all(db, &snapshot_table, rows, ret_count);
+    return db_commit(db, err);
+}
+
+int store_list_receipts(struct store *store, const char *node, char ***ret, struct error *err)
+{
+    struct db *db = store->db;
+    db_begin(db, false);
+    struct db_rows *rows =
+        db_query(db, "SELECT receipt FROM snapshots WHERE node = $1 AND receipt IS NOT NULL", "s", node);
+    for (*ret = xzalloc(sizeof(char *)); db_next(db, rows);)
+        strv_push(ret, xstrdup(db_text(rows, 0)));
+    return db_commit(db, err);
+}
+
+int store_set_copies(struct store *store, const char *snapshot, const char *manifest, const char *receipt,
+                     struct error *err)
+{
+    db_begin(store->db, true);
+    db_run(store->db, "UPDATE snapshots SET manifest = $1, receipt = $2, updated_at = $3 WHERE id = $4", "ssis",
+           manifest, receipt, clock_wall(), snapshot);
+    return db_commit(store->db, err);
+}
+
+int store_delete_snapshots(struct store *store, char *const *ids, struct error *err)
+{
+    db_begin(store->db, true);
+    for (; *ids; ids++)
+        db_run(store->db, "DELETE FROM snapshots WHERE id = $1", "s", *ids);
+    return db_commit(store->db, err);
+}
+
+int store_delete_template(struct store *store, const char *tenant, const char *template_id, struct error *err)
+{
+    db_begin(store->db, true);
+    db_run(store->db, "UPDATE snapshots SET kind = 'passing' WHERE template_id = $1 AND tenant = $2", "ss", template_id,
+           tenant);
+    return db_commit(store->db, err);
 }
 
 int store_prune(struct store *store, int64_t before, struct error *err)

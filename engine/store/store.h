@@ -6,9 +6,17 @@
 
 struct store;
 
+struct stored_snapshot {
+    struct snapshot_record record;
+    char *manifest; /* NULL if the pool has no copy. */
+    char *receipt;  /* NULL until object storage has all of it. */
+};
+
 struct operation_record {
     char id[ID_SIZE];
     const char *kind;
+    bool synced;                            /* Its result is. */
+    const struct stored_snapshot *snapshot; /* One that it made, to store with its success. */
 };
 
 struct idempotency {
@@ -25,7 +33,7 @@ struct key_record {
 int store_open(const char *path, struct store **ret, struct error *err);
 void store_close(struct store *store);
 
-/* Stores an operation as open, with the sandbox as it begins it.
+/* Stores an operation as open, and the sandbox as it should be found after a crash.
  *
  * If `idempotency` has a key that was used before, it stores nothing. It then returns 1 and the sandbox that the key
  * made in *ret_earlier; or fails with -EINPROGRESS if that is still being made, or -EEXIST if the requests differ. */
@@ -37,11 +45,23 @@ int store_finish_operation(struct store *store, const struct operation_record *o
                            const struct sandbox_record *sandbox, const char *failure, bool release_key,
                            struct error *err);
 
-/* Fails the operations that a node left open, and returns its sandboxes that are not deleted, oldest first. */
+/* Fails the operations that a node left open, and returns its sandboxes that are not deleted, oldest first. As with the
+ * lists below, what was read is the caller's to free even on failure. */
 int store_recover(struct store *store, const char *node, struct sandbox_record **ret, size_t *ret_count,
                   struct error *err);
 /* Drops the operations, idempotency keys and deleted sandboxes that are older than that. */
 int store_prune(struct store *store, int64_t before, struct error *err);
+
+/* A node's, oldest first. */
+int store_list_snapshots(struct store *store, const char *node, struct stored_snapshot **ret, size_t *ret_count,
+                         struct error *err);
+int store_list_receipts(struct store *store, const char *node, char ***ret, struct error *err);
+/* These three are synced. */
+int store_set_copies(struct store *store, const char *snapshot, const char *manifest, const char *receipt,
+                     struct error *err);
+int store_delete_snapshots(struct store *store, char *const *ids, struct error *err);
+/* Its snapshots become passing ones. */
+int store_delete_template(struct store *store, const char *tenant, const char *template_id, struct error *err);
 
 /* Makes `digest` the tenant's key of that name, in place of any earlier one. Creates the tenant. Synced. */
 int store_put_key(struct store *store, const char *tenant_name, const char *key_name, const char *digest,

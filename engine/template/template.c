@@ -1,7 +1,7 @@
 /* The cache holds images/<digest>.ext4, and recipes/<digest of a recipe>, which names the image that it made. */
 #include "engine/template/template.h"
 
-#include <strings.h>
+#include <pthread.h>
 #include <sys/file.h>
 
 #include "common/command.h"
@@ -29,16 +29,12 @@ static bool look_up(struct template *template, const char *cache_dir)
         return false;
     cleanup_free char *image = image_path(cache_dir, digest);
     TEXT_COPY(template->digest, digest);
-    template->image = realpath(image, NULL);
-    return template->image;
+    return access(image, F_OK) == 0;
 }
 
 bool template_cached(const char *cache_dir)
 {
-    struct template template = {0};
-    bool cached = look_up(&template, cache_dir);
-    template_close(&template);
-    return cached;
+    return look_up(&(struct template){0}, cache_dir);
 }
 
 static int run_recipe(const char *work_dir, const char *output, struct error *err)
@@ -104,15 +100,41 @@ int template_open_base(struct template *template, const char *cache_dir, struct 
     return r < 0 ? error_wrap(err, r, "cannot build the template '%s'", template->id) : 0;
 }
 
-void template_close(struct template *template)
+static char *pinned_path(const struct datadir *datadir, const char *digest)
 {
-    free(TAKE(template->image));
+    return xasprintf("%s/" DATA_TEMPLATES "/%s.ext4", datadir->path, digest);
 }
 
-bool template_matches(const struct template *template, const char *reference)
+char *template_image(const struct datadir *datadir, const char *cache_dir, const char *digest)
 {
-    const char *slash = strchr(reference, '/'), *name = slash ? slash + 1 : reference;
-    size_t size = strcspn(name, ":");
-    return (!slash || strncasecmp(reference, "e2b/", 4) == 0) && size == strlen(template->id) &&
-           strncasecmp(name, template->id, size) == 0 && (!name[size] || strcasecmp(name + size, ":default") == 0);
+    cleanup_free char *pinned = pinned_path(datadir, digest);
+    return access(pinned, F_OK) == 0 ? TAKE(pinned) : image_path(cache_dir, digest);
+}
+
+static int pin(const char *cached, const char *pinned, const char *directory, struct error *err)
+{
+    if (access(pinned, F_OK) == 0)
+        return 0;
+    int r = dir_make(directory, 0700, (uid_t)-1, (gid_t)-1, err);
+    if (r < 0 || link(cached, pinned) == 0)
+        return r < 0 ? r : file_sync(directory, err);
+
+    cleanup_free char *temporary = xasprintf("%s.new", pinned);
+    r = command_run((const char *[]){"cp", "--reflink=auto", "--sparse=auto", "--", cached, temporary, NULL}, err);
+    if (r >= 0)
+        r = file_commit(temporary, pinned, err);
+    if (r < 0)
+        unlink(temporary);
+    return r;
+}
+
+int template_pin(const struct datadir *datadir, const char *cache_dir, const char *digest, struct error *err)
+{
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    cleanup_free char *cached = image_path(cache_dir, digest), *pinned = pinned_path(datadir, digest);
+    cleanup_free char *directory = datadir_path(datadir, DATA_TEMPLATES);
+    pthread_mutex_lock(&lock);
+    int r = pin(cached, pinned, directory, err);
+    pthread_mutex_unlock(&lock);
+    return r;
 }

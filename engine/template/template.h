@@ -2,7 +2,7 @@
  * cached for every server on the host. */
 #pragma once
 
-#include "engine/record.h"
+#include "engine/datadir.h"
 
 #define TEMPLATE_BASE "base"
 
@@ -11,13 +11,13 @@ struct template
     const char *id;
     const char *user, *workdir; /* The defaults of commands. An empty workdir means home. */
     char digest[DIGEST_SIZE];   /* Of the image. */
-    char *image;
 };
 
 bool template_cached(const char *cache_dir);
 /* Blocks for minutes if it has to build, showing progress on stderr. */
 int template_open_base(struct template *template, const char *cache_dir, struct error *err);
-void template_close(struct template *template);
 
-/* Whether "[namespace/]name[:tag]", in any case, means this template. */
-bool template_matches(const struct template *template, const char *reference);
+/* Where the image with that digest is: in the data directory if it is pinned there, else in the cache. */
+char *template_image(const struct datadir *datadir, const char *cache_dir, const char *digest);
+/* Gives the data directory its own link to an image, or its own copy, so that snapshots outlive the cache. */
+int template_pin(const struct datadir *datadir, const char *cache_dir, const char *digest, struct error *err);

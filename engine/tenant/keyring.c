@@ -32,7 +32,7 @@ int keyring_open(struct keyring *keyring, struct store *store, const char *path,
         return r;
 
     keyring_close(keyring);
-    r = store_put_key(store, "default", "initial", digest_of(key, strlen(key), (char[DIGEST_SIZE]){0}), err);
+    r = store_put_key(store, DEFAULT_TENANT, "initial", digest_of(key, strlen(key), (char[DIGEST_SIZE]){0}), err);
     return r < 0 ? r : store_list_keys(store, &keyring->keys, &keyring->count, err);
 }
 

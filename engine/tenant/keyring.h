@@ -3,6 +3,8 @@
 
 #include "engine/store/store.h"
 
+#define DEFAULT_TENANT "default"
+
 struct keyring {
     struct key_record *keys;
     size_t count;

@@ -1,0 +1,132 @@
+/* The chores that keep the host in order: room in the pool and in memory, the quarantine, and old records. */
+#include "common/clock.h"
+#include "engine/internal.h"
+
+#define POOL_INTERVAL 100
+#define MEMORY_INTERVAL 500
+#define QUARANTINE_INTERVAL SECONDS(10)
+#define PRUNE_INTERVAL SECONDS(600)
+#define RECORD_RETENTION SECONDS(24 * 3600)
+
+const struct error *pool_is_full(const struct engine *engine)
+{
+    return engine->pool_full.code != 0 ? &engine->pool_full : NULL;
+}
+
+static void *pool_due(struct engine *engine)
+{
+    return engine->live_count > 0 || pool_is_full(engine) ? &engine->pool : NULL;
+}
+
+static int pool_work(struct engine *engine, void *pool, struct error *err)
+{
+    return pool_maintain(pool, engine->runtime->unwritten(), err);
+}
+
+/* A full pool would give guests I/O errors. Telling them that their disks are full loses nothing. */
+static int64_t pool_conclude(struct engine *engine, void *pool, const struct error *err)
+{
+    bool full = err, was_full = pool_is_full(engine);
+    engine->pool_full = full ? *err : (struct error){0};
+    if (full && !was_full) {
+        log_error("%s: sandboxes cannot write until some is freed", err->message);
+        curator_wake(engine);
+    } else if (was_full && !full) {
+        log_info("the disk pool has room again");
+    }
+    struct sandbox *sandbox;
+    TAILQ_FOREACH(sandbox, &engine->live, link) {
+        struct error problem;
+        if (!sandbox->guest || sandbox->restrained == full)
+            continue;
+        if (engine->runtime->restrain_disk(sandbox->guest, full, &problem) < 0)
+            log_debug("sandbox %s: %s", sandbox->record.id, problem.message);
+        sandbox->restrained = full;
+    }
+    return POOL_INTERVAL;
+}
+
+const struct chore pool_chore = {POOL_INTERVAL, pool_due, pool_work, pool_conclude};
+
+/* The sandbox that has been paused the longest and is not being suspended already. */
+static struct sandbox *longest_paused(const struct engine *engine)
+{
+    struct sandbox *sandbox, *found = NULL;
+    TAILQ_FOREACH(sandbox, &engine->live, link)
+        if (sandbox->record.state == STATE_PAUSED && !sandbox->hurried &&
+            (!found || sandbox->record.rested_at < found->record.rested_at))
+            found = sandbox;
+    return found;
+}
+
+static void *memory_due(struct engine *engine)
+{
+    return engine->no_memory.code == 0 && longest_paused(engine) ? engine : NULL;
+}
+
+static int memory_work(struct engine *engine, void *job, struct error *err)
+{
+    return host_has_memory(engine, (engine->memory_max >> 20) / 10, err);
+}
+
+static int64_t memory_conclude(struct engine *engine, void *job, const struct error *err)
+{
+    struct sandbox *sandbox = err ? longest_paused(engine) : NULL;
+    if (sandbox) {
+        sandbox->hurried = true;
+        schedule_update(sandbox);
+    }
+    return sandbox ? MEMORY_INTERVAL / 5 : MEMORY_INTERVAL;
+}
+
+const struct chore memory_chore = {MEMORY_INTERVAL, memory_due, memory_work, memory_conclude};
+
+void quarantine(struct engine *engine, const char *slot, const struct error *why)
+{
+    log_error("slot %s is in quarantine, and will be tried again: %s", slot, why->message);
+    strv_push(&engine->quarantine, xstrdup(slot));
+}
+
+static void *quarantine_due(struct engine *engine)
+{
+    char **slots = engine->quarantine, *first = slots ? slots[0] : NULL;
+    if (first)
+        memmove(slots, slots + 1, strv_length(slots) * sizeof(char *));
+    return first;
+}
+
+static int quarantine_work(struct engine *engine, void *slot, struct error *err)
+{
+    return slot_clear(engine, slot, err);
+}
+
+static int64_t quarantine_conclude(struct engine *engine, void *job, const struct error *err)
+{
+    cleanup_free char *slot = job;
+    if (err)
+        quarantine(engine, slot, err);
+    else
+        log_info("slot %s is cleared and out of quarantine", slot);
+    return err ? QUARANTINE_INTERVAL : 0;
+}
+
+const struct chore quarantine_chore = {QUARANTINE_INTERVAL, quarantine_due, quarantine_work, quarantine_conclude};
+
+static void *prune_due(struct engine *engine)
+{
+    return engine->store;
+}
+
+static int prune_work(struct engine *engine, void *store, struct error *err)
+{
+    return store_prune(store, clock_wall() - RECORD_RETENTION, err);
+}
+
+static int64_t prune_conclude(struct engine *engine, void *store, const struct error *err)
+{
+    if (err)
+        log_warn("cannot drop old records: %s", err->message);
+    return PRUNE_INTERVAL;
+}
+
+const struct chore prune_chore = {PRUNE_INTERVAL, prune_due, prune_work, prune_conclude};

@@ -1,0 +1,96 @@
+/* Snapshots of a sandbox that runs on. Saving only the disk does not even hold it up: a reflink is one moment's state.
+ */
+#include "common/clock.h"
+#include "engine/lifecycle/steps.h"
+
+static void begin_disk(struct operation *operation)
+{
+    capture_begin(operation);
+    operation->disk_changed = operation->sandbox->disk_changed;
+}
+
+static void begin_full(struct operation *operation)
+{
+    capture_begin(operation);
+    channel_expect_park(operation->sandbox->channel);
+}
+
+static void conclude(struct operation *operation)
+{
+    if (operation->error.code == 0 && operation->capture &&
+        operation->capture->stored.record.kind == SNAPSHOT_AUTOMATIC)
+        operation->sandbox->disk_changed = operation->disk_changed;
+}
+
+static const struct step disk_steps[] = {
+    {"check for room", step_check_room, NULL},
+    {"begin the snapshot", step_begin_snapshot, undo_snapshot},
+    {"save the disk", step_save_disk, NULL},
+    {"seal the snapshot", step_seal, NULL},
+    {0},
+};
+
+static const struct step full_steps[] = {
+    {"check for room", step_check_room, NULL},
+    {"begin the snapshot", step_begin_snapshot, undo_snapshot},
+    {"park the streams", step_park, undo_park},
+    {"freeze", step_freeze, undo_freeze},
+    {"save memory", step_save_memory, NULL},
+    {"save the disk", step_save_disk, NULL},
+    {"thaw", step_thaw, NULL},
+    {"continue the streams", step_open_links, NULL},
+    {"seal the snapshot", step_seal, NULL},
+    {0},
+};
+
+static const struct operation_type disk_type = {
+    .name = "snapshot",
+    .event = EVENT_CHECKPOINT,
+    .steps = disk_steps,
+    .timeout = SLOW,
+    .crew = CREW_SAVERS,
+    .synced = true,
+    .begin = begin_disk,
+    .conclude = conclude,
+};
+
+static const struct operation_type full_type = {
+    .name = "checkpoint",
+    .event = EVENT_CHECKPOINT,
+    .steps = full_steps,
+    .timeout = SLOW,
+    .crew = CREW_MOVERS,
+    .synced = true,
+    .message = "Memory and disk saved",
+    .begin = begin_full,
+    .conclude = conclude,
+};
+
+static void submit(struct sandbox *sandbox, struct snapshot *capture, struct completion completion)
+{
+    operation_submit(sandbox, capture->stored.record.has_memory ? &full_type : &disk_type, completion)->capture =
+        capture;
+}
+
+void lifecycle_checkpoint(struct sandbox *sandbox, enum snapshot_kind kind, bool with_memory,
+                          struct completion completion)
+{
+    submit(sandbox, capture_new(sandbox, kind, with_memory), completion);
+}
+
+void engine_checkpoint(const struct sandbox_record *sandbox, bool with_memory, struct completion completion)
+{
+    lifecycle_checkpoint(sandbox_of(sandbox), SNAPSHOT_AUTOMATIC, with_memory, completion);
+}
+
+int engine_make_template(const struct sandbox_record *sandbox, const char *name, bool with_memory,
+                         struct completion completion, struct error *err)
+{
+    struct snapshot *capture = capture_new(sandbox_of(sandbox), SNAPSHOT_TEMPLATE, with_memory);
+    int r = template_name(&capture->stored.record, name, err);
+    if (r < 0)
+        snapshot_free(capture);
+    else
+        submit(sandbox_of(sandbox), capture, completion);
+    return r;
+}

@@ -1,0 +1,136 @@
+/* Making a sandbox run, or run for longer: whichever its state calls for when its turn comes. */
+#include "common/clock.h"
+#include "engine/lifecycle/steps.h"
+
+static int64_t new_end(const struct operation *operation, const struct sandbox_record *record)
+{
+    return MIN(clock_wall() + operation->lifetime, record->started_at + engine_max_lifetime(operation->engine));
+}
+
+static void begin_prolong(struct operation *operation)
+{
+    operation->record.ends_at = new_end(operation, &operation->record);
+}
+
+static const struct operation_type *choose_prolong(struct operation *operation);
+
+static const struct operation_type prolong_type = {
+    .name = "update",
+    .event = EVENT_UPDATE,
+    .choose = choose_prolong,
+    .begin = begin_prolong,
+};
+
+static const struct operation_type *choose_prolong(struct operation *operation)
+{
+    const struct sandbox_record *record = &operation->sandbox->record;
+    if (record->state != STATE_RUNNING)
+        return operation_refuse(operation, "set the timeout of");
+    return !operation->only_extend || new_end(operation, record) > record->ends_at ? &prolong_type : NULL;
+}
+
+static const struct step resume_steps[] = {
+    {"thaw", step_thaw, undo_thaw},
+    {"open the streams", step_open_links, NULL},
+    {"begin the run", step_begin_run, NULL},
+    {0},
+};
+
+static const struct step boot_steps[] = {BOOT_STEPS, {0}};
+
+/* After a rollback, the snapshot that it went back to is its latest. */
+static void begin_boot(struct operation *operation)
+{
+    boot_begin(operation);
+    if (operation->source)
+        TEXT_COPY(operation->record.snapshot, operation->source->stored.record.id);
+}
+
+static const struct operation_type resume_type = {
+    .name = "resume",
+    .event = EVENT_RESUME,
+    .steps = resume_steps,
+    .timeout = QUICK,
+    .message = "Sandbox resumed",
+};
+
+static const struct operation_type restore_type = {
+    .name = "restore",
+    .event = EVENT_RESTORE,
+    .steps = boot_steps,
+    .timeout = QUICK,
+    .message = "Sandbox restored from a snapshot, with its memory",
+    .begin = begin_boot,
+};
+
+static const struct operation_type start_type = {
+    .name = "start",
+    .event = EVENT_START,
+    .steps = boot_steps,
+    .timeout = QUICK,
+    .message = "Sandbox started from its disk alone",
+    .begin = begin_boot,
+};
+
+static const struct operation_type *choose_boot(struct operation *operation, bool memory_wanted)
+{
+    operation->with_memory = memory_wanted && operation->source && operation->source->stored.record.has_memory;
+    return operation->with_memory ? &restore_type : &start_type;
+}
+
+static const struct operation_type *choose_wake(struct operation *operation)
+{
+    const struct sandbox_record *record = &operation->sandbox->record;
+    enum wake_kind kind = operation->wake;
+    if (record->state == STATE_RUNNING)
+        return kind == WAKE_ON_TRAFFIC ? NULL : choose_prolong(operation);
+    if (!state_is_resting(record->state) || (kind == WAKE_ON_TRAFFIC && !engine_has_memory(record)))
+        return operation_refuse(operation, "resume");
+    if (record->state == STATE_PAUSED && kind != WAKE_FROM_DISK)
+        return &resume_type;
+
+    /* The disk that a dead guest left is newer than any snapshot. */
+    if (record->state == STATE_FAILED && !isempty(record->slot))
+        return &start_type;
+    operation->source = snapshot_hold(snapshot_find(operation->engine, record->snapshot));
+    if (!operation->source) {
+        error_format(&operation->error, EIO, false, "snapshot %s is missing", record->snapshot);
+        return NULL;
+    }
+    return choose_boot(operation, kind != WAKE_FROM_DISK && record->state != STATE_STOPPED);
+}
+
+static const struct operation_type *choose_rollback(struct operation *operation)
+{
+    if (operation->source && streq(operation->source->stored.record.sandbox, operation->sandbox->record.id))
+        return choose_boot(operation, true);
+    error_format(&operation->error, EINVAL, false, "the sandbox has no such snapshot");
+    return NULL;
+}
+
+void engine_set_lifetime(const struct sandbox_record *sandbox, int64_t lifetime, bool only_extend,
+                         struct completion completion)
+{
+    struct operation *operation = operation_submit(sandbox_of(sandbox), &prolong_type, completion);
+    operation->lifetime = lifetime;
+    operation->only_extend = only_extend;
+}
+
+void engine_wake(const struct sandbox_record *sandbox, enum wake_kind kind, int64_t lifetime,
+                 struct completion completion)
+{
+    static const struct operation_type type = {.choose = choose_wake};
+    struct operation *operation = operation_submit(sandbox_of(sandbox), &type, completion);
+    operation->wake = kind;
+    operation->lifetime = lifetime;
+    operation->only_extend = true;
+}
+
+void engine_rollback(const struct sandbox_record *sandbox, const char *snapshot, int64_t lifetime,
+                     struct completion completion)
+{
+    static const struct operation_type type = {.choose = choose_rollback};
+    struct operation *operation = operation_submit(sandbox_of(sandbox), &type, completion);
+    operation->source = snapshot_hold(snapshot_find(operation->engine, snapshot));
+    operation->lifetime = lifetime;
+}

@@ -1,0 +1,112 @@
+/* What happens to a sandbox unasked: its timeout, its suspension, its automatic snapshots and the end of its retention.
+ * Each is decided afresh from the record whenever the sandbox has no operation, so nothing here needs storing. */
+#include "common/clock.h"
+#include "engine/internal.h"
+
+#define RETRY_MIN SECONDS(2)
+#define RETRY_MAX SECONDS(600)
+/* A timer counts time that the host was awake, and deadlines are of the wall clock. */
+#define SLEEP_MAX SECONDS(60)
+
+enum action {
+    ACT_NOT,
+    ACT_EXPIRE,
+    ACT_PAUSE,
+    ACT_SUSPEND,
+    ACT_SAVE_DISK,
+    ACT_SAVE_ALL,
+    ACT_DROP
+};
+
+struct plan {
+    enum action action;
+    int64_t time;
+};
+
+static void consider(struct plan *plan, bool applies, enum action action, int64_t time)
+{
+    if (applies && time < plan->time)
+        *plan = (struct plan){action, time};
+}
+
+static struct plan plan_for(const struct sandbox *sandbox)
+{
+    const struct sandbox_record *record = &sandbox->record;
+    const struct lifecycle *lifecycle = &record->lifecycle;
+    const struct snapshot_options *options = &sandbox->engine->options.snapshots;
+    bool running = record->state == STATE_RUNNING, memory = sandbox->engine->no_memory.code == 0;
+    int64_t suspension = sandbox->hurried ? 0 : record->rested_at + SECONDS(options->suspend_after_seconds);
+
+    struct plan plan = {ACT_NOT, INT64_MAX};
+    consider(&plan, (running || record->state == STATE_FAILED) && !lifecycle->auto_pause, ACT_EXPIRE, record->ends_at);
+    consider(&plan, running && lifecycle->auto_pause, ACT_PAUSE, MAX(record->ends_at, sandbox->retry_at));
+    consider(&plan, record->state == STATE_PAUSED && memory, ACT_SUSPEND, MAX(suspension, sandbox->retry_at));
+    consider(&plan, state_is_resting(record->state) && lifecycle->retention > 0, ACT_DROP,
+             record->rested_at + lifecycle->retention);
+    consider(&plan, running && memory && options->full_interval_seconds > 0, ACT_SAVE_ALL,
+             MAX(sandbox->memory_saved_at, record->started_at) + SECONDS(options->full_interval_seconds));
+    consider(&plan, running && options->disk_interval_seconds > 0, ACT_SAVE_DISK,
+             MAX(sandbox->disk_saved_at, record->started_at) + SECONDS(options->disk_interval_seconds));
+    return plan;
+}
+
+void schedule_update(struct sandbox *sandbox)
+{
+    struct plan plan = plan_for(sandbox);
+    uv_update_time(uv_default_loop());
+    if (plan.action == ACT_NOT || !TAILQ_EMPTY(&sandbox->operations) || sandbox->engine->closing)
+        timer_stop(sandbox->timer);
+    else
+        timer_start(sandbox->timer, MIN(plan.time - clock_wall(), SLEEP_MAX));
+}
+
+static void on_saved(void *data, const struct outcome *outcome)
+{
+    if (outcome->error && outcome->error->code != ENOSPC)
+        log_warn("sandbox %s: no automatic snapshot: %s", outcome->sandbox->id, outcome->error->message);
+}
+
+/* A sandbox that cannot be paused or suspended stays as it is, and loses nothing. */
+static void on_rested(void *data, const struct outcome *outcome)
+{
+    struct sandbox *sandbox = data;
+    sandbox->retry_delay = outcome->error ? MIN(MAX(sandbox->retry_delay * 2, RETRY_MIN), RETRY_MAX) : 0;
+    sandbox->retry_at = clock_wall() + sandbox->retry_delay;
+    if (outcome->error)
+        log_warn("sandbox %s stays %s, and will be tried again: %s", sandbox->record.id,
+                 state_name(sandbox->record.state), outcome->error->message);
+}
+
+void schedule_act(void *data)
+{
+    struct sandbox *sandbox = data;
+    const struct sandbox_record *record = &sandbox->record;
+    struct plan plan = plan_for(sandbox);
+    int64_t now = clock_wall();
+    if (plan.time > now || !TAILQ_EMPTY(&sandbox->operations) || sandbox->engine->closing)
+        plan.action = ACT_NOT;
+
+    switch (plan.action) {
+    case ACT_NOT:
+        schedule_update(sandbox);
+        break;
+    case ACT_EXPIRE:
+    case ACT_DROP:
+        lifecycle_delete(sandbox, plan.action == ACT_DROP ? END_RETENTION : END_EXPIRED, (struct completion){0});
+        break;
+    case ACT_PAUSE:
+        engine_pause(record, (struct pause_request){.keep_memory = record->lifecycle.auto_pause_memory},
+                     (struct completion){on_rested, sandbox});
+        break;
+    case ACT_SUSPEND:
+        engine_suspend(record, (struct completion){on_rested, sandbox});
+        break;
+    case ACT_SAVE_ALL:
+    case ACT_SAVE_DISK:
+        sandbox->disk_saved_at = now;
+        if (plan.action == ACT_SAVE_ALL)
+            sandbox->memory_saved_at = now;
+        engine_checkpoint(record, plan.action == ACT_SAVE_ALL, (struct completion){on_saved, NULL});
+        break;
+    }
+}

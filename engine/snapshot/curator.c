@@ -1,0 +1,231 @@
+/* Two chores look after snapshots. One sends them to object storage, and sweeps that. The other removes those that are
+ * no longer wanted, and the pool's copies of those that are safely stored. A record always goes before its files, and
+ * comes after them, so a crash leaves at most files that the next start collects. */
+#include <inttypes.h>
+
+#include "common/clock.h"
+#include "common/file.h"
+#include "engine/crash.h"
+#include "engine/internal.h"
+#include "engine/snapshot/manifest.h"
+
+#define IDLE_INTERVAL SECONDS(10)
+#define RETRY_INTERVAL SECONDS(5)
+
+void curator_wake(struct engine *engine)
+{
+    janitor_wake(engine->janitor, &archive_chore);
+    janitor_wake(engine->janitor, &collect_chore);
+}
+
+/* NULL once the sandbox is deleted. */
+static struct sandbox *owner_of(const struct engine *engine, const struct snapshot *snapshot)
+{
+    const struct sandbox_record *record = engine_find(engine, NULL, snapshot->stored.record.sandbox);
+    return record && record->state != STATE_DELETED ? sandbox_of(record) : NULL;
+}
+
+/* Whether somebody's work depends on this very snapshot. */
+static bool is_vital(const struct engine *engine, const struct snapshot *snapshot)
+{
+    const struct snapshot_record *record = &snapshot->stored.record;
+    const struct sandbox *owner = owner_of(engine, snapshot);
+    return record->kind == SNAPSHOT_TEMPLATE ||
+           (owner && state_is_resting(owner->record.state) && streq(owner->record.snapshot, record->id));
+}
+
+struct upload {
+    struct snapshot *snapshot, *previous; /* Both NULL for a sweep. */
+    struct archive_usage usage;
+};
+
+static void *archive_due(struct engine *engine)
+{
+    struct snapshot *snapshot, *chosen = NULL, *previous;
+    TAILQ_FOREACH(snapshot, &engine->snapshots, link) {
+        enum snapshot_kind kind = snapshot->stored.record.kind;
+        if ((kind == SNAPSHOT_RESTING || kind == SNAPSHOT_TEMPLATE) && !snapshot->archived && !snapshot->doomed &&
+            snapshot->retry_at <= clock_wall() && is_vital(engine, snapshot))
+            chosen = snapshot;
+    }
+    if (!chosen && !engine->sweep_due)
+        return NULL;
+
+    struct upload *upload = xzalloc(sizeof(*upload));
+    upload->snapshot = snapshot_hold(chosen);
+    engine->sweep_due &= chosen != NULL;
+    TAILQ_FOREACH(previous, &engine->snapshots, link)
+        if (chosen && !upload->previous && previous->archived && !previous->doomed &&
+            streq(previous->stored.record.sandbox, chosen->stored.record.sandbox))
+            upload->previous = snapshot_hold(previous);
+    return upload;
+}
+
+static int sweep(struct engine *engine, struct error *err)
+{
+    cleanup_strv char **receipts = NULL;
+    int r = store_list_receipts(engine->store, engine->datadir.node, &receipts, err);
+    return r < 0 ? r : archive_sweep(engine->archive, receipts, err);
+}
+
+/* A receipt never changes once it is set, and only this thread sets one. */
+static int archive_work(struct engine *engine, void *job, struct error *err)
+{
+    struct upload *upload = job;
+    struct snapshot *snapshot = upload->snapshot;
+    if (!snapshot)
+        return sweep(engine, err);
+
+    struct stored_snapshot *stored = &snapshot->stored;
+    cleanup_free char *directory = pool_snapshot_path(&engine->pool, stored->record.id), *receipt = NULL;
+    int r = snapshot_make_ready(engine, snapshot, false, err);
+    if (r >= 0)
+        r = archive_put(engine->archive, directory, upload->previous ? upload->previous->stored.receipt : NULL,
+                        &receipt, &upload->usage, err);
+    if (r < 0)
+        return r;
+    crash_point("upload", 0);
+
+    pthread_mutex_lock(&snapshot->lock);
+    r = store_set_copies(engine->store, stored->record.id, stored->manifest, receipt, err);
+    if (r >= 0)
+        stored->receipt = TAKE(receipt);
+    snapshot->archived = r >= 0;
+    snapshot->checked = false;
+    pthread_mutex_unlock(&snapshot->lock);
+    crash_point("upload", 1);
+    return r;
+}
+
+static int64_t archive_conclude(struct engine *engine, void *job, const struct error *err)
+{
+    cleanup_free struct upload *upload = job;
+    struct snapshot *snapshot = upload->snapshot;
+    struct sandbox *owner = snapshot ? owner_of(engine, snapshot) : NULL;
+    if (err && err->code != ECANCELED) {
+        log_warn("object storage: %s%s; will try again", snapshot ? "a snapshot is only in the pool: " : "",
+                 err->message);
+        engine->sweep_due = true;
+    }
+    if (snapshot && err)
+        snapshot->retry_at = clock_wall() + (err->code == EBADMSG ? SECONDS(3600) : RETRY_INTERVAL);
+    if (owner && !err) {
+        cleanup_json json_t *fields =
+            json_pack("{s:o, s:o}", "content_bytes", json_sprintf("%" PRId64, upload->usage.content_bytes),
+                      "uploaded_bytes", json_sprintf("%" PRId64, upload->usage.uploaded_bytes));
+        journal_log(&owner->journal, LEVEL_INFO, "Snapshot stored", fields);
+    }
+    snapshot_release(engine, snapshot);
+    snapshot_release(engine, upload->previous);
+    return err && !snapshot ? RETRY_INTERVAL : 0;
+}
+
+const struct chore archive_chore = {RETRY_INTERVAL, archive_due, archive_work, archive_conclude};
+
+struct collection {
+    char **doomed;
+    struct snapshot *evicted; /* One whose copy in the pool is to go. */
+};
+
+/* Called for each snapshot in turn, newest first. */
+static bool is_wanted(const struct engine *engine, const struct snapshot *snapshot)
+{
+    const struct snapshot_record *record = &snapshot->stored.record;
+    const struct snapshot_options *options = &engine->options.snapshots;
+    struct sandbox *owner = owner_of(engine, snapshot);
+    bool wanted = record->kind == SNAPSHOT_TEMPLATE || snapshot->users > 0;
+    if (!owner)
+        return wanted;
+
+    /* History gives way when the pool is full. */
+    if (record->kind == SNAPSHOT_AUTOMATIC && !pool_is_full(engine))
+        wanted |=
+            record->has_memory ? owner->tally.full++ < options->full_keep : owner->tally.disk++ < options->disk_keep;
+    /* The next upload sends only what this one lacks. */
+    if (record->kind == SNAPSHOT_RESTING && snapshot->archived)
+        wanted |= owner->tally.archived++ == 0;
+    return wanted || streq(owner->record.snapshot, record->id);
+}
+
+static bool is_evictable(const struct engine *engine, const struct snapshot *snapshot)
+{
+    bool stale = clock_wall() - snapshot->used_at >= SECONDS(engine->options.snapshots.keep_local_seconds);
+    const struct sandbox *owner = owner_of(engine, snapshot);
+    bool current = is_vital(engine, snapshot) || (owner && streq(owner->record.snapshot, snapshot->stored.record.id));
+    return snapshot->local && snapshot->archived && snapshot->users == 0 && (stale || !current || pool_is_full(engine));
+}
+
+static void *collect_due(struct engine *engine)
+{
+    struct sandbox *sandbox;
+    TAILQ_FOREACH(sandbox, &engine->live, link)
+        sandbox->tally = (struct tally){0};
+
+    struct collection collection = {0};
+    struct snapshot *snapshot;
+    TAILQ_FOREACH(snapshot, &engine->snapshots, link) {
+        snapshot->doomed = snapshot->doomed || !is_wanted(engine, snapshot);
+        if (snapshot->doomed)
+            strv_push(&collection.doomed, xstrdup(snapshot->stored.record.id));
+        else if (is_evictable(engine, snapshot))
+            collection.evicted = snapshot;
+    }
+    if (!collection.doomed && !collection.evicted)
+        return NULL;
+    return memcpy(xzalloc(sizeof(collection)), &collection, sizeof(collection));
+}
+
+static int remove_files(const struct engine *engine, const char *id, struct error *err)
+{
+    cleanup_free char *directory = pool_snapshot_path(&engine->pool, id);
+    return tree_remove(directory, err);
+}
+
+/* Whoever comes for it after the lock is taken finds it gone, and fetches it. */
+static int evict(const struct engine *engine, struct snapshot *snapshot, struct error *err)
+{
+    struct stored_snapshot *stored = &snapshot->stored;
+    pthread_mutex_lock(&snapshot->lock);
+    int r = snapshot->users > 0 ? 1 : store_set_copies(engine->store, stored->record.id, NULL, stored->receipt, err);
+    if (r == 0) {
+        crash_point("evict", 0);
+        free(TAKE(stored->manifest));
+        snapshot->local = false;
+        r = remove_files(engine, stored->record.id, err);
+    }
+    pthread_mutex_unlock(&snapshot->lock);
+    return r;
+}
+
+static int collect_work(struct engine *engine, void *job, struct error *err)
+{
+    struct collection *collection = job;
+    int r = collection->doomed ? store_delete_snapshots(engine->store, collection->doomed, err) : 0;
+    for (char **id = collection->doomed; r >= 0 && id && *id; id++) {
+        crash_point("collect", 0);
+        r = remove_files(engine, *id, err);
+    }
+    return r < 0 || !collection->evicted ? r : evict(engine, collection->evicted, err);
+}
+
+static int64_t collect_conclude(struct engine *engine, void *job, const struct error *err)
+{
+    cleanup_free struct collection *collection = job;
+    strv_free(collection->doomed);
+    if (err) {
+        log_warn("cannot remove a snapshot, and will try again: %s", err->message);
+        return RETRY_INTERVAL;
+    }
+    for (struct snapshot *snapshot = TAILQ_FIRST(&engine->snapshots), *next; snapshot; snapshot = next) {
+        next = TAILQ_NEXT(snapshot, link);
+        if (!snapshot->doomed)
+            continue;
+        engine->sweep_due |= snapshot->archived;
+        TAILQ_REMOVE(&engine->snapshots, snapshot, link);
+        snapshot_free(snapshot);
+    }
+    janitor_wake(engine->janitor, &archive_chore);
+    return 0;
+}
+
+const struct chore collect_chore = {IDLE_INTERVAL, collect_due, collect_work, collect_conclude};

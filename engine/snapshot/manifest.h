@@ -1,0 +1,13 @@
+/* A snapshot in the pool is a directory: the disk's image, and whatever files the runtime saved of memory. Its
+ * manifest, which the database keeps, tells whether they are still as they were. Memory is checksummed. The disk is too
+ * large to read at every start, so its size and time of change stand for it. These calls block. */
+#pragma once
+
+#include "common/error.h"
+
+#define SNAPSHOT_DISK "disk"
+
+/* Makes the files durable, and describes them. */
+int manifest_seal(const char *directory, char **ret_manifest, struct error *err);
+/* -EBADMSG if something is missing, cut or altered. */
+int manifest_check(const char *directory, const char *manifest, bool disk_only, struct error *err);

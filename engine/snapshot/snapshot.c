@@ -1,0 +1,124 @@
+#include "common/clock.h"
+#include "common/file.h"
+#include "engine/internal.h"
+#include "engine/snapshot/manifest.h"
+
+struct snapshot *snapshot_new(const struct stored_snapshot *stored)
+{
+    struct snapshot *snapshot = xzalloc(sizeof(*snapshot));
+    snapshot->stored = *stored;
+    pthread_mutex_init(&snapshot->lock, NULL);
+    return snapshot;
+}
+
+void snapshot_free(struct snapshot *snapshot)
+{
+    if (!snapshot)
+        return;
+    json_decref(snapshot->stored.record.variables);
+    free(snapshot->stored.manifest);
+    free(snapshot->stored.receipt);
+    free(snapshot);
+}
+
+void snapshot_add(struct engine *engine, struct snapshot *snapshot)
+{
+    const struct snapshot_record *added = &snapshot->stored.record;
+    struct snapshot *other = added->kind == SNAPSHOT_TEMPLATE ? TAILQ_FIRST(&engine->snapshots) : NULL;
+    for (; other; other = TAILQ_NEXT(other, link)) {
+        struct snapshot_record *record = &other->stored.record;
+        if (streq(record->template_id, added->template_id) && streq(record->tag, added->tag))
+            record->kind = SNAPSHOT_PASSING;
+    }
+    snapshot->local = snapshot->stored.manifest;
+    snapshot->archived = snapshot->stored.receipt;
+    snapshot->used_at = clock_wall();
+    TAILQ_INSERT_HEAD(&engine->snapshots, snapshot, link);
+    curator_wake(engine);
+}
+
+struct snapshot *snapshot_find(const struct engine *engine, const char *id)
+{
+    struct snapshot *snapshot;
+    TAILQ_FOREACH(snapshot, &engine->snapshots, link)
+        if (!snapshot->doomed && streq(snapshot->stored.record.id, id))
+            break;
+    return snapshot;
+}
+
+struct snapshot *snapshot_hold(struct snapshot *snapshot)
+{
+    if (snapshot)
+        snapshot->users++;
+    return snapshot;
+}
+
+void snapshot_release(struct engine *engine, struct snapshot *snapshot)
+{
+    if (!snapshot || --snapshot->users > 0)
+        return;
+    snapshot->checked = false;
+    curator_wake(engine);
+}
+
+static int fetch(const struct engine *engine, struct snapshot *snapshot, const char *directory, struct error *err)
+{
+    struct stored_snapshot *stored = &snapshot->stored;
+    cleanup_free char *manifest = NULL;
+    free(TAKE(stored->manifest));
+    snapshot->local = false;
+    int r = tree_remove(directory, err);
+    if (r >= 0)
+        r = dir_make(directory, 0755, (uid_t)-1, (gid_t)-1, err);
+    if (r >= 0)
+        r = archive_get(engine->archive, stored->receipt, directory, err);
+    if (r >= 0)
+        r = manifest_seal(directory, &manifest, err);
+    if (r >= 0)
+        r = store_set_copies(engine->store, stored->record.id, manifest, stored->receipt, err);
+    if (r < 0) {
+        tree_remove(directory, NULL);
+        return r;
+    }
+    stored->manifest = TAKE(manifest);
+    snapshot->local = true;
+    return 0;
+}
+
+static int make_ready(const struct engine *engine, struct snapshot *snapshot, bool disk_only, struct error *err)
+{
+    const struct stored_snapshot *stored = &snapshot->stored;
+    cleanup_free char *directory = pool_snapshot_path(&engine->pool, stored->record.id);
+    int r = stored->manifest ? manifest_check(directory, stored->manifest, disk_only, err)
+                             : error_say(err, EBADMSG, "it has no copy");
+    if (r == -EBADMSG && stored->receipt) {
+        if (stored->manifest)
+            log_warn("snapshot %s: fetching it again, since %s", stored->record.id, err->message);
+        r = fetch(engine, snapshot, directory, err);
+    }
+    snapshot->checked = r >= 0 && !disk_only;
+    return r == -EBADMSG ? error_wrap(err, r, "snapshot %s is damaged", stored->record.id) : r;
+}
+
+int snapshot_make_ready(const struct engine *engine, struct snapshot *snapshot, bool disk_only, struct error *err)
+{
+    pthread_mutex_lock(&snapshot->lock);
+    int r = snapshot->checked && snapshot->local ? 0 : make_ready(engine, snapshot, disk_only, err);
+    pthread_mutex_unlock(&snapshot->lock);
+    return r;
+}
+
+const struct snapshot_record *engine_next_snapshot(const struct engine *engine, const struct snapshot_record *previous)
+{
+    const struct snapshot *next =
+        previous ? TAILQ_NEXT((const struct snapshot *)previous, link) : TAILQ_FIRST(&engine->snapshots);
+    while (next && next->doomed)
+        next = TAILQ_NEXT(next, link);
+    return next ? &next->stored.record : NULL;
+}
+
+bool engine_has_memory(const struct sandbox_record *sandbox)
+{
+    return sandbox->state != STATE_STOPPING && sandbox->state != STATE_STOPPED && sandbox->state != STATE_STARTING &&
+           sandbox->state != STATE_FAILED;
+}

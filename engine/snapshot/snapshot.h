@@ -1,0 +1,40 @@
+/* The snapshots in memory. Each has a copy in the pool, in object storage, or in both. */
+#pragma once
+
+#include <pthread.h>
+#include <stdatomic.h>
+#include <sys/queue.h>
+
+#include "engine/store/store.h"
+
+struct engine;
+
+struct snapshot {
+    struct stored_snapshot stored; /* First, so that a pointer to its record is a pointer to this. */
+    atomic_uint users;             /* Changed on the loop. While it has any, nothing of it is removed. */
+
+    /* Workers hold this to use the manifest and the receipt. The loop goes by the two flags. */
+    pthread_mutex_t lock;
+    atomic_bool local, archived;
+    atomic_bool checked; /* The copy in the pool was found whole, and has had users ever since. */
+
+    int64_t used_at, retry_at;
+    bool doomed; /* It is being removed. */
+    TAILQ_ENTRY(snapshot) link;
+};
+
+TAILQ_HEAD(snapshot_list, snapshot);
+
+/* Takes what `stored` holds. It is in no list until it is added. */
+struct snapshot *snapshot_new(const struct stored_snapshot *stored);
+void snapshot_free(struct snapshot *snapshot);
+/* A template takes the place of the one with its name and tag. */
+void snapshot_add(struct engine *engine, struct snapshot *snapshot);
+
+struct snapshot *snapshot_find(const struct engine *engine, const char *id);
+
+struct snapshot *snapshot_hold(struct snapshot *snapshot);
+void snapshot_release(struct engine *engine, struct snapshot *snapshot); /* Accepts NULL. */
+
+/* Blocks. Makes sure that the pool has a whole copy of a held snapshot, by fetching one if need be. */
+int snapshot_make_ready(const struct engine *engine, struct snapshot *snapshot, bool disk_only, struct error *err);

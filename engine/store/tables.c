@@ -1,0 +1,213 @@
+#include "engine/store/tables.h"
+
+#include "common/clock.h"
+#include "engine/store/store.h"
+
+enum type {
+    TYPE_ARRAY,
+    TYPE_STRING /* Allocated, or NULL. */,
+    TYPE_INT,
+    TYPE_BOOL,
+    TYPE_JSON,
+    TYPE_STATE,
+    TYPE_KIND
+};
+
+struct column {
+    const char *name;
+    enum type type;
+    size_t offset, size;
+};
+
+struct table {
+    const char *name;
+    const struct column *columns; /* Up to one without a name. */
+    size_t record_size;
+    const char *guard; /* When a row may be replaced. */
+    char *save;
+};
+
+#define COLUMN(record, name, type, member)                                                     \
+    {                                                                                          \
+        name, TYPE_##type, offsetof(record, member), sizeof(__typeof__(((record *)0)->member)) \
+    }
+#define SANDBOX(name, type, member) COLUMN(struct sandbox_record, name, type, member)
+#define SNAPSHOT(name, type, member) COLUMN(struct stored_snapshot, name, type, record.member)
+#define MAKEUP(OF)                                                                                          \
+    OF("runtime", ARRAY, makeup.runtime), OF("template_digest", ARRAY, makeup.template_digest),             \
+        OF("envd_digest", ARRAY, makeup.envd_digest), OF("cpus", INT, makeup.resources.cpus),               \
+        OF("memory_mib", INT, makeup.resources.memory_mib), OF("disk_mib", INT, makeup.resources.disk_mib), \
+        OF("processes", INT, makeup.resources.processes)
+
+static const struct column sandbox_columns[] = {
+    SANDBOX("id", ARRAY, id),
+    SANDBOX("tenant", ARRAY, tenant),
+    SANDBOX("node", ARRAY, node),
+    SANDBOX("epoch", INT, epoch),
+    SANDBOX("state", STATE, state),
+    SANDBOX("template_id", ARRAY, template_id),
+    SANDBOX("template_name", ARRAY, template_name),
+    MAKEUP(SANDBOX),
+    SANDBOX("metadata", JSON, metadata),
+    SANDBOX("variables", JSON, variables),
+    SANDBOX("internet_allowed", BOOL, internet_allowed),
+    SANDBOX("auto_pause", BOOL, lifecycle.auto_pause),
+    SANDBOX("auto_pause_memory", BOOL, lifecycle.auto_pause_memory),
+    SANDBOX("auto_resume", BOOL, lifecycle.auto_resume),
+    SANDBOX("lifetime", INT, lifecycle.lifetime),
+    SANDBOX("retention", INT, lifecycle.retention),
+    SANDBOX("access_token", ARRAY, access_token),
+    SANDBOX("token_required", BOOL, token_required),
+    SANDBOX("slot", ARRAY, slot),
+    SANDBOX("host_boot", ARRAY, host_boot),
+    SANDBOX("snapshot", ARRAY, snapshot),
+    SANDBOX("memory_lost", BOOL, memory_lost),
+    SANDBOX("started_at", INT, started_at),
+    SANDBOX("ends_at", INT, ends_at),
+    SANDBOX("rested_at", INT, rested_at),
+    {0},
+};
+
+static const struct column snapshot_columns[] = {
+    SNAPSHOT("id", ARRAY, id),
+    SNAPSHOT("tenant", ARRAY, tenant),
+    SNAPSHOT("node", ARRAY, node),
+    SNAPSHOT("sandbox", ARRAY, sandbox),
+    SNAPSHOT("kind", KIND, kind),
+    SNAPSHOT("has_memory", BOOL, has_memory),
+    MAKEUP(SNAPSHOT),
+    SNAPSHOT("variables", JSON, variables),
+    SNAPSHOT("template_id", ARRAY, template_id),
+    SNAPSHOT("name", ARRAY, name),
+    SNAPSHOT("tag", ARRAY, tag),
+    SNAPSHOT("created_at", INT, created_at),
+    COLUMN(struct stored_snapshot, "manifest", STRING, manifest),
+    COLUMN(struct stored_snapshot, "receipt", STRING, receipt),
+    {0},
+};
+
+static const char *const kinds[] = {
+    [SNAPSHOT_PASSING] = "passing",
+    [SNAPSHOT_AUTOMATIC] = "automatic",
+    [SNAPSHOT_RESTING] = "resting",
+    [SNAPSHOT_TEMPLATE] = "template",
+};
+
+struct table sandbox_table = {"sandboxes", sandbox_columns, sizeof(struct sandbox_record),
+                              "sandboxes.epoch <= excluded.epoch", NULL};
+struct table snapshot_table = {"snapshots", snapshot_columns, sizeof(struct stored_snapshot), "TRUE", NULL};
+
+static char *compose_save(const struct table *table)
+{
+    cleanup_buf struct buf names = {0}, values = {0}, updates = {0};
+    int number = 1;
+    for (const struct column *column = table->columns; column->name; column++) {
+        buf_printf(&names, ", %s", column->name);
+        buf_printf(&values, ", $%d", ++number);
+        if (!streq(column->name, "id"))
+            buf_printf(&updates, ", %s = $%d", column->name, number);
+    }
+    return xasprintf(
+        "INSERT INTO %s (updated_at%s) VALUES ($1%s) ON CONFLICT (id) DO UPDATE SET updated_at = $1%s WHERE %s",
+        table->name, buf_string(&names), buf_string(&values), buf_string(&updates), table->guard);
+}
+
+static void bind_field(struct db *db, struct db_rows *rows, int number, enum type type, const void *field)
+{
+    cleanup_buf struct buf json = {0};
+    switch (type) {
+    case TYPE_ARRAY:
+        db_bind_text(db, rows, number, field);
+        break;
+    case TYPE_STRING:
+        db_bind_text(db, rows, number, *(char *const *)field);
+        break;
+    case TYPE_INT:
+        db_bind_int(db, rows, number, *(const int64_t *)field);
+        break;
+    case TYPE_BOOL:
+        db_bind_int(db, rows, number, *(const bool *)field);
+        break;
+    case TYPE_JSON:
+        json_write(&json, *(json_t *const *)field);
+        db_bind_text(db, rows, number, buf_string(&json));
+        break;
+    case TYPE_STATE:
+        db_bind_text(db, rows, number, state_name(*(const enum sandbox_state *)field));
+        break;
+    case TYPE_KIND:
+        db_bind_text(db, rows, number, kinds[*(const enum snapshot_kind *)field]);
+        break;
+    }
+}
+
+int table_save(struct db *db, struct table *table, const void *record)
+{
+    if (!table->save)
+        table->save = compose_save(table);
+    struct db_rows *rows = db_prepare(db, table->save);
+    int number = 1;
+    db_bind_int(db, rows, number, clock_wall());
+    for (const struct column *column = table->columns; column->name; column++)
+        bind_field(db, rows, ++number, column->type, (const char *)record + column->offset);
+    return db_execute(db, rows);
+}
+
+const char *table_select(const struct table *table, const char *condition, char **kept)
+{
+    if (*kept)
+        return *kept;
+    cleanup_buf struct buf names = {0};
+    for (const struct column *column = table->columns; column->name; column++)
+        buf_printf(&names, "%s%s", names.size > 0 ? ", " : "", column->name);
+    return *kept = xasprintf("SELECT %s FROM %s WHERE %s", buf_string(&names), table->name, condition);
+}
+
+/* Returns false if the value makes no sense. */
+static bool load_field(struct db_rows *rows, int index, const struct column *column, void *field)
+{
+    const char *text = db_text(rows, index);
+    switch (column->type) {
+    case TYPE_ARRAY:
+        text_copy(field, column->size, text);
+        return true;
+    case TYPE_STRING:
+        *(char **)field = isempty(text) ? NULL : xstrdup(text);
+        return true;
+    case TYPE_INT:
+        *(int64_t *)field = db_int(rows, index);
+        return true;
+    case TYPE_BOOL:
+        *(bool *)field = db_int(rows, index);
+        return true;
+    case TYPE_JSON:
+        return (*(json_t **)field = json_loads(text, 0, NULL));
+    case TYPE_STATE:
+        return (*(enum sandbox_state *)field = state_parse(text)) != STATE_INVALID;
+    case TYPE_KIND:
+        for (size_t kind = 0; kind < ARRAY_SIZE(kinds); kind++) {
+            *(enum snapshot_kind *)field = kind;
+            if (streq(kinds[kind], text))
+                return true;
+        }
+    }
+    return false;
+}
+
+void table_load(struct db *db, const struct table *table, struct db_rows *rows, void *ret)
+{
+    memset(ret, 0, table->record_size);
+    for (const struct column *column = table->columns; column->name; column++)
+        if (!load_field(rows, (int)(column - table->columns), column, (char *)ret + column->offset))
+            db_fail(db, EINVAL, "the database holds a row that cannot be read");
+}
+
+void *table_load_all(struct db *db, const struct table *table, struct db_rows *rows, size_t *ret_count)
+{
+    struct buf records = {0};
+    for (*ret_count = 0; db_next(db, rows); ++*ret_count) {
+        table_load(db, table, rows, buf_reserve(&records, table->record_size));
+        records.size += table->record_size;
+    }
+    return records.memory;
+}

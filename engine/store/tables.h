@@ -1,0 +1,17 @@
+/* Which field of a record goes in which column, so that no statement has to list them. Within a transaction only. */
+#pragma once
+
+#include "engine/store/db.h"
+
+struct table;
+
+extern struct table sandbox_table;  /* Of struct sandbox_record. A row with a newer epoch is left alone. */
+extern struct table snapshot_table; /* Of struct stored_snapshot. */
+
+/* Inserts or replaces a row. Returns how many changed. */
+int table_save(struct db *db, struct table *table, const void *record);
+
+/* Returns the SQL that selects rows by a condition, and keeps it in *kept for the next time. */
+const char *table_select(const struct table *table, const char *condition, char **kept);
+void table_load(struct db *db, const struct table *table, struct db_rows *rows, void *ret);
+void *table_load_all(struct db *db, const struct table *table, struct db_rows *rows, size_t *ret_count);
