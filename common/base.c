@@ -74,6 +74,16 @@ void strv_free(char **strings)
     free(strings);
 }
 
+bool words_contain(const char *words, const char *word)
+{
+    for (size_t size; *words; words += size + (words[size] == ' ')) {
+        size = strcspn(words, " ");
+        if (size == strlen(word) && strncmp(words, word, size) == 0)
+            return true;
+    }
+    return false;
+}
+
 void text_copy(char *destination, size_t size, const char *source)
 {
     snprintf(destination, size, "%s", source ? source : "");

@@ -100,6 +100,9 @@ static inline bool isempty(const char *text)
     return !text || !*text;
 }
 
+/* Whether a list of words, with one space between each two, has that one. */
+bool words_contain(const char *words, const char *word);
+
 /* Copies into an array, cutting what does not fit. */
 void text_copy(char *destination, size_t size, const char *source);
 #define TEXT_COPY(array, source) text_copy(array, sizeof(array), source)

@@ -197,6 +197,8 @@ static int next_message(struct rpc *rpc, struct error *err)
     int r = json_parse_object(buf_data(&rpc->in) + header, size, &rpc->request, err);
     buf_consume(&rpc->in, header + size);
     buf_trim(&rpc->in);
+    if (r >= 0)
+        r = json_refuse_others(rpc->request, rpc->method->fields, err);
     return r < 0 ? r : MESSAGE_READY;
 }
 

@@ -20,6 +20,7 @@ struct rpc_method {
     const char *name;
     enum rpc_kind kind;
     rpc_function *blocking, *call;
+    const char *fields; /* Any other in a request is refused. */
 };
 
 struct rpc {

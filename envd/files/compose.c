@@ -46,8 +46,12 @@ static int join(char **sources, const char *destination, const struct user *user
         unlink(temporary);
         return r;
     }
+    /* Through a link, a source may be the destination under another name. */
+    struct stat result = {0}, st;
+    fstat(fd, &result);
     for (char **source = sources; *source; source++)
-        unlink(*source);
+        if (lstat(*source, &st) == 0 && (st.st_ino != result.st_ino || st.st_dev != result.st_dev))
+            unlink(*source);
     return 0;
 }
 
@@ -58,6 +62,7 @@ static int work(void *data, struct error *err)
     json_t *names = NULL;
     const char *target = NULL, *username = NULL;
     if (json_parse_object(buf_data(&compose->body), compose->body.size, &request, err) < 0 ||
+        json_refuse_others(request, "source_paths destination username", err) < 0 ||
         json_read_string_array(request, "source_paths", &names, err) < 0 ||
         json_read_string(request, "destination", &target, err) < 0 ||
         json_read_string(request, "username", &username, err) < 0)

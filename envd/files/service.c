@@ -111,14 +111,14 @@ static int call_list_dir(struct rpc *rpc, struct error *err)
 }
 
 const struct rpc_method filesystem_methods[] = {
-    {"Stat", RPC_UNARY, call_stat, NULL},
-    {"MakeDir", RPC_UNARY, call_make_dir, NULL},
-    {"Move", RPC_UNARY, call_move, NULL},
-    {"Remove", RPC_UNARY, call_remove, NULL},
-    {"ListDir", RPC_UNARY, call_list_dir, NULL},
-    {"WatchDir", RPC_SERVER_STREAM, watch_arm, watch_stream},
-    {"CreateWatcher", RPC_UNARY, watch_arm, watch_register},
-    {"GetWatcherEvents", RPC_UNARY, NULL, watch_poll},
-    {"RemoveWatcher", RPC_UNARY, NULL, watch_remove},
+    {"Stat", RPC_UNARY, call_stat, NULL, "path"},
+    {"MakeDir", RPC_UNARY, call_make_dir, NULL, "path"},
+    {"Move", RPC_UNARY, call_move, NULL, "source destination"},
+    {"Remove", RPC_UNARY, call_remove, NULL, "path"},
+    {"ListDir", RPC_UNARY, call_list_dir, NULL, "path depth"},
+    {"WatchDir", RPC_SERVER_STREAM, watch_arm, watch_stream, "path recursive includeEntry allowNetworkMounts"},
+    {"CreateWatcher", RPC_UNARY, watch_arm, watch_register, "path recursive includeEntry allowNetworkMounts"},
+    {"GetWatcherEvents", RPC_UNARY, NULL, watch_poll, "watcherId"},
+    {"RemoveWatcher", RPC_UNARY, NULL, watch_remove, "watcherId"},
     {0},
 };

@@ -78,15 +78,21 @@ static void release(void *data)
 
 void *transfer_begin(struct http_exchange *exchange, const struct transfer_type *type)
 {
-    char **query;
+    cleanup_strv char **query = NULL;
     if (query_parse(http_request(exchange)->query, &query) < 0) {
         http_reply_error(exchange, 400, "malformed query string");
         return NULL;
     }
+    for (char **pair = query; pair && *pair; pair += 2) {
+        if (!words_contain("path username", *pair)) {
+            http_reply_error(exchange, 400, "this release of alcove does not support the parameter '%.100s'", *pair);
+            return NULL;
+        }
+    }
     struct frame *frame = xzalloc(sizeof(*frame) + type->size);
     frame->type = type;
     frame->transfer->exchange = exchange;
-    frame->transfer->query = query;
+    frame->transfer->query = TAKE(query);
     frame->transfer->offload = (struct offload){.work = work, .done = wake, .destroy = destroy, .owner = frame};
     http_attach(exchange, progress, release, frame);
     return frame->transfer;

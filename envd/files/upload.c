@@ -22,6 +22,7 @@ struct upload {
     int fd;
     char *path;
     bool created;
+    struct stat left;        /* The open file, as our last batch left it. */
     json_t *written, *paths; /* The reply, and the set of its paths. */
 };
 
@@ -78,10 +79,13 @@ static int close_file(struct upload *upload, struct error *err)
     return 0;
 }
 
-/* Half a new file is of no use to anyone, and may be what fills the disk. */
+/* Half a new file is of no use to anyone, and may be what fills the disk. But if it has changed since we last wrote, it
+ * is no longer ours: a retry of this upload may have finished long ago. */
 static void discard_file(struct upload *upload)
 {
-    if (upload->created)
+    struct stat now;
+    if (upload->created && lstat(upload->path, &now) == 0 && now.st_ino == upload->left.st_ino &&
+        now.st_size == upload->left.st_size && memcmp(&now.st_mtim, &upload->left.st_mtim, sizeof(now.st_mtim)) == 0)
         unlink(upload->path);
     upload->created = false;
     close_fd(&upload->fd);
@@ -172,6 +176,8 @@ static int write_batch(void *data, struct error *err)
     buf_clear(&upload->batch);
     if (r >= 0 && upload->last_batch)
         r = finish(upload, err);
+    if (upload->fd >= 0)
+        fstat(upload->fd, &upload->left);
     if (r < 0)
         discard_file(upload);
     return r;

@@ -1,5 +1,7 @@
 #include "envd/process/input.h"
 
+#include <poll.h>
+
 void input_cancel(struct input_write *write)
 {
     if (write->input)
@@ -27,6 +29,11 @@ static void flush(void *data, int events)
     for (struct input_write *next; (next = TAILQ_FIRST(&input->writes));) {
         ssize_t size = write(watch_fd(input->watch), buf_data(&next->bytes), next->bytes.size);
         if (size < 0 && errno == EAGAIN) {
+            /* A terminal that nobody has open stays full, and is ready for ever. */
+            if (poll(&(struct pollfd){watch_fd(input->watch), 0, 0}, 1, 0) > 0) {
+                complete(next, -EPIPE);
+                continue;
+            }
             watch_set(input->watch, UV_WRITABLE);
             return;
         }

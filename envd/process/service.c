@@ -99,6 +99,7 @@ static int call_start(struct rpc *rpc, struct error *err)
     cleanup_free char *directory = NULL;
     int terminal = read_terminal(rpc->request, &size, err);
     if (terminal < 0 || json_read_object(rpc->request, "process", &config, err) < 0 ||
+        json_refuse_others(config, "cmd args envs cwd", err) < 0 ||
         json_read_string(rpc->request, "tag", &tag, err) < 0 ||
         json_read_bool(rpc->request, "stdin", &with_input, err) < 0 || build_argv(config, &argv, err) < 0 ||
         merge_variables(config, &user, &variables, err) < 0 || find_directory(config, &user, &directory, err) < 0)
@@ -287,13 +288,13 @@ static int call_stream_input(struct rpc *rpc, struct error *err)
 }
 
 const struct rpc_method process_methods[] = {
-    {"Start", RPC_SERVER_STREAM, NULL, call_start},
-    {"Connect", RPC_SERVER_STREAM, NULL, call_connect},
-    {"List", RPC_UNARY, NULL, call_list},
-    {"Update", RPC_UNARY, NULL, call_update},
-    {"SendSignal", RPC_UNARY, NULL, call_send_signal},
-    {"SendInput", RPC_UNARY, NULL, call_send_input},
-    {"StreamInput", RPC_CLIENT_STREAM, NULL, call_stream_input},
-    {"CloseStdin", RPC_UNARY, NULL, call_close_stdin},
+    {"Start", RPC_SERVER_STREAM, NULL, call_start, "process pty tag stdin"},
+    {"Connect", RPC_SERVER_STREAM, NULL, call_connect, "process"},
+    {"List", RPC_UNARY, NULL, call_list, ""},
+    {"Update", RPC_UNARY, NULL, call_update, "process pty"},
+    {"SendSignal", RPC_UNARY, NULL, call_send_signal, "process signal"},
+    {"SendInput", RPC_UNARY, NULL, call_send_input, "process input"},
+    {"StreamInput", RPC_CLIENT_STREAM, NULL, call_stream_input, "start data keepalive"},
+    {"CloseStdin", RPC_UNARY, NULL, call_close_stdin, "process"},
     {0},
 };
