@@ -8,6 +8,8 @@
 /* Consumption is reported with any data, and by itself only once this much has built up. */
 #define REPORT_THRESHOLD (STREAM_WINDOW / 4)
 
+#define EMPTY_FRAMES_FREE 16
+
 struct frame {
     uint32_t flags_and_size, offset, consumed;
 };
@@ -25,7 +27,9 @@ struct wire {
 
     struct frame receiving;
     size_t header_received, payload_expected;
-    uint32_t position; /* The offset of the next payload byte. */
+    bool started;
+    int64_t empty_credit; /* An honest peer sends an empty frame only to answer bytes of ours, or to end. */
+    uint32_t position;    /* The offset of the next payload byte. */
 };
 
 struct link {
@@ -81,7 +85,13 @@ static int accept_header(struct link *link)
 {
     struct wire *wire = &link->wire;
     wire->payload_expected = be32toh(wire->receiving.flags_and_size) & FRAME_SIZE_MASK;
-    wire->position = be32toh(wire->receiving.offset);
+    uint32_t offset = be32toh(wire->receiving.offset);
+    /* Either would let a peer keep us busy without ever filling `in`. */
+    if ((wire->started && (int32_t)(offset - wire->position) < 0) ||
+        (wire->payload_expected == 0 && --wire->empty_credit < -EMPTY_FRAMES_FREE))
+        return -EPROTO;
+    wire->started = true;
+    wire->position = offset;
     if ((uint32_t)(link->received - wire->position) > MIN(link->received, STREAM_WINDOW))
         return -EPROTO; /* A gap, or a repeat of what never came or was long since reported. */
     return accept_report(link, be32toh(wire->receiving.consumed));
@@ -189,6 +199,7 @@ static bool transmit(struct link *link)
         wire->header_unsent -= header;
         wire->payload_unsent -= payload;
         wire->sent += payload;
+        wire->empty_credit += (int64_t)payload;
     }
     return false;
 }

@@ -13,11 +13,8 @@
 #include "container/init.h"
 #include "container/layers.h"
 #include "container/memory.h"
+#include "container/seccomp.h"
 #include "container/spawner.h"
-
-#ifndef SO_PASSRIGHTS
-#define SO_PASSRIGHTS 83
-#endif
 
 #define PURGE_TIMEOUT SECONDS(60)
 #define DIRTY_WORTH_DROPPING MIB(32)
@@ -97,15 +94,15 @@ static int hand_over(struct guest *guest, int result, bool discard, struct guest
 
 static int container_start(const struct guest_spec *spec, struct guest **ret, struct error *err)
 {
-    cleanup_close int template = template_mount(spec->template_image, err);
-    if (template <0)
-        return template;
+    cleanup_close int lower = template_mount(spec->template_image, err);
+    if (lower < 0)
+        return lower;
     struct guest *guest = guest_new(spec->slot);
     int r = disk_attach(&guest->disk, spec->disk, err);
     if (r >= 0)
         r = cgroups_make(&cgroups, spec->slot, &spec->resources, err);
     if (r >= 0)
-        r = guest->pidfd = spawner_spawn(spec, template, guest->disk.mount, err);
+        r = guest->pidfd = spawner_spawn(spec, lower, guest->disk.mount, err);
     return hand_over(guest, r, true, ret);
 }
 
@@ -148,7 +145,7 @@ static int container_dial(struct guest *guest, struct error *err)
     if (r < 0)
         return r;
 
-    /* Closing a descriptor that a guest sent could block. Linux 6.16 and later can refuse them. */
+    /* Closing a descriptor that a guest sent could block. Before Linux 6.16, seccomp.c sees to that. */
     setsockopt(fd, SOL_SOCKET, SO_PASSRIGHTS, &(int){0}, sizeof(int));
     if (connect(fd, (const struct sockaddr *)&envd_address, ENVD_ADDRESS_SIZE) < 0)
         return error_set(err, errno, "connect to envd");

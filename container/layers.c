@@ -15,16 +15,15 @@
 #define EXT4_IOC_SHUTDOWN _IOR('X', 125, uint32_t)
 #define EXT4_SHUTDOWN_NO_FLUSH 2
 
-struct template
-{
+struct lower {
     char *image;
     struct loopdev loop;
     int mount; /* Keeps the page cache between one guest and the next. */
-    SLIST_ENTRY(template) link;
+    SLIST_ENTRY(lower) link;
 };
 
 static pthread_mutex_t templates_lock = PTHREAD_MUTEX_INITIALIZER, blanks_lock = PTHREAD_MUTEX_INITIALIZER;
-static SLIST_HEAD(, template) templates;
+static SLIST_HEAD(, lower) templates;
 static char *blanks_dir;
 static int idmap = -1;
 
@@ -42,12 +41,12 @@ int layers_open(const char *image_dir, struct error *err)
 
 void layers_close(void)
 {
-    for (struct template *template = SLIST_FIRST(&templates), *next; template; template = next) {
-        next = SLIST_NEXT(template, link);
-        close_fd(&template->mount);
-        loopdev_close(&template->loop);
-        free(template->image);
-        free(template);
+    for (struct lower *lower = SLIST_FIRST(&templates), *next; lower; lower = next) {
+        next = SLIST_NEXT(lower, link);
+        close_fd(&lower->mount);
+        loopdev_close(&lower->loop);
+        free(lower->image);
+        free(lower);
     }
     SLIST_INIT(&templates);
     free(TAKE(blanks_dir));
@@ -70,7 +69,7 @@ static int mount_ext4(const struct loopdev *loop, const char *const *flags, stru
     return take_fd(&mount);
 }
 
-static int find_template(const char *image, struct template **ret, struct error *err)
+static int find_template(const char *image, struct lower **ret, struct error *err)
 {
     SLIST_FOREACH(*ret, &templates, link)
         if (streq((*ret)->image, image))
@@ -83,7 +82,7 @@ static int find_template(const char *image, struct template **ret, struct error 
     if (r < 0)
         return r;
     *ret = xzalloc(sizeof(**ret));
-    **ret = (struct template){.image = xstrdup(image), .loop = loop, .mount = r};
+    **ret = (struct lower){.image = xstrdup(image), .loop = loop, .mount = r};
     take_fd(&loop.fd);
     SLIST_INSERT_HEAD(&templates, *ret, link);
     return 0;
@@ -91,11 +90,11 @@ static int find_template(const char *image, struct template **ret, struct error 
 
 int template_mount(const char *image, struct error *err)
 {
-    struct template *template;
+    struct lower *lower;
     pthread_mutex_lock(&templates_lock);
-    int r = find_template(image, &template, err);
+    int r = find_template(image, &lower, err);
     pthread_mutex_unlock(&templates_lock);
-    return r < 0 ? r : mount_ext4(&template->loop, template_flags, err);
+    return r < 0 ? r : mount_ext4(&lower->loop, template_flags, err);
 }
 
 static int make_blank(const char *path, int64_t size_mib, struct error *err)

@@ -4,12 +4,14 @@
 #include "container/seccomp.h"
 
 #include <linux/netlink.h>
+#include <netinet/in.h>
 #include <sched.h>
 #include <seccomp.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 
+#define SOCKET_TYPE_MASK 0xf
 #define NAMESPACE_FLAGS \
     (CLONE_NEWUSER | CLONE_NEWPID | CLONE_NEWNS | CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS | CLONE_NEWCGROUP)
 
@@ -28,9 +30,8 @@ static const char allowed[] =
     "epoll_create epoll_create1 epoll_ctl epoll_pwait epoll_pwait2 epoll_wait eventfd eventfd2 futex futex_waitv pause "
     "poll ppoll pselect6 select "
     /* Memory */
-    "brk get_mempolicy madvise membarrier memfd_create mincore mlock mlock2 mlockall mmap mprotect mremap msync "
-    "munlock "
-    "munlockall munmap pkey_alloc pkey_free pkey_mprotect "
+    "brk get_mempolicy madvise membarrier memfd_create mincore mlock mlock2 mlockall mmap mprotect mremap "
+    "msync munlock munlockall munmap pkey_alloc pkey_free pkey_mprotect "
     /* Processes */
     "arch_prctl execve execveat exit exit_group fork get_robust_list getcpu getpgid getpgrp getpid getppid getpriority "
     "getrlimit getrusage getsid gettid ioprio_get ioprio_set landlock_add_rule landlock_create_ruleset "
@@ -49,16 +50,16 @@ static const char allowed[] =
     "timerfd_create timerfd_gettime timerfd_settime tkill "
     /* Sockets and IPC */
     "accept accept4 bind connect getpeername getsockname getsockopt listen recvfrom recvmmsg recvmsg sendmmsg sendmsg "
-    "sendto setsockopt shutdown mq_getsetattr mq_notify mq_open mq_timedreceive mq_timedsend mq_unlink msgctl msgget "
+    "sendto shutdown mq_getsetattr mq_notify mq_open mq_timedreceive mq_timedsend mq_unlink msgctl msgget "
     "msgrcv msgsnd semctl semget semop semtimedop shmat shmctl shmdt shmget "
     /* The system */
     "getrandom setdomainname sethostname sysinfo uname";
 
 /* These exist everywhere, so "not permitted" is the clearer answer. */
 static const char forbidden[] =
-    "acct add_key adjtimex bpf clock_adjtime clock_settime delete_module finit_module init_module kexec_load keyctl "
-    "mount "
-    "open_by_handle_at perf_event_open pivot_root reboot request_key setns settimeofday swapoff swapon syslog umount2";
+    "acct add_key adjtimex bpf clock_adjtime clock_settime delete_module finit_module init_module kexec_load "
+    "keyctl mount open_by_handle_at perf_event_open pivot_root reboot request_key setns settimeofday swapoff "
+    "swapon syslog umount2";
 
 /* sync() would flush every disk of the host. A guest's own needs no flushing to stay safe while it runs. */
 static const char pretended[] = "sync";
@@ -85,6 +86,41 @@ static int add_namespace_rules(scmp_filter_ctx context, int call)
     return r;
 }
 
+/* With other types and protocols, the IP families lead to packet sockets, SCTP and more. */
+static int add_ip_rules(scmp_filter_ctx context, unsigned family)
+{
+    static const unsigned open[][2] = {
+        {SOCK_STREAM, 0},           {SOCK_STREAM, IPPROTO_TCP},   {SOCK_DGRAM, 0},          {SOCK_DGRAM, IPPROTO_UDP},
+        {SOCK_DGRAM, IPPROTO_ICMP}, {SOCK_DGRAM, IPPROTO_ICMPV6}, {SOCK_RAW, IPPROTO_ICMP}, {SOCK_RAW, IPPROTO_ICMPV6},
+    };
+    int r = 0;
+    for (size_t i = 0; r >= 0 && i < ARRAY_SIZE(open); i++)
+        r = seccomp_rule_add(context, SCMP_ACT_ALLOW, SCMP_SYS(socket), 3, SCMP_A0(SCMP_CMP_EQ, family),
+                             SCMP_A1(SCMP_CMP_MASKED_EQ, SOCKET_TYPE_MASK, open[i][0]),
+                             SCMP_A2(SCMP_CMP_EQ, open[i][1]));
+    return r;
+}
+
+/* A guest could send the server a socket that lingers, and the server's loop would hang in closing it. Where the kernel
+ * cannot refuse descriptors, SO_LINGER therefore does nothing. "Any other option" is spelt out bit by bit, because a
+ * test for inequality would be fooled by the upper half of the register. */
+static int add_option_rules(scmp_filter_ctx context)
+{
+    int call = SCMP_SYS(setsockopt);
+    cleanup_close int trial = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    if (setsockopt(trial, SOL_SOCKET, SO_PASSRIGHTS, &(int){0}, sizeof(int)) == 0)
+        return seccomp_rule_add(context, SCMP_ACT_ALLOW, call, 0);
+
+    int r = seccomp_rule_add(context, SCMP_ACT_ERRNO(0), call, 2, SCMP_A1(SCMP_CMP_EQ, SOL_SOCKET),
+                             SCMP_A2(SCMP_CMP_EQ, SO_LINGER));
+    for (unsigned bit = 1; r >= 0 && bit < 512; bit <<= 1) {
+        r = seccomp_rule_add(context, SCMP_ACT_ALLOW, call, 1, SCMP_A1(SCMP_CMP_MASKED_EQ, bit, ~SOL_SOCKET & bit));
+        if (r >= 0)
+            r = seccomp_rule_add(context, SCMP_ACT_ALLOW, call, 1, SCMP_A2(SCMP_CMP_MASKED_EQ, bit, ~SO_LINGER & bit));
+    }
+    return r;
+}
+
 /* Each other family is a body of kernel code that nothing here needs, and some (vsock) ignore namespaces. They answer
  * as on a kernel built without them, which is what sudo and libc are prepared for. */
 static int add_socket_rules(scmp_filter_ctx context)
@@ -92,9 +128,10 @@ static int add_socket_rules(scmp_filter_ctx context)
     int socket = SCMP_SYS(socket);
     int r = seccomp_rule_add(context, SCMP_ACT_ALLOW, SCMP_SYS(socketpair), 1, SCMP_A0(SCMP_CMP_EQ, AF_UNIX));
     for (unsigned family = 0; r >= 0 && family < AF_MAX; family++) {
-        bool open = family == AF_UNIX || family == AF_INET || family == AF_INET6;
-        if (family != AF_NETLINK)
-            r = seccomp_rule_add(context, open ? SCMP_ACT_ALLOW : SCMP_ACT_ERRNO(EAFNOSUPPORT), socket, 1,
+        if (family == AF_INET || family == AF_INET6)
+            r = add_ip_rules(context, family);
+        else if (family != AF_NETLINK)
+            r = seccomp_rule_add(context, family == AF_UNIX ? SCMP_ACT_ALLOW : SCMP_ACT_ERRNO(EAFNOSUPPORT), socket, 1,
                                  SCMP_A0(SCMP_CMP_EQ, family));
     }
     for (unsigned protocol = 0; r >= 0 && protocol < MAX_LINKS; protocol++) {
@@ -118,6 +155,8 @@ static int add_rules(scmp_filter_ctx context)
         r = add_namespace_rules(context, SCMP_SYS(clone));
     if (r >= 0)
         r = add_namespace_rules(context, SCMP_SYS(unshare));
+    if (r >= 0)
+        r = add_option_rules(context);
     return r < 0 ? r : add_socket_rules(context);
 }
 

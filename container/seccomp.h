@@ -2,8 +2,13 @@
 #pragma once
 
 #include <linux/filter.h>
+#include <sys/socket.h>
 
 #include "common/error.h"
+
+#ifndef SO_PASSRIGHTS
+#define SO_PASSRIGHTS 83
+#endif
 
 /* Free ret->filter afterwards. */
 int seccomp_compile(struct sock_fprog *ret, struct error *err);

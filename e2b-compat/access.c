@@ -7,6 +7,7 @@
 #include "envd/protocol.h"
 
 #define ID_HEADER "E2b-Sandbox-Id"
+#define SIGNED_QUERY_MAX KIB(8)
 #define WOKEN_LIFETIME_MIN SECONDS(300)
 
 static const char *const credentials[] = {"X-Access-Token", "X-API-Key", "E2b-Traffic-Access-Token", "Cookie", NULL};
@@ -42,6 +43,9 @@ static const struct sandbox_record *find_signer(const struct e2b *e2b, const str
     struct signed_request request = signed_request_of(head, query);
     const char *signature = query_get(query, "signature");
     const struct sandbox_record *sandbox = NULL;
+    /* Anyone may make us hash this once for every sandbox. */
+    if (strlen(head->query ? head->query : "") > SIGNED_QUERY_MAX)
+        return NULL;
     while (signature && (sandbox = engine_next(e2b->engine, sandbox)))
         if (signature_matches(signature, &request, sandbox->access_token))
             break;

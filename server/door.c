@@ -8,6 +8,7 @@
 #define HEAD_TIMEOUT SECONDS(20)
 #define IDLE_TIMEOUT SECONDS(620) /* Longer than any SDK keeps an idle connection, so the client closes first. */
 #define KEEPALIVE_SECONDS 60
+#define CONNECTIONS_MAX 16384
 #define HEADERS_MAX 100 /* h2o's limit. It would refuse more in plain text, which no SDK can read. */
 
 struct door {
@@ -15,6 +16,7 @@ struct door {
     struct listener *listener; /* NULL once closed. */
     struct call_server *api;
     struct e2b *e2b;
+    size_t max_connections;
 };
 
 /* Any origin may call: credentials travel in headers, which a browser never adds by itself. */
@@ -72,7 +74,10 @@ static void route(struct http_exchange *exchange, void *data)
 static void on_connection(void *data, int fd)
 {
     struct door *door = data;
-    http_serve(&door->service, stream_new_socket(fd));
+    if (http_connection_count() < door->max_connections)
+        http_serve(&door->service, stream_new_socket(fd));
+    else
+        close(fd);
 }
 
 struct door *door_open(int fd, struct e2b *e2b)
@@ -88,6 +93,8 @@ struct door *door_open(int fd, struct e2b *e2b)
     door->listener = listener_new(fd, on_connection, door);
     door->api = call_server_new(e2b_handle, e2b);
     door->e2b = e2b;
+    /* A request takes up to three descriptors, and the engine must be left its own. */
+    door->max_connections = (size_t)MIN(sysconf(_SC_OPEN_MAX) / 4, CONNECTIONS_MAX);
     return door;
 }
 

@@ -47,7 +47,8 @@ static int watch_signals(struct watch **ret, struct error *err)
     sigemptyset(&signals);
     sigaddset(&signals, SIGTERM);
     sigaddset(&signals, SIGINT);
-    sigaddset(&signals, SIGHUP);
+    if (signal(SIGHUP, SIG_IGN) != SIG_IGN) /* Else nohup has asked us to outlive the terminal. */
+        sigaddset(&signals, SIGHUP);
     sigprocmask(SIG_BLOCK, &signals, NULL);
     int fd = signalfd(-1, &signals, SFD_CLOEXEC);
     if (fd < 0)

@@ -35,6 +35,13 @@ struct http_exchange {
     bool idle; /* The timer counts the wait for the client's next move, not for the rest of a head. */
 };
 
+static size_t connection_count;
+
+size_t http_connection_count(void)
+{
+    return connection_count;
+}
+
 static void set_timeout(struct http_exchange *exchange, int64_t timeout)
 {
     if (timeout > 0)
@@ -59,6 +66,7 @@ static void close_connection(struct http_exchange *exchange)
     task_cancel(&exchange->wake);
     timer_free(exchange->timer);
     stream_free(exchange->stream);
+    connection_count--;
     free(exchange);
 }
 
@@ -78,8 +86,13 @@ static void next_exchange(struct http_exchange *exchange)
 static bool read_request(struct http_exchange *exchange)
 {
     struct stream *stream = exchange->stream;
-    if (stream_congested(stream))
+    if (stream_congested(stream) && stream->in.size > 0) {
+        /* It asks for more than it reads, and holds full buffers: it gets no longer than a slow head would. */
+        if (exchange->idle)
+            set_timeout(exchange, exchange->service->head_timeout);
+        exchange->idle = false;
         return false;
+    }
     if (stream->in.size == 0) {
         buf_trim(&stream->in);
         buf_trim(&stream->out);
@@ -155,6 +168,7 @@ static void on_timeout(void *data)
 void http_serve(const struct http_service *service, struct stream *stream)
 {
     struct http_exchange *exchange = xzalloc(sizeof(*exchange));
+    connection_count++;
     exchange->service = service;
     exchange->stream = stream;
     exchange->timer = timer_new(on_timeout, exchange);

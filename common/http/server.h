@@ -20,6 +20,9 @@ struct http_service {
 /* Takes the stream and serves it until it ends. The service must outlive it. */
 void http_serve(const struct http_service *service, struct stream *stream);
 
+/* Of all services. */
+size_t http_connection_count(void);
+
 const struct http_head *http_request(const struct http_exchange *exchange);
 
 /* `progress`, which may be NULL, runs right after the handler, and whenever body has arrived or output has drained.
