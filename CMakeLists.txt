@@ -27,7 +27,8 @@ include(cmake/parts.cmake)
 # Each part lists what it uses, and can include nothing else of ours.
 add_part(common USES llhttp PkgConfig::jansson PkgConfig::libuv PkgConfig::libh2o)
 add_part(envd USES common PkgConfig::zlib)
-add_part(engine USES common PkgConfig::sqlite3 PkgConfig::libcrypto PkgConfig::libxxhash PkgConfig::libcurl PkgConfig::libzstd SEES envd/protocol.h)
+add_part(engine USES common PkgConfig::sqlite3 PkgConfig::libcrypto PkgConfig::libxxhash PkgConfig::libcurl PkgConfig::libzstd
+         SEES envd/protocol.h)
 add_part(container USES common PkgConfig::libseccomp SEES engine/runtime.h envd/protocol.h)
 add_part(e2b-compat USES engine)
 add_part(server USES e2b-compat container PkgConfig::yaml-0.1)

@@ -1,0 +1,359 @@
+#include "engine/archive/s3_client.h"
+
+#include <ctype.h>
+#include <curl/curl.h>
+#include <inttypes.h>
+#include <openssl/evp.h>
+#include <pthread.h>
+
+#include "common/clock.h"
+#include "common/encoding.h"
+#include "engine/id.h"
+
+#define DOCUMENT_MAX MIB(8) /* Of a listing or an error. */
+#define IDLE_MAX 8
+#define FIRST_PAUSE 200
+#define SLOW_BYTES_PER_SECOND 1024L
+
+struct patience {
+    int attempts;
+    long connect_timeout, timeout; /* Of each attempt. */
+    long slow_seconds;             /* How long next to nothing may move. */
+};
+
+static const struct patience patient = {5, SECONDS(10), SECONDS(3600), 60};
+static const struct patience hasty = {2, SECONDS(3), SECONDS(4), 4};
+
+struct s3_client {
+    struct backend *backend;
+    char *bucket_url, *signing, *key_id, *secret;
+    pthread_mutex_t lock;
+    CURL *idle[IDLE_MAX]; /* Each holds a connection. */
+    size_t idle_count;
+};
+
+/* One attempt. */
+struct transfer {
+    struct s3_client *client;
+    const struct s3_request *request;
+    struct s3_reply *reply;
+    char problem[CURL_ERROR_SIZE];
+    bool transient; /* Another attempt may do better. */
+};
+
+DEFINE_CLEANUP(CURLU *, curl_url_cleanup)
+DEFINE_CLEANUP(struct curl_slist *, curl_slist_free_all)
+
+char *s3_xml_next(const char **xml, const char *name)
+{
+    cleanup_free char *opening = xasprintf("<%s>", name), *closing = xasprintf("</%s>", name);
+    const char *start = strstr(*xml, opening), *end = start ? strstr(start, closing) : NULL;
+    if (!end)
+        return NULL;
+    start += strlen(opening);
+    *xml = end + strlen(closing);
+    return xstrndup(start, (size_t)(end - start));
+}
+
+char *s3_xml_text(const char *xml, const char *name)
+{
+    static const struct {
+        const char *entity;
+        char character;
+    } entities[] = {{"&amp;", '&'},   {"&lt;", '<'},  {"&gt;", '>'},  {"&quot;", '"'},
+                    {"&apos;", '\''}, {"&#34;", '"'}, {"&#39;", '\''}};
+
+    char *text = s3_xml_next(&xml, name), *to = text;
+    if (!text)
+        return NULL;
+    for (const char *from = text; *from;) {
+        size_t i = 0;
+        while (i < ARRAY_SIZE(entities) && !startswith(from, entities[i].entity))
+            i++;
+        if (i < ARRAY_SIZE(entities)) {
+            from += strlen(entities[i].entity);
+            *to++ = entities[i].character;
+        } else {
+            *to++ = *from++;
+        }
+    }
+    *to = '\0';
+    return text;
+}
+
+static char *make_printable(char *text)
+{
+    for (char *c = text; c && *c; c++)
+        if (!isprint((unsigned char)*c))
+            *c = '?';
+    return text;
+}
+
+static bool is_printable(const char *text)
+{
+    while (isgraph((unsigned char)*text))
+        text++;
+    return !*text;
+}
+
+static bool endpoint_valid(const char *endpoint)
+{
+    /* With no "@" it holds no password, and so may appear in errors. */
+    if (!(startswith(endpoint, "http://") || startswith(endpoint, "https://")) || strpbrk(endpoint, "@?#"))
+        return false;
+    CLEANUP(curl_url_cleanup) CURLU *url = curl_url();
+    return curl_url_set(url, CURLUPART_URL, endpoint, 0) == CURLUE_OK;
+}
+
+int s3_client_open(const struct archive_options *options, struct backend *backend, struct s3_client **ret,
+                   struct error *err)
+{
+    const char *region = isempty(options->region) ? "us-east-1" : options->region;
+    if (!endpoint_valid(options->endpoint))
+        return error_say(err, EINVAL, "the S3 endpoint must be an http:// or https:// URL with no user or query");
+    if (!backend_word_valid(options->bucket) || !backend_word_valid(region))
+        return error_say(err, EINVAL, "the S3 bucket and region may hold only letters, digits and \"._-\"");
+    if (isempty(options->access_key_id) || isempty(options->secret_access_key))
+        return error_say(err, EINVAL, "S3 needs an access key id and a secret access key");
+    if (!is_printable(options->access_key_id))
+        return error_say(err, EINVAL, "the S3 access key id holds a space or a control character");
+    CURLcode code = curl_global_init(CURL_GLOBAL_DEFAULT);
+    if (code != CURLE_OK)
+        return error_say(err, EIO, "start libcurl: %s", curl_easy_strerror(code));
+
+    int length = (int)strlen(options->endpoint);
+    while (options->endpoint[length - 1] == '/')
+        length--;
+    struct s3_client *client = xzalloc(sizeof(*client));
+    client->backend = backend;
+    client->bucket_url = xasprintf("%.*s/%s", length, options->endpoint, options->bucket);
+    client->signing = xasprintf("aws:amz:%s:s3", region);
+    client->key_id = xstrdup(options->access_key_id);
+    client->secret = xstrdup(options->secret_access_key);
+    pthread_mutex_init(&client->lock, NULL);
+    *ret = client;
+    return 0;
+}
+
+void s3_client_close(struct s3_client *client)
+{
+    if (!client)
+        return;
+    while (client->idle_count > 0)
+        curl_easy_cleanup(client->idle[--client->idle_count]);
+    curl_global_cleanup();
+    pthread_mutex_destroy(&client->lock);
+    explicit_bzero(client->secret, strlen(client->secret));
+    free(client->secret);
+    free(client->key_id);
+    free(client->signing);
+    free(client->bucket_url);
+    free(client);
+}
+
+void s3_reply_done(struct s3_reply *reply)
+{
+    buf_done(&reply->body);
+}
+
+static CURL *borrow_handle(struct s3_client *client)
+{
+    pthread_mutex_lock(&client->lock);
+    CURL *curl = client->idle_count > 0 ? client->idle[--client->idle_count] : curl_easy_init();
+    pthread_mutex_unlock(&client->lock);
+    if (!curl)
+        abort();
+    return curl;
+}
+
+static void return_handle(struct s3_client *client, CURL *curl)
+{
+    curl_easy_reset(curl);
+    pthread_mutex_lock(&client->lock);
+    if (client->idle_count < IDLE_MAX)
+        client->idle[client->idle_count++] = TAKE(curl);
+    pthread_mutex_unlock(&client->lock);
+    curl_easy_cleanup(curl);
+}
+
+static size_t on_data(char *data, size_t one, size_t size, void *context)
+{
+    struct transfer *transfer = context;
+    if (transfer->reply->body.size + size > MAX(transfer->request->range_size, (size_t)DOCUMENT_MAX))
+        return 0;
+    buf_append(&transfer->reply->body, data, size);
+    return size;
+}
+
+/* Called at least once a second. */
+static int on_progress(void *context, curl_off_t to_get, curl_off_t got, curl_off_t to_send, curl_off_t sent)
+{
+    struct transfer *transfer = context;
+    return transfer->client->backend->cancelled;
+}
+
+/* libcurl's own sockets would leak into the programs that we start. */
+static curl_socket_t on_socket(void *context, curlsocktype purpose, struct curl_sockaddr *address)
+{
+    return socket(address->family, address->socktype | SOCK_CLOEXEC, address->protocol);
+}
+
+static void add_header(struct curl_slist **headers, const char *name, const char *value)
+{
+    cleanup_free char *line = xasprintf("%s: %s", name, value);
+    *headers = curl_slist_append(*headers, line);
+    if (!*headers)
+        abort();
+}
+
+/* No header may be empty, which is how libcurl's own are removed: 7.88 would sign it, and not send it. */
+static struct curl_slist *make_headers(const struct s3_request *request)
+{
+    struct curl_slist *headers = NULL;
+    char digest[DIGEST_SIZE];
+    add_header(&headers, "x-amz-content-sha256", digest_of(request->body, request->body_size, digest));
+    if (request->body)
+        add_header(&headers, "Content-Type", streq(request->method, "PUT") ? "application/octet-stream" : "text/xml");
+
+    /* Not every service compares the body with the signed digest, but all know this one. FIPS mode has no MD5. */
+    uint8_t md5[16];
+    if (request->body_size > 0 && EVP_Digest(request->body, request->body_size, md5, NULL, EVP_md5(), NULL)) {
+        cleanup_buf struct buf text = {0};
+        base64_encode(&text, md5, sizeof(md5));
+        add_header(&headers, "Content-MD5", buf_string(&text));
+    }
+    if (request->range_size > 0) {
+        cleanup_free char *range = xasprintf("bytes=%" PRId64 "-%" PRId64, request->range_offset,
+                                             request->range_offset + (int64_t)request->range_size - 1);
+        add_header(&headers, "Range", range);
+    }
+    return headers;
+}
+
+static void configure(CURL *curl, struct transfer *transfer, const struct patience *patience)
+{
+    const struct s3_request *request = transfer->request;
+    curl_easy_setopt(curl, CURLOPT_AWS_SIGV4, transfer->client->signing);
+    curl_easy_setopt(curl, CURLOPT_USERNAME, transfer->client->key_id);
+    curl_easy_setopt(curl, CURLOPT_PASSWORD, transfer->client->secret);
+    curl_easy_setopt(curl, CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1);
+    curl_easy_setopt(curl, CURLOPT_USERAGENT, "alcove");
+    curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
+    curl_easy_setopt(curl, CURLOPT_BUFFERSIZE, (long)KIB(256));
+    curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT_MS, patience->connect_timeout);
+    curl_easy_setopt(curl, CURLOPT_TIMEOUT_MS, patience->timeout);
+    curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, SLOW_BYTES_PER_SECOND);
+    curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, patience->slow_seconds);
+    curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, transfer->problem);
+    curl_easy_setopt(curl, CURLOPT_OPENSOCKETFUNCTION, on_socket);
+    curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, on_data);
+    curl_easy_setopt(curl, CURLOPT_WRITEDATA, transfer);
+    curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, on_progress);
+    curl_easy_setopt(curl, CURLOPT_XFERINFODATA, transfer);
+    curl_easy_setopt(curl, CURLOPT_NOPROGRESS, 0L);
+    curl_easy_setopt(curl, CURLOPT_NOBODY, (long)streq(request->method, "HEAD"));
+    curl_easy_setopt(curl, CURLOPT_CUSTOMREQUEST, request->method);
+    if (request->body) {
+        curl_easy_setopt(curl, CURLOPT_POSTFIELDSIZE_LARGE, (curl_off_t)request->body_size);
+        curl_easy_setopt(curl, CURLOPT_POSTFIELDS, request->body);
+    }
+}
+
+static int explain_failure(struct transfer *transfer, CURLcode code, struct error *err)
+{
+    if (code == CURLE_ABORTED_BY_CALLBACK)
+        return error_say(err, ECANCELED, "object storage is shutting down");
+    if (code == CURLE_WRITE_ERROR)
+        return error_say(err, EPROTO, "the reply is longer than was asked for");
+    transfer->transient = code != CURLE_PEER_FAILED_VERIFICATION && code != CURLE_SSL_CACERT_BADFILE;
+    int number = code == CURLE_OPERATION_TIMEDOUT     ? ETIMEDOUT
+                 : code == CURLE_COULDNT_CONNECT      ? ECONNREFUSED
+                 : code == CURLE_COULDNT_RESOLVE_HOST ? EHOSTUNREACH
+                                                      : EIO;
+    return error_say(err, number, "%s", *transfer->problem ? transfer->problem : curl_easy_strerror(code));
+}
+
+static int judge_reply(struct transfer *transfer, long status, struct error *err)
+{
+    const struct s3_request *request = transfer->request;
+    const char *body = buf_string(&transfer->reply->body);
+    /* The completion of an upload sends its status first, and may fail afterwards. */
+    bool late = status == 200 && streq(request->method, "POST") && strstr(body, "<Error>");
+    if (status == 200 && request->range_offset > 0)
+        return error_say(err, EPROTO, "the service ignores ranges");
+    if (status / 100 == 2 && !late)
+        return 0;
+
+    /* The rest of an error's body can repeat the request, credentials and all. */
+    cleanup_free char *code = make_printable(s3_xml_text(body, "Code"));
+    cleanup_free char *message = make_printable(s3_xml_text(body, "Message"));
+    transfer->transient = late || (status >= 500 && status != 501) || status == 408 || status == 429 ||
+                          streq(code, "RequestTimeout") || streq(code, "BadDigest") ||
+                          streq(code, "XAmzContentSHA256Mismatch");
+    int number = streq(code, "NoSuchBucket")      ? ENXIO
+                 : status == 404                  ? ENOENT
+                 : status == 401 || status == 403 ? EACCES
+                 : status == 416                  ? ERANGE
+                                                  : EIO;
+    if (!code)
+        return error_say(err, number, "HTTP status %ld", status);
+    return error_say(err, number, "HTTP status %ld, %.60s: %.200s", status, code, message ? message : "no reason");
+}
+
+static int perform(CURL *curl, struct transfer *transfer, struct error *err)
+{
+    struct s3_reply *reply = transfer->reply;
+    buf_clear(&reply->body);
+    CURLcode code = curl_easy_perform(curl);
+    if (code != CURLE_OK)
+        return explain_failure(transfer, code, err);
+
+    long status = 0;
+    curl_off_t length = -1;
+    struct curl_header *etag;
+    curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &status);
+    curl_easy_getinfo(curl, CURLINFO_CONTENT_LENGTH_DOWNLOAD_T, &length);
+    reply->length = length;
+    TEXT_COPY(reply->etag, curl_easy_header(curl, "ETag", 0, CURLH_HEADER, -1, &etag) == CURLHE_OK ? etag->value : "");
+    make_printable(reply->etag);
+    return judge_reply(transfer, status, err);
+}
+
+/* The pause doubles each time, and varies, so that servers which failed together do not return together. */
+static void back_off(struct s3_client *client, int attempt)
+{
+    uint16_t chance;
+    random_bytes(&chance, sizeof(chance));
+    int64_t pause = (int64_t)FIRST_PAUSE << (attempt - 1);
+    int64_t deadline = clock_monotonic() + pause + chance % (pause / 2);
+    while (clock_left(deadline) > 0 && !client->backend->cancelled)
+        clock_sleep(20);
+}
+
+int s3_call(struct s3_client *client, const struct s3_request *request, struct s3_reply *reply, struct error *err)
+{
+    const struct patience *patience = request->hasty ? &hasty : &patient;
+    cleanup_free char *resource =
+        request->key ? xasprintf("%s/%s", client->bucket_url, request->key) : xstrdup(client->bucket_url);
+    cleanup_free char *url = request->query ? xasprintf("%s?%s", resource, request->query) : xstrdup(resource);
+    CLEANUP(curl_slist_free_all) struct curl_slist *headers = make_headers(request);
+
+    for (int attempt = 1;; attempt++) {
+        int r = backend_check_cancelled(client->backend, err);
+        if (r < 0)
+            return r;
+        struct transfer transfer = {.client = client, .request = request, .reply = reply};
+        CURL *curl = borrow_handle(client);
+        curl_easy_setopt(curl, CURLOPT_URL, url);
+        curl_easy_setopt(curl, CURLOPT_HTTPHEADER, headers);
+        configure(curl, &transfer, patience);
+        struct error cause = {0};
+        r = perform(curl, &transfer, &cause);
+        return_handle(client, curl);
+        if (r >= 0)
+            return 0;
+        if (!transfer.transient || attempt == patience->attempts)
+            return error_say(err, r, "%s %s: %s", request->method, resource, cause.message);
+        back_off(client, attempt);
+    }
+}
