@@ -1,0 +1,20 @@
+"""Measures alcove beside baselines from the same run, and fails if a target is missed."""
+
+import argparse
+import os
+import sys
+
+from bench import basics, lifecycle
+from bench.report import Report
+
+parser = argparse.ArgumentParser(prog="bench/run", description=__doc__)
+parser.add_argument("--rounds", type=int, default=100, help="small sandboxes to create (default: %(default)s)")
+parser.add_argument("--quick", action="store_true", help="leave out suspending and snapshots, which write 20 GiB")
+arguments = parser.parse_args()
+
+report = Report()
+basics.measure(report, max(arguments.rounds, 1))
+if not arguments.quick:
+    lifecycle.measure(report)
+print(f"{os.cpu_count()} CPUs, Linux {os.uname().release}\n")
+sys.exit(0 if report.show() else 1)
