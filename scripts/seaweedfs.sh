@@ -6,5 +6,5 @@ need_seaweedfs() {
     [ ! -x "$ROOT/build/seaweedfs/bin/weed" ] || return 0
     command -v micromamba >/dev/null || return 0
     say "Installing SeaweedFS"
-    quietly micromamba create -y -p "$ROOT/build/seaweedfs" --override-channels -c conda-forge seaweedfs
+    quietly micromamba create -y --always-copy -p "$ROOT/build/seaweedfs" --override-channels -c conda-forge seaweedfs
 }
