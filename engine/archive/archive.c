@@ -8,6 +8,12 @@ int archive_open(const struct archive_options *options, struct archive **ret, st
 {
     if (!backend_word_valid(options->node))
         return error_say(err, EINVAL, "a node's name must be letters, digits and \"._-\", and not start with a dot");
+    bool wants_s3 =
+        options->endpoint || options->region || options->prefix || options->access_key_id || options->secret_access_key;
+    if (wants_s3 && isempty(options->bucket))
+        return error_say(err, EINVAL, "S3 needs a bucket");
+    if (options->directory && !isempty(options->bucket))
+        return error_say(err, EINVAL, "set a directory or an S3 bucket, not both");
     CLEANUP(archive_close) struct archive *archive = xzalloc(sizeof(*archive));
     archive->node = xstrdup(options->node);
     int r = options->key_file ? codec_read_key(options->key_file, &archive->key, err) : 0;

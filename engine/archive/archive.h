@@ -10,7 +10,7 @@
 struct archive;
 
 struct archive_options {
-    const char *directory; /* Used if there is no bucket. Made when first needed. */
+    const char *directory; /* Either this, which is made when first needed, or a bucket. */
     const char *endpoint, *bucket, *region, *prefix;
     const char *access_key_id, *secret_access_key;
     const char *key_file; /* NULL, or a file of 64 hex digits to encrypt under. */
