@@ -70,10 +70,10 @@ build_into() {
     give_back_build_dir
 }
 
-# Makes build/venv, with the newest releases of what tests/requirements.txt and the arguments name.
+# Makes build/venv, with the newest releases of what tests/requirements.txt names.
 need_python() {
     need_packages python3-venv ca-certificates
     [ -x "$ROOT/build/venv/bin/pip" ] || quietly /usr/bin/python3 -m venv "$ROOT/build/venv"
-    quietly "$ROOT/build/venv/bin/pip" install --upgrade -r "$ROOT/tests/requirements.txt" "$@"
+    quietly "$ROOT/build/venv/bin/pip" install --upgrade -r "$ROOT/tests/requirements.txt"
     export PYTHONDONTWRITEBYTECODE=1
 }
