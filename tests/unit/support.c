@@ -39,11 +39,16 @@ static void refuse_early_exit(void)
         abort();
 }
 
+void skip_because(const char *reason)
+{
+    in_body = false;
+    cr_skip_test("%s", reason);
+}
+
 void skip_unless_root(void)
 {
-    in_body = geteuid() == 0;
-    if (!in_body)
-        cr_skip_test("needs root");
+    if (geteuid() != 0)
+        skip_because("needs root");
 }
 
 void run_test(void (*body)(void))

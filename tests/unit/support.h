@@ -18,6 +18,7 @@
     static void suite##_##name(void)
 
 void run_test(void (*body)(void));
+void skip_because(const char *reason);
 void skip_unless_root(void);
 
 /* Use these, not Criterion's assertions. They are cheap enough for long loops, and the analyser can see that they

@@ -1,15 +1,11 @@
 /* The real engine and a real sandbox, whose channel is parked and redialled while an upload, a download and a
  * command's output are all under way. Needs root. */
 #include <endian.h>
-#include <sys/wait.h>
 
 #include "common/encoding.h"
-#include "common/file.h"
 #include "common/http/reader.h"
 #include "container/container.h"
-#include "engine/internal.h"
-#include "server/config.h"
-#include "support.h"
+#include "engine_support.h"
 
 #define FILE_SIZE ((size_t)MIB(24))
 #define PARKS_MIN 50 /* In the middle of each transfer. */
@@ -26,30 +22,6 @@ struct transfer {
 
 static struct error err;
 static struct sandbox *sandbox;
-
-static void on_created(void *data, const struct outcome *outcome)
-{
-    require_text(outcome->error ? outcome->error->message : NULL, NULL);
-    sandbox = sandbox_of(outcome->sandbox);
-}
-
-static struct engine *open_with_sandbox(const char *data_dir)
-{
-    struct config config;
-    config_init(&config);
-    config.engine.runtime = &container_runtime;
-    config.engine.data_dir = data_dir;
-    struct engine *engine = NULL;
-    require_ok(engine_open(&config.engine, &engine, &err), err);
-
-    cleanup_free struct key_record *keys = NULL;
-    size_t count = 0;
-    require_ok(store_list_keys(engine->store, &keys, &count, &err), err);
-    struct create_request request = {.tenant = keys[0].tenant, .template = "base", .lifetime = SECONDS(600)};
-    require_ok(engine_create(engine, &request, (struct completion){on_created, NULL}, &err), err);
-    run_until(sandbox);
-    return engine;
-}
 
 static struct transfer *transfer_new(const char *head, void (*take)(struct transfer *transfer))
 {
@@ -180,7 +152,7 @@ static struct guest_ref guest(void)
 static void park(void)
 {
     channel_expect_park(sandbox->channel);
-    require_ok(control_park(guest(), clock_monotonic() + SECONDS(30), &err), err);
+    require_ok(control_park(guest(), false, clock_monotonic() + SECONDS(30), &err), err);
 }
 
 static void redial(void)
@@ -223,41 +195,10 @@ static void run_with_parks(struct transfer **transfers)
     }
 }
 
-/* However this process ends, a child removes the sandbox and the directory. Closing the result sets it off. */
-static int guard(const char *data_dir, pid_t *ret_child)
-{
-    int ends[2];
-    require(pipe2(ends, O_CLOEXEC) == 0);
-    *ret_child = fork();
-    require(*ret_child >= 0);
-    if (*ret_child > 0) {
-        close(ends[0]);
-        return ends[1];
-    }
-    setsid();
-    dup2(ends[0], STDIN_FILENO);
-    close_range(STDERR_FILENO + 1, ~0U, 0);
-    TEMP_FAILURE_RETRY(read(STDIN_FILENO, &(char){0}, 1));
-    int r = rmdir(data_dir);
-    /* A process that is dying may still hold the directory's lock. */
-    for (int tries = 0; r < 0 && tries < 50; tries++) {
-        clock_sleep(tries > 0 ? 100 : 0);
-        r = engine_reset(&container_runtime, data_dir, &err);
-    }
-    if (r < 0)
-        dprintf(STDERR_FILENO, "%s\n", err.message);
-    _exit(r < 0);
-}
-
 TEST(channel, parks_in_mid_transfer_lose_and_repeat_nothing)
 {
-    skip_unless_root();
-    char data_dir[] = "/var/tmp/alcove-test-XXXXXX";
-    require(mkdtemp(data_dir));
-    pid_t remover;
-    int lifeline = guard(data_dir, &remover);
-    umask(022);
-    struct engine *engine = open_with_sandbox(data_dir);
+    open_engine();
+    sandbox = create_sandbox();
 
     random_seed(1);
     park();
@@ -265,10 +206,5 @@ TEST(channel, parks_in_mid_transfer_lose_and_repeat_nothing)
     run_with_parks((struct transfer *[]){upload("/tmp/second"), download("/tmp/first"), cat("/tmp/first"), NULL});
     run_with_parks((struct transfer *[]){download("/tmp/second"), NULL});
 
-    engine_delete(&sandbox->record, (struct completion){0});
-    require_int(engine_close(engine), 0);
-    close(lifeline);
-    int status = -1;
-    require(waitpid(remover, &status, 0) == remover && status == 0);
-    require(access(data_dir, F_OK) < 0);
+    close_engine();
 }

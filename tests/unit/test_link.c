@@ -310,7 +310,12 @@ TEST(link, a_report_of_what_was_never_sent_or_one_that_goes_back_breaks_it)
 
 TEST(link, data_after_the_end_breaks_it)
 {
-    require_breaks({FINAL | 4, 0, 0}, {FINAL | 4, 0, 0}, {1, 4, 0});
+    require_breaks({FINAL | 4, 0, 0}, {FINAL, 4, 0}, {1, 4, 0});
+}
+
+TEST(link, a_repeat_on_the_same_socket_breaks_it)
+{
+    require_breaks({4, 0, 0}, {4, 0, 0});
 }
 
 TEST(link, an_end_before_what_has_arrived_breaks_it)

@@ -45,11 +45,15 @@ static struct sandbox_record sandbox(const char *id, enum sandbox_state state)
         .node = "here",
         .epoch = 1,
         .state = state,
-        .runtime = "container",
         .slot = "slot",
         .template_id = "base",
-        .template_digest = "digest",
-        .resources = {2, 1024, 10240, 4096},
+        .template_name = "name",
+        .makeup = {"container", "digest", "envd", {2, 1024, 10240, 4096}},
+        .lifecycle = {.auto_pause = true, .auto_resume = true, .lifetime = 300000, .retention = 3600000},
+        .host_boot = "boot",
+        .snapshot = "latest",
+        .memory_lost = true,
+        .rested_at = 1700000200000,
         .metadata = metadata,
         .variables = variables,
         .access_token = "token",
@@ -59,6 +63,14 @@ static struct sandbox_record sandbox(const char *id, enum sandbox_state state)
     };
     TEXT_COPY(record.id, id);
     return record;
+}
+
+static void require_same_makeup(const struct makeup *a, const struct makeup *b)
+{
+    require_text(a->runtime, b->runtime);
+    require_text(a->template_digest, b->template_digest);
+    require_text(a->envd_digest, b->envd_digest);
+    require(memcmp(&a->resources, &b->resources, sizeof(a->resources)) == 0);
 }
 
 static struct operation_record operation; /* The last to begin. */
@@ -134,9 +146,12 @@ TEST(store, every_field_survives_a_restart)
     require_int(count, 1);
     require(streq(loaded->id, "a") && streq(loaded->tenant, "ours") && streq(loaded->node, "here"));
     require(loaded->epoch == 1 && loaded->state == STATE_RUNNING);
-    require(streq(loaded->runtime, "container") && streq(loaded->slot, "slot"));
-    require(streq(loaded->template_id, "base") && streq(loaded->template_digest, "digest"));
-    require(memcmp(&loaded->resources, &saved.resources, sizeof(saved.resources)) == 0);
+    require(streq(loaded->slot, "slot") && streq(loaded->host_boot, "boot") && streq(loaded->snapshot, "latest"));
+    require(streq(loaded->template_id, "base") && streq(loaded->template_name, "name"));
+    require_same_makeup(&loaded->makeup, &saved.makeup);
+    require(loaded->lifecycle.auto_pause && !loaded->lifecycle.auto_pause_memory && loaded->lifecycle.auto_resume);
+    require(loaded->lifecycle.lifetime == 300000 && loaded->lifecycle.retention == 3600000);
+    require(loaded->memory_lost && loaded->rested_at == saved.rested_at);
     require(json_equal(loaded->metadata, saved.metadata) && json_equal(loaded->variables, saved.variables));
     require(!loaded->internet_allowed && loaded->token_required && streq(loaded->access_token, "token"));
     require(loaded->started_at == saved.started_at && loaded->ends_at == saved.ends_at);
@@ -212,10 +227,12 @@ TEST(store, recovery_refuses_a_record_that_it_cannot_read)
     open_with_tenants();
     save(sandbox("a", STATE_RUNNING), NULL);
     sql("UPDATE sandboxes SET metadata = '{'");
-    struct sandbox_record *records = NULL;
+    cleanup_free struct sandbox_record *records = NULL;
     size_t count = 0;
     require_error(store_recover(store, "here", &records, &count, &err), err, EINVAL,
-                  "the database holds a sandbox that cannot be read");
+                  "the database holds a row that cannot be read");
+    for (size_t i = 0; i < count; i++)
+        record_done(&records[i]);
 }
 
 TEST(store, pruning_drops_only_what_is_over_and_old)
@@ -245,4 +262,91 @@ TEST(store, a_new_key_replaces_that_of_the_same_name)
     require_int(count, 1);
     require_text(keys[0].digest, "new");
     require_int(sql("SELECT COUNT(*) FROM tenants"), 1);
+}
+
+/* A snapshot of the template "t", whose tenant is that of the sandbox. */
+static void save_snapshot(struct sandbox_record of, const char *id, const char *tag, const char *failure)
+{
+    static int64_t time;
+    struct stored_snapshot snapshot = {
+        .record = {.node = "here",
+                   .kind = SNAPSHOT_TEMPLATE,
+                   .has_memory = true,
+                   .makeup = of.makeup,
+                   .variables = of.variables,
+                   .template_id = "t",
+                   .name = "name",
+                   .created_at = ++time},
+        .manifest = (char[]){"manifest"},
+    };
+    TEXT_COPY(snapshot.record.id, id);
+    TEXT_COPY(snapshot.record.tenant, of.tenant);
+    TEXT_COPY(snapshot.record.sandbox, of.id);
+    TEXT_COPY(snapshot.record.tag, tag);
+    require_int(begin(of, NULL, NULL), 0);
+    struct operation_record made = operation;
+    made.snapshot = &snapshot;
+    require_ok(store_finish_operation(store, &made, &of, failure, false, &err), err);
+}
+
+static void require_snapshots(const char *node, const char *expected)
+{
+    cleanup_free struct stored_snapshot *all = NULL;
+    cleanup_buf struct buf text = {0};
+    size_t count = 0;
+    require_ok(store_list_snapshots(store, node, &all, &count, &err), err);
+    for (size_t i = 0; i < count; i++) {
+        struct snapshot_record *record = &all[i].record;
+        struct sandbox_record of = sandbox("a", STATE_RUNNING);
+        require_same_makeup(&record->makeup, &of.makeup);
+        require(record->has_memory && json_equal(record->variables, of.variables) && streq(record->name, "name"));
+        buf_printf(&text, "%s:%s:%s:%s ", record->id, record->kind == SNAPSHOT_TEMPLATE ? record->tag : "-",
+                   all[i].manifest ? all[i].manifest : "-", all[i].receipt ? all[i].receipt : "-");
+        json_decref(record->variables);
+        free(all[i].manifest);
+        free(all[i].receipt);
+    }
+    require_text(buf_string(&text), expected);
+}
+
+TEST(store, a_snapshot_is_stored_only_with_success_and_outlives_its_sandbox)
+{
+    open_with_tenants();
+    save_snapshot(sandbox("a", STATE_RUNNING), "z", "v1", NULL);
+    save_snapshot(sandbox("a", STATE_RUNNING), "y", "v1", "it failed");
+    save_snapshot(sandbox("a", STATE_RUNNING), "x", "v2", NULL);
+    save(sandbox("a", STATE_DELETED), NULL);
+    require_ok(store_prune(store, clock_wall() + 1, &err), err);
+    require_ok(open_store(), err);
+    require_snapshots("here", "z:v1:manifest:- x:v2:manifest:- ");
+    require_snapshots("there", "");
+}
+
+TEST(store, a_snapshots_row_says_where_its_copies_are)
+{
+    open_with_tenants();
+    save_snapshot(sandbox("a", STATE_RUNNING), "x", "v1", NULL);
+    save_snapshot(sandbox("a", STATE_RUNNING), "y", "v2", NULL);
+    require_ok(store_set_copies(store, "y", NULL, "receipt", &err), err);
+    require_snapshots("here", "x:v1:manifest:- y:v2:-:receipt ");
+    cleanup_strv char **receipts = NULL;
+    require_ok(store_list_receipts(store, "here", &receipts, &err), err);
+    require_text(receipts[0], "receipt");
+    require_text(receipts[1], NULL);
+    require_ok(store_delete_snapshots(store, (char *[]){(char[]){"y"}, (char[]){"absent"}, NULL}, &err), err);
+    require_snapshots("here", "x:v1:manifest:- ");
+}
+
+TEST(store, a_template_is_replaced_and_deleted_only_within_its_tenant)
+{
+    open_with_tenants();
+    struct sandbox_record theirs = sandbox("b", STATE_RUNNING);
+    TEXT_COPY(theirs.tenant, "theirs");
+    save_snapshot(theirs, "w", "v1", NULL);
+    save_snapshot(sandbox("a", STATE_RUNNING), "x", "v1", NULL);
+    save_snapshot(sandbox("a", STATE_RUNNING), "y", "v2", NULL);
+    save_snapshot(sandbox("a", STATE_RUNNING), "z", "v1", NULL);
+    require_snapshots("here", "w:v1:manifest:- x:-:manifest:- y:v2:manifest:- z:v1:manifest:- ");
+    require_ok(store_delete_template(store, "ours", "t", &err), err);
+    require_snapshots("here", "w:v1:manifest:- x:-:manifest:- y:-:manifest:- z:-:manifest:- ");
 }
