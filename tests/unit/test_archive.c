@@ -54,6 +54,7 @@ static void use_bucket(const char *endpoint, const char *bucket, const char *key
 {
     setenv("no_proxy", "127.0.0.1", 1);
     use_directory();
+    options.directory = NULL;
     options.endpoint = endpoint;
     options.bucket = bucket;
     options.prefix = "/unit/tests/";
