@@ -149,6 +149,10 @@ int memory_restore(const struct launch_plan *plan, struct error *err)
     cleanup_close int ask = open_fifo("ask"), answer = open_fifo("answer");
     if (ask < 0 || answer < 0 || mount(".", CRIU_SCRATCH, NULL, MS_MOVE, NULL) < 0)
         return error_set(err, errno, "prepare the restore");
+    /* CRIU makes directories in /tmp, which may be full or read-only on the host. */
+    bool needs_hosts = startswith(plan->memory, "/tmp/") || startswith(plan->criu->command[0], "/tmp/");
+    if (!needs_hosts && mount("scratch", "/tmp", "tmpfs", 0, NULL) < 0)
+        return error_set(err, errno, "mount /tmp for CRIU");
     int r = file_write(AT_FDCWD, "hook", 0700, hook, err);
     if (r < 0)
         return r;
