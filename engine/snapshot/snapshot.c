@@ -61,28 +61,30 @@ void snapshot_release(struct engine *engine, struct snapshot *snapshot)
     curator_wake(engine);
 }
 
+/* A damaged copy in the pool stays until a whole one replaces it, since its disk may be the last good one. */
 static int fetch(const struct engine *engine, struct snapshot *snapshot, const char *directory, struct error *err)
 {
     struct stored_snapshot *stored = &snapshot->stored;
-    cleanup_free char *manifest = NULL;
-    free(TAKE(stored->manifest));
-    snapshot->local = false;
-    int r = tree_remove(directory, err);
+    cleanup_free char *fresh = xasprintf("%s.new", directory), *manifest = NULL;
+    int r = tree_remove(fresh, err);
     if (r >= 0)
-        r = dir_make(directory, 0755, (uid_t)-1, (gid_t)-1, err);
+        r = dir_make(fresh, 0755, (uid_t)-1, (gid_t)-1, err);
     if (r >= 0)
-        r = archive_get(engine->archive, stored->receipt, directory, err);
+        r = archive_get(engine->archive, stored->receipt, fresh, err);
     if (r >= 0)
-        r = manifest_seal(directory, &manifest, err);
-    if (r >= 0)
-        r = store_set_copies(engine->store, stored->record.id, manifest, stored->receipt, err);
-    if (r < 0) {
-        tree_remove(directory, NULL);
+        r = manifest_seal(fresh, &manifest, err);
+    if (r >= 0 && renameat2(AT_FDCWD, fresh, AT_FDCWD, directory, RENAME_EXCHANGE) < 0 &&
+        (errno != ENOENT || rename(fresh, directory) < 0))
+        r = error_set(err, errno, "replace %s", directory);
+    tree_remove(fresh, NULL);
+    if (r < 0)
         return r;
-    }
+
+    /* Should the record or the renaming be lost, the copy fails its next check and is fetched again. */
+    free(stored->manifest);
     stored->manifest = TAKE(manifest);
     snapshot->local = true;
-    return 0;
+    return store_set_copies(engine->store, stored->record.id, stored->manifest, stored->receipt, err);
 }
 
 static int make_ready(const struct engine *engine, struct snapshot *snapshot, bool disk_only, struct error *err)
