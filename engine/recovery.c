@@ -27,14 +27,25 @@ static void settle(struct sandbox *sandbox, struct guest *guest)
         sandbox_connect(sandbox, epoch);
 }
 
+/* A deletion goes ahead even if the database cannot be written, and nothing else takes away what a record names. But a
+ * power cut can lose a new disk, and then the sandbox falls back on its snapshot. */
+static bool was_deleted(const struct engine *engine, const struct sandbox_record *record)
+{
+    bool has_snapshot = snapshot_find(engine, record->snapshot);
+    if (isempty(record->slot))
+        return !has_snapshot;
+    cleanup_free char *disk = pool_disk_path(&engine->pool, record->slot);
+    bool rebooted = !streq(record->host_boot, engine->host_boot);
+    return access(disk, F_OK) < 0 && errno == ENOENT && !(rebooted && has_snapshot);
+}
+
 static int recover_sandbox(struct sandbox *sandbox, struct error *err)
 {
     const struct engine *engine = sandbox->engine;
     enum sandbox_state state = sandbox->record.state;
-    if (state == STATE_CREATING || state == STATE_DELETING)
+    if (state == STATE_CREATING || state == STATE_DELETING || was_deleted(engine, &sandbox->record)) {
         lifecycle_delete(sandbox, state == STATE_CREATING ? END_ABANDONED : END_KILLED, (struct completion){0});
-
-    if (state == STATE_RUNNING || state == STATE_PAUSED) {
+    } else if (state == STATE_RUNNING || state == STATE_PAUSED) {
         cleanup_slot struct slot slot = slot_of(engine, &sandbox->record, clock_monotonic() + ADOPT_TIMEOUT);
         struct guest *guest;
         int r = engine->runtime->adopt(&slot.spec, &guest, err);

@@ -73,7 +73,8 @@ static void begin_crash(struct operation *operation)
         record->slot[0] = '\0';
     if (operation->before.state == STATE_RUNNING)
         record->rested_at = clock_wall();
-    record->memory_lost = true;
+    /* The new state shows at once, and must not show without this. */
+    sandbox->record.memory_lost = record->memory_lost = true;
     sandbox_disconnect(sandbox);
 
     cleanup_free char *message = xasprintf("%s: its processes are lost, and it will start again from %s",
