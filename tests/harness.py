@@ -81,12 +81,14 @@ class Server:
     def __exit__(self, *_: object) -> None:
         self.destroy()
 
-    def start(self) -> None:
-        """Starts it again on the same port, if it has run before."""
+    def start(self, **variables: str) -> None:
+        """Starts it, with these added to its environment. If it has run before, it keeps its port."""
         command = [str(ALCOVE), "serve", "--print-env", "--config", str(self.config)]
         command += ["--data-dir", str(self.data_dir), "--listen", f"127.0.0.1:{self.port}"]
         with self.log.open("a") as log:
-            self.process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log, text=True)
+            self.process = subprocess.Popen(
+                command, stdout=subprocess.PIPE, stderr=log, text=True, env={**os.environ, **variables}
+            )
         assert self.process.stdout
         with self.process.stdout as lines:
             for line in lines:

@@ -2,7 +2,7 @@ import pytest
 
 from tests.harness import Server
 
-pytest.register_assert_rewrite("tests.blackbox.wire")
+pytest.register_assert_rewrite("tests.blackbox.wire", "tests.blackbox.state")
 
 from tests.blackbox.wire import Box  # noqa: E402
 

@@ -84,7 +84,7 @@ def test_runtime_that_this_release_lacks(tmp_path):
 def test_log_level(level, shown):
     with Server(f"log_level: {level}") as server, Box(server) as box:
         log = server.log.read_text()
-        assert [f"debug: sandbox {box.id}: created" in log, "ready at" in log] == shown
+        assert [f"debug: sandbox {box.id}: Sandbox created" in log, "ready at" in log] == shown
 
 
 def test_max_lifetime():

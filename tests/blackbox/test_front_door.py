@@ -177,7 +177,6 @@ def test_malformed_json(server, body, message):
         ("PUT", "/sandboxes", 405, "no route for PUT /sandboxes"),
         ("GET", "/sandboxes?a=%zz", 400, "malformed query string"),
         ("GET", "/sandboxes?colour=red", 400, "this release of alcove does not support the parameter 'colour'"),
-        ("POST", "/sandboxes/a/pause", 501, "this release of alcove does not support pausing"),
         ("POST", "/v3/templates", 501, "this release of alcove does not support custom templates"),
     ],
 )
@@ -189,9 +188,6 @@ def test_unserved_route(server, method, path, status, message):
     ("fields", "name"),
     [
         ({"colour": "red"}, "colour"),
-        ({"autoPause": True}, "autoPause"),
-        ({"autoPauseMemory": False}, "autoPauseMemory"),
-        ({"autoResume": {"enabled": True}}, "autoResume"),
         ({"autoResume": {"enabled": False, "after": 5}}, "autoResume.after"),
         ({"network": {"allowPublicTraffic": False}}, "network.allowPublicTraffic"),
         ({"volumeMounts": [{"name": "a", "path": "/a"}]}, "volumeMounts"),

@@ -11,6 +11,7 @@ from contextlib import ExitStack, closing
 import pytest
 from e2b import Sandbox
 
+from tests.blackbox.state import Keeper, assert_tidy, query, restart
 from tests.blackbox.wire import (
     Box,
     Connection,
@@ -107,6 +108,7 @@ def test_sigkill_during_a_burst_of_kills_leaves_no_orphan(own_server):
 def test_guest_whose_first_process_dies_is_noticed(own_server, server_runs):
     box = Box(own_server)
     (init,) = guest_pids(own_server)
+    box.upload("/kept", b"never synced")
     neighbour = Box(own_server)
     if not server_runs:
         own_server.stop()
@@ -114,10 +116,15 @@ def test_guest_whose_first_process_dies_is_noticed(own_server, server_runs):
     wait_for(lambda: not alive(init), "it to die")
     if not server_runs:
         own_server.start()
-    settles(lambda: (listed(own_server), len(own_server.slots())), ([neighbour.id], 1))
+    settles(lambda: listed(own_server, "state=paused"), [box.id])
+    assert listed(own_server, "state=running") == [neighbour.id]
     assert box.request("GET", "/health").status == 502
-    (entry,) = own_server.api("GET", f"/v2{box.path}/logs?level=error").json["logs"]
-    assert entry["message"] == "Sandbox died: its first process is gone"
+    assert box.log("error") == [
+        "The sandbox's guest died: its processes are lost, and it will start again from its disk"
+    ]
+    assert (box.info()["memoryLost"], box.info()["pauseMode"]) == (True, "filesystem")
+    assert Sandbox.connect(box.id, **own_server.sdk_options).files.read("/kept") == "never synced"
+    assert_emptied(own_server)
 
 
 def test_killed_spawner_is_replaced(own_server):
@@ -142,6 +149,21 @@ def test_kill_works_while_the_database_cannot_be_written(own_server):
     own_server.start()
     assert listed(own_server) == []
     assert Box(own_server).output("echo new") == "new"
+
+
+@pytest.mark.parametrize("memory", [True, False], ids=["paused", "stopped"])
+def test_kill_at_rest_lasts_though_the_database_missed_it(own_server, memory):
+    box = Keeper(own_server)
+    box.pause(memory=memory)
+    if not memory:
+        box.await_storage()
+    with closing(sqlite3.connect(own_server.data_dir / "alcove.db", isolation_level=None)) as database:
+        database.execute("BEGIN IMMEDIATE")
+        assert box.kill() == 204
+    settles(lambda: query(own_server, "SELECT id FROM snapshots"), [])
+    restart(own_server)
+    assert listed(own_server) == []
+    assert_tidy(own_server)
 
 
 def test_many_creates_and_kills_return_to_the_baseline(own_server):

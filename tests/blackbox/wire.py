@@ -147,8 +147,11 @@ class Box:
     def __init__(self, server: Server, route: str = "/v2/sandboxes", **fields) -> None:
         reply = server.api("POST", route, {"templateID": "base", **fields})
         assert reply.status == 201, reply.body
+        self.attach(server, reply.json)
+
+    def attach(self, server: Server, created: dict) -> None:
         self.server = server
-        self.created = reply.json
+        self.created = created
         self.id = self.created["sandboxID"]
         self.token = self.created["envdAccessToken"]
         self.path = f"/sandboxes/{self.id}"
@@ -169,6 +172,12 @@ class Box:
 
     def info(self) -> dict:
         return self.server.api("GET", self.path).json
+
+    def post(self, action: str, **fields) -> Reply:
+        return self.server.api("POST", f"{self.path}/{action}", fields)
+
+    def log(self, level: str = "info") -> list[str]:
+        return [entry["message"] for entry in self.server.api("GET", f"/v2{self.path}/logs?level={level}").json["logs"]]
 
     def request(self, method: str, path: str, body=None, headers=None) -> Reply:
         return self.server.request(method, path, body, {**self.headers, **(headers or {})})
