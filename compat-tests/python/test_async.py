@@ -85,3 +85,16 @@ async def test_concurrent_transfers(async_sandbox):
     assert b"".join([piece async for piece in await files.read("d/gzip", format="stream", gzip=True)]) == data
     with pytest.raises(FileNotFoundException):
         await files.read("absent")
+
+
+@pytest.mark.usefixtures("criu")
+async def test_pause_fork_and_snapshot(async_sandbox):
+    await async_sandbox.files.write("/dev/shm/note", "in memory")
+    assert sorted(await asyncio.gather(async_sandbox.pause(), async_sandbox.pause())) == [False, True]
+    await asyncio.gather(async_sandbox.connect(), async_sandbox.connect())
+    [child], snapshot = await asyncio.gather(async_sandbox.fork(timeout=300), async_sandbox.create_snapshot())
+    async with child, await AsyncSandbox.create(snapshot.snapshot_id) as copy:
+        for sandbox in (async_sandbox, child, copy):
+            assert await sandbox.files.read("/dev/shm/note") == "in memory"
+    assert await async_sandbox.list_snapshots().next_items() == [snapshot]
+    assert await AsyncSandbox.delete_snapshot(snapshot.snapshot_id) is True

@@ -79,7 +79,7 @@ def test_connect_only_extends_the_lifetime(sandbox):
     assert_sets_lifetime(sandbox, 900, lambda: sandbox.connect(timeout=900))
 
 
-@pytest.mark.parametrize("seconds", [100, 900])
+@pytest.mark.parametrize("seconds", [100, 900, 72 * 3600])
 def test_set_timeout_counts_from_now(sandbox, seconds):
     assert_sets_lifetime(sandbox, seconds, lambda: sandbox.set_timeout(seconds))
 
@@ -187,7 +187,6 @@ def test_a_wrong_key_changes_nothing(sandbox):
     [
         ({"template": "absent"}, "template 'absent' not found"),
         ({"timeout": 10**9}, "'timeout'"),
-        ({"lifecycle": {"on_timeout": "pause"}}, "'autoPause'"),
         ({"network": {"deny_out": ["192.0.2.0/24"]}}, "'network.denyOut'"),
         ({"network": {"allow_public_traffic": False}}, "'network.allowPublicTraffic'"),
         ({"volume_mounts": {"/data": "data"}}, "'volumeMounts'"),
@@ -197,10 +196,3 @@ def test_a_wrong_key_changes_nothing(sandbox):
 def test_create_names_what_it_refuses(create, options, named):
     with pytest.raises(SandboxException, match=named):
         create(**options)
-
-
-@pytest.mark.parametrize(("call", "named"), [("pause", "paus"), ("fork", "fork"), ("create_snapshot", "snapshot")])
-def test_an_unsupported_call_is_refused_by_name(sandbox, call, named):
-    with pytest.raises(SandboxException, match=f"does not support .*{named}"):
-        getattr(sandbox, call)()
-    assert sandbox.is_running()
