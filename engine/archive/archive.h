@@ -36,7 +36,9 @@ int archive_probe(struct archive *archive, struct error *err);
 int archive_put(struct archive *archive, const char *directory, const char *previous, char **ret_receipt,
                 struct archive_usage *ret_usage, struct error *err);
 /* Writes the files into `directory`, holes as holes, unsynced. A file that exists there already, empty, is filled in
- * place and so keeps its attributes. Missing, cut or altered content is -EBADMSG. */
-int archive_get(struct archive *archive, const char *receipt, const char *directory, struct error *err);
+ * place and so keeps its attributes. Missing, cut or altered content is -EBADMSG.
+ * If `only` is not NULL, it writes just the file of that name. */
+int archive_get(struct archive *archive, const char *receipt, const char *only, const char *directory,
+                struct error *err);
 /* Removes this node's objects and unfinished uploads, apart from what these receipts, up to a NULL, need. */
 int archive_sweep(struct archive *archive, char *const *receipts, struct error *err);

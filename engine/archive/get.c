@@ -73,9 +73,20 @@ static int open_file(struct get *get, size_t position, int flags, struct error *
 }
 
 /* Makes each file one hole of the right size. */
-static int create_files(struct get *get, struct error *err)
+static void keep_chunks_of(struct index *index, const char *name)
+{
+    size_t kept = 0;
+    for (size_t i = 0; i < index->chunk_count; i++)
+        if (streq(index->files[index->chunks[i].file].name, name))
+            index->chunks[kept++] = index->chunks[i];
+    index->chunk_count = kept;
+}
+
+static int create_files(struct get *get, const char *only, struct error *err)
 {
     for (size_t i = 0; i < get->index.file_count; i++) {
+        if (only && !streq(get->index.files[i].name, only))
+            continue;
         int r = open_file(get, i, O_CREAT, err);
         if (r < 0)
             return r;
@@ -153,7 +164,8 @@ static int fetch_run(struct get *get, size_t *next, struct error *err)
     return r;
 }
 
-int archive_get(struct archive *archive, const char *receipt, const char *directory, struct error *err)
+int archive_get(struct archive *archive, const char *receipt, const char *only, const char *directory,
+                struct error *err)
 {
     __attribute__((cleanup(get_done))) struct get get = {.archive = archive, .dir = -1, .fd = -1};
     int r = receipt_parse(receipt, &get.receipt, err);
@@ -165,7 +177,9 @@ int archive_get(struct archive *archive, const char *receipt, const char *direct
     if (get.dir < 0)
         return error_set(err, errno, "open %s", directory);
 
-    r = create_files(&get, err);
+    r = create_files(&get, only, err);
+    if (only)
+        keep_chunks_of(&get.index, only);
     if (get.index.chunk_count > 0)
         qsort(get.index.chunks, get.index.chunk_count, sizeof(struct chunk), compare_places);
     for (size_t next = 0; r >= 0 && next < get.index.chunk_count;)

@@ -162,5 +162,7 @@ int step_seal(struct operation *operation, struct error *err)
     /* A template or a fork's image is not the sandbox's own to keep, nor ever what it restarts from. */
     if (operation->type->event != EVENT_CHECKPOINT || stored->record.kind == SNAPSHOT_AUTOMATIC)
         TEXT_COPY(operation->record.snapshot, stored->record.id);
-    return manifest_seal(directory, &stored->manifest, err);
+    int r = manifest_seal(directory, &stored->manifest, err);
+    operation->capture->whole_at = manifest_stamp(directory);
+    return r;
 }

@@ -47,7 +47,6 @@ static void on_checkpoint(void *data, const struct outcome *outcome)
         return;
     }
     struct snapshot *snapshot = (struct snapshot *)outcome->snapshot;
-    snapshot->checked = true; /* It was sealed a moment ago. */
     for (size_t i = 0; i < fork->count; i++) {
         fork->children[i].fork = fork;
         lifecycle_create_child(outcome->sandbox, snapshot, fork->lifetime,

@@ -78,6 +78,7 @@ static int archive_work(struct engine *engine, void *job, struct error *err)
 
     struct stored_snapshot *stored = &snapshot->stored;
     cleanup_free char *directory = pool_snapshot_path(&engine->pool, stored->record.id), *receipt = NULL;
+    snapshot->whole_at = 0; /* What goes to storage is checked in full. */
     int r = snapshot_make_ready(engine, snapshot, false, err);
     if (r >= 0)
         r = archive_put(engine->archive, directory, upload->previous ? upload->previous->stored.receipt : NULL,
@@ -91,7 +92,6 @@ static int archive_work(struct engine *engine, void *job, struct error *err)
     if (r >= 0)
         stored->receipt = TAKE(receipt);
     snapshot->archived = r >= 0;
-    snapshot->checked = false;
     pthread_mutex_unlock(&snapshot->lock);
     crash_point("upload", 1);
     return r;

@@ -96,3 +96,27 @@ int manifest_check(const char *directory, const char *manifest, bool disk_only, 
     }
     return 0;
 }
+
+bool manifest_has_memory(const char *manifest)
+{
+    cleanup_json json_t *parsed = json_loads(manifest, 0, NULL);
+    return json_object_size(json_object_get(parsed, "files")) > 1;
+}
+
+/* By ctime, which no program can set back. */
+uint64_t manifest_stamp(const char *directory)
+{
+    cleanup_close int dir = open(directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    cleanup_strv char **names = NULL;
+    if (dir < 0 || dir_list(dir, ".", &names, NULL) < 0)
+        return 0;
+    cleanup_buf struct buf all = {0};
+    for (char **name = names; *name; name++) {
+        struct stat st;
+        if (fstatat(dir, *name, &st, AT_SYMLINK_NOFOLLOW) < 0)
+            return 0;
+        buf_printf(&all, "%s %ju %jd %jd.%ld\n", *name, (uintmax_t)st.st_ino, (intmax_t)st.st_size,
+                   (intmax_t)st.st_ctim.tv_sec, st.st_ctim.tv_nsec);
+    }
+    return XXH3_64bits(buf_data(&all), all.size);
+}

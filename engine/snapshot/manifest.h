@@ -11,3 +11,7 @@
 int manifest_seal(const char *directory, char **ret_manifest, struct error *err);
 /* -EBADMSG if something is missing, cut or altered. */
 int manifest_check(const char *directory, const char *manifest, bool disk_only, struct error *err);
+bool manifest_has_memory(const char *manifest);
+
+/* A number that changes whenever a file in the directory is written, added or removed; 0 if it cannot be read. */
+uint64_t manifest_stamp(const char *directory);

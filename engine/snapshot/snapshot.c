@@ -55,14 +55,13 @@ struct snapshot *snapshot_hold(struct snapshot *snapshot)
 
 void snapshot_release(struct engine *engine, struct snapshot *snapshot)
 {
-    if (!snapshot || --snapshot->users > 0)
-        return;
-    snapshot->checked = false;
-    curator_wake(engine);
+    if (snapshot && --snapshot->users == 0)
+        curator_wake(engine);
 }
 
 /* A damaged copy in the pool stays until a whole one replaces it, since its disk may be the last good one. */
-static int fetch(const struct engine *engine, struct snapshot *snapshot, const char *directory, struct error *err)
+static int fetch(const struct engine *engine, struct snapshot *snapshot, const char *directory, bool disk_only,
+                 struct error *err)
 {
     struct stored_snapshot *stored = &snapshot->stored;
     cleanup_free char *fresh = xasprintf("%s.new", directory), *manifest = NULL;
@@ -70,7 +69,7 @@ static int fetch(const struct engine *engine, struct snapshot *snapshot, const c
     if (r >= 0)
         r = dir_make(fresh, 0755, (uid_t)-1, (gid_t)-1, err);
     if (r >= 0)
-        r = archive_get(engine->archive, stored->receipt, fresh, err);
+        r = archive_get(engine->archive, stored->receipt, disk_only ? SNAPSHOT_DISK : NULL, fresh, err);
     if (r >= 0)
         r = manifest_seal(fresh, &manifest, err);
     if (r >= 0 && renameat2(AT_FDCWD, fresh, AT_FDCWD, directory, RENAME_EXCHANGE) < 0 &&
@@ -91,21 +90,28 @@ static int make_ready(const struct engine *engine, struct snapshot *snapshot, bo
 {
     const struct stored_snapshot *stored = &snapshot->stored;
     cleanup_free char *directory = pool_snapshot_path(&engine->pool, stored->record.id);
+    uint64_t stamp = manifest_stamp(directory);
+    if (stored->manifest && stamp != 0 && stamp == snapshot->whole_at)
+        return 0;
+
     int r = stored->manifest ? manifest_check(directory, stored->manifest, disk_only, err)
                              : error_say(err, EBADMSG, "it has no copy");
+    if (r >= 0 && !disk_only && stored->record.has_memory && !manifest_has_memory(stored->manifest))
+        r = error_say(err, EBADMSG, "the pool has only its disk");
     if (r == -EBADMSG && stored->receipt) {
         if (stored->manifest)
             log_warn("snapshot %s: fetching it again, since %s", stored->record.id, err->message);
-        r = fetch(engine, snapshot, directory, err);
+        r = fetch(engine, snapshot, directory, disk_only, err);
+        stamp = manifest_stamp(directory);
     }
-    snapshot->checked = r >= 0 && !disk_only;
+    snapshot->whole_at = r >= 0 && !disk_only ? stamp : 0;
     return r == -EBADMSG ? error_wrap(err, r, "snapshot %s is damaged", stored->record.id) : r;
 }
 
 int snapshot_make_ready(const struct engine *engine, struct snapshot *snapshot, bool disk_only, struct error *err)
 {
     pthread_mutex_lock(&snapshot->lock);
-    int r = snapshot->checked && snapshot->local ? 0 : make_ready(engine, snapshot, disk_only, err);
+    int r = make_ready(engine, snapshot, disk_only, err);
     pthread_mutex_unlock(&snapshot->lock);
     return r;
 }

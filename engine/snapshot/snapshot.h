@@ -16,7 +16,9 @@ struct snapshot {
     /* Workers hold this to use the manifest and the receipt. The loop goes by the two flags. */
     pthread_mutex_t lock;
     atomic_bool local, archived;
-    atomic_bool checked; /* The copy in the pool was found whole, and has had users ever since. */
+    /* The stamp of the copy in the pool when this server last knew it whole. While that holds, no file has been written
+     * to, and a restore need not read them all twice. */
+    _Atomic uint64_t whole_at;
 
     int64_t used_at, retry_at;
     bool doomed; /* It is being removed. */

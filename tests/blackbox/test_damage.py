@@ -110,7 +110,6 @@ def test_damaged_object_is_refused_until_it_is_mended(own_server, kind, damage):
     assert_empties(own_server)
 
 
-@pytest.mark.xfail(strict=True, reason="object storage gives back all files of a snapshot or none")
 def test_whole_disk_starts_though_the_only_copy_of_memory_is_damaged(box):
     shutil.rmtree(box.snapshot_directory())
     alter(largest(stored_objects(box.server)), place=0.9)  # The disk comes early in a pack, and memory after it.

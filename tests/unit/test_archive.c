@@ -132,7 +132,7 @@ static int get(const char *receipt)
 {
     require_ok(tree_remove(target, &err), err);
     require_int(mkdir(target, 0700), 0);
-    return archive_get(archive, receipt, target, &err);
+    return archive_get(archive, receipt, NULL, target, &err);
 }
 
 static void require_data_in(int fd, int other)
@@ -222,7 +222,7 @@ TEST_BOTH(an_existing_file_is_filled_in_place)
     const char *receipt = put(NULL);
     require_int(mkdir(target, 0700), 0);
     cleanup_close int fd = open_in(target, "disk", O_RDWR | O_CREAT);
-    require_ok(archive_get(archive, receipt, target, &err), err);
+    require_ok(archive_get(archive, receipt, NULL, target, &err), err);
     require_int(lseek(fd, 0, SEEK_END), 5000);
 }
 
