@@ -84,7 +84,9 @@ static int open_parts(struct engine *engine, struct error *err)
 
     unsigned threads = (unsigned)MAX(engine->host_cpus * 2, 8);
     engine->crews[CREW_STARTERS] = workers_new(threads);
-    engine->crews[CREW_MOVERS] = workers_new(threads / 2);
+    engine->crews[CREW_DUMPERS] = workers_new(threads / 2);
+    engine->crews[CREW_RESTORERS] = workers_new(threads / 2);
+    engine->crews[CREW_FETCHERS] = workers_new(threads / 2);
     /* These mostly wait for the kernel. */
     engine->crews[CREW_SAVERS] = workers_new(threads * 2);
     engine->crews[CREW_REMOVERS] = workers_new(threads * 2);

@@ -44,10 +44,12 @@ TAILQ_HEAD(sandbox_list, sandbox);
 /* Each kind of work has threads of its own, so that the slow never holds up the quick. */
 enum crew {
     CREW_STARTERS,
-    CREW_SAVERS,
-    CREW_MOVERS /* Of memory, and from object storage. */,
+    CREW_SAVERS,    /* Of disks. */
+    CREW_DUMPERS,   /* Of memory. */
+    CREW_RESTORERS, /* From a snapshot in the pool. */
+    CREW_FETCHERS,  /* From one in object storage. */
     CREW_REMOVERS,
-    CREW_COUNT
+    CREW_COUNT,
 };
 
 struct engine {

@@ -74,8 +74,10 @@ static int store_intent(struct operation *operation, struct error *err)
 static int store_success(struct operation *operation, struct error *err)
 {
     operation->record.state = state_next(operation->record.state, EVENT_DONE);
-    operation->stored.synced =
-        operation->type->synced && (operation->capture || operation->type->event != EVENT_CHECKPOINT);
+    bool needless = operation->type->event == EVENT_CHECKPOINT && !operation->capture;
+    /* The record must stop naming a slot for good before that slot is cleared. */
+    bool leaves_slot = !isempty(operation->before.slot) && !streq(operation->before.slot, operation->record.slot);
+    operation->stored.synced = (operation->type->synced && !needless) || leaves_slot;
     operation->stored.snapshot = operation->capture ? &operation->capture->stored : NULL;
     return tolerate(operation,
                     store_finish_operation(operation->engine->store, &operation->stored, &operation->record, NULL,
@@ -164,6 +166,8 @@ static void take_result(struct operation *operation)
         journal_log(&sandbox->journal, LEVEL_ERROR, message, NULL);
         return;
     }
+    if (operation->record.state != operation->before.state)
+        sandbox->retry_at = sandbox->retry_delay = 0;
     record_done(&sandbox->record);
     sandbox->record = record_copy(&operation->record);
     if (operation->capture)
@@ -239,7 +243,7 @@ static bool begin(struct operation *operation)
     operation->epoch = sandbox->epoch;
     if (type->begin)
         type->begin(operation);
-    enum crew crew = operation->source ? CREW_MOVERS : type->crew;
+    enum crew crew = !operation->source ? type->crew : operation->source->local ? CREW_RESTORERS : CREW_FETCHERS;
     workers_run(sandbox->engine->crews[crew], work, on_worked, operation);
     return true;
 }

@@ -39,7 +39,7 @@ static bool was_deleted(const struct engine *engine, const struct sandbox_record
     return access(disk, F_OK) < 0 && errno == ENOENT && !(rebooted && has_snapshot);
 }
 
-static int recover_sandbox(struct sandbox *sandbox, struct error *err)
+static void recover_sandbox(struct sandbox *sandbox)
 {
     const struct engine *engine = sandbox->engine;
     enum sandbox_state state = sandbox->record.state;
@@ -48,16 +48,31 @@ static int recover_sandbox(struct sandbox *sandbox, struct error *err)
     } else if (state == STATE_RUNNING || state == STATE_PAUSED) {
         cleanup_slot struct slot slot = slot_of(engine, &sandbox->record, clock_monotonic() + ADOPT_TIMEOUT);
         struct guest *guest;
-        int r = engine->runtime->adopt(&slot.spec, &guest, err);
-        if (r >= 0)
-            settle(sandbox, guest);
-        else if (r == -ESRCH)
+        struct error err;
+        int r = engine->runtime->adopt(&slot.spec, &guest, &err);
+        if (r < 0 && r != -ESRCH)
+            log_error("sandbox %s cannot be adopted, and keeps only its disk: %s", sandbox->record.id, err.message);
+        if (r < 0)
             lifecycle_crash(sandbox);
         else
-            return error_wrap(err, r, "adopt sandbox %s", sandbox->record.id);
+            settle(sandbox, guest);
     }
     schedule_update(sandbox);
-    return 0;
+}
+
+/* Else each restart would take new ones at once, and a few restarts would push the history out. */
+static void recall_automatic_snapshots(struct engine *engine)
+{
+    const struct snapshot *snapshot;
+    TAILQ_FOREACH(snapshot, &engine->snapshots, link) {
+        const struct snapshot_record *record = &snapshot->stored.record;
+        struct sandbox *sandbox = sandbox_of(engine_find(engine, NULL, record->sandbox));
+        if (!sandbox || record->kind != SNAPSHOT_AUTOMATIC)
+            continue;
+        sandbox->disk_saved_at = MAX(sandbox->disk_saved_at, record->created_at);
+        if (record->has_memory)
+            sandbox->memory_saved_at = MAX(sandbox->memory_saved_at, record->created_at);
+    }
 }
 
 static int load(struct engine *engine, struct error *err)
@@ -72,6 +87,7 @@ static int load(struct engine *engine, struct error *err)
         snapshot_add(engine, snapshot_new(&snapshots[i]));
     for (size_t i = 0; i < count; i++)
         sandbox_new(engine, records[i]);
+    recall_automatic_snapshots(engine);
     return r;
 }
 
@@ -136,7 +152,7 @@ int recover(struct engine *engine, struct error *err)
 {
     int r = load(engine, err);
     for (struct sandbox *sandbox = TAILQ_FIRST(&engine->live); r >= 0 && sandbox; sandbox = TAILQ_NEXT(sandbox, link))
-        r = recover_sandbox(sandbox, err);
+        recover_sandbox(sandbox);
 
     cleanup_strv char **guests = NULL, **disks = NULL;
     if (r >= 0)

@@ -40,5 +40,7 @@ int archive_put(struct archive *archive, const char *directory, const char *prev
  * If `only` is not NULL, it writes just the file of that name. */
 int archive_get(struct archive *archive, const char *receipt, const char *only, const char *directory,
                 struct error *err);
+/* Whether the objects that a receipt needs are still there, without reading their content. -EBADMSG if not. */
+int archive_verify(struct archive *archive, const char *receipt, struct error *err);
 /* Removes this node's objects and unfinished uploads, apart from what these receipts, up to a NULL, need. */
 int archive_sweep(struct archive *archive, char *const *receipts, struct error *err);

@@ -186,3 +186,20 @@ int archive_get(struct archive *archive, const char *receipt, const char *only, 
         r = fetch_run(&get, &next, err);
     return r;
 }
+
+int archive_verify(struct archive *archive, const char *receipt, struct error *err)
+{
+    __attribute__((cleanup(get_done))) struct get get = {.archive = archive, .dir = -1, .fd = -1};
+    int r = receipt_parse(receipt, &get.receipt, err);
+    if (r >= 0)
+        r = archive_load_index(archive, &get.receipt, &get.codec, &get.index, err);
+    for (size_t i = 0; r >= 0 && i < get.index.pack_count; i++) {
+        const struct pack *pack = &get.index.packs[i];
+        cleanup_free char *name = object_name(get.receipt.node, pack->leaf);
+        struct object_status now;
+        r = archive->backend->type->status(archive->backend, name, &now, err);
+        if (r == -ENOENT || (r >= 0 && now.size != pack->status.size))
+            r = error_say(err, EBADMSG, "%s is missing or cut short", name);
+    }
+    return r;
+}

@@ -70,7 +70,8 @@ int step_make_disk(struct operation *operation, struct error *err)
     if (operation->type->event == EVENT_CREATE)
         return engine->runtime->make_disk(&slot.spec, err);
     cleanup_free char *left = pool_disk_path(&engine->pool, operation->before.slot);
-    return file_reflink(left, slot.disk, err);
+    int r = file_reflink(left, slot.disk, err);
+    return r < 0 ? r : file_sync(slot.disk, err); /* It is about to be the only one. */
 }
 
 void undo_boot(struct operation *operation)
@@ -116,6 +117,8 @@ int step_begin_run(struct operation *operation, struct error *err)
 {
     struct sandbox_record *record = &operation->record;
     record->started_at = clock_wall();
-    record->ends_at = record->started_at + MIN(operation->lifetime, engine_max_lifetime(operation->engine));
+    /* "No longer than it has" asks nothing of a running sandbox, and must not end one that has just woken. */
+    int64_t lifetime = operation->lifetime > 0 ? operation->lifetime : record->lifecycle.lifetime;
+    record->ends_at = record->started_at + MIN(lifetime, engine_max_lifetime(operation->engine));
     return 0;
 }

@@ -1,6 +1,7 @@
 /* How a sandbox ends: deleted, at once or after its retention; or with its guest dead, which it survives. */
 #include "common/clock.h"
 #include "common/file.h"
+#include "engine/disk/image.h"
 #include "engine/lifecycle/steps.h"
 
 static void begin_delete(struct operation *operation)
@@ -62,19 +63,23 @@ void engine_set_retention(const struct sandbox_record *sandbox, int64_t retentio
     operation_submit(sandbox_of(sandbox), &type, completion)->retention = retention;
 }
 
-/* A running guest's disk is written without barriers, so after a reboot of the host a snapshot is the safer one. */
+/* A running guest's disk is written without barriers, so if the host went down with it mounted, a snapshot is the
+ * safer one. Only at start-up can the host have rebooted, and there the loop may read a file. */
 static void begin_crash(struct operation *operation)
 {
     struct sandbox *sandbox = operation->sandbox;
     struct sandbox_record *record = &operation->record;
+    cleanup_free char *disk = pool_disk_path(&operation->engine->pool, record->slot);
     bool rebooted = !streq(record->host_boot, operation->engine->host_boot);
-    bool falls_back = operation->before.state == STATE_PAUSED || (rebooted && !isempty(record->snapshot));
+    bool falls_back =
+        operation->before.state == STATE_PAUSED || (rebooted && !isempty(record->snapshot) && !image_is_clean(disk));
     if (falls_back)
         record->slot[0] = '\0';
+
+    /* The new state shows at once and is never undone, so these go with it whatever the outcome. */
     if (operation->before.state == STATE_RUNNING)
-        record->rested_at = clock_wall();
-    /* The new state shows at once, and must not show without this. */
-    sandbox->record.memory_lost = record->memory_lost = true;
+        sandbox->record.rested_at = operation->before.rested_at = record->rested_at = clock_wall();
+    sandbox->record.memory_lost = operation->before.memory_lost = record->memory_lost = true;
     sandbox_disconnect(sandbox);
 
     cleanup_free char *message = xasprintf("%s: its processes are lost, and it will start again from %s",

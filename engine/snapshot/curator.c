@@ -34,6 +34,15 @@ static bool is_vital(const struct engine *engine, const struct snapshot *snapsho
            (owner && state_is_resting(owner->record.state) && streq(owner->record.snapshot, record->id));
 }
 
+/* Not that of a pause, which a suspend soon replaces. */
+static bool belongs_in_storage(const struct engine *engine, const struct snapshot *snapshot)
+{
+    enum snapshot_kind kind = snapshot->stored.record.kind;
+    const struct sandbox *owner = owner_of(engine, snapshot);
+    return is_vital(engine, snapshot) &&
+           (kind == SNAPSHOT_TEMPLATE || kind == SNAPSHOT_RESTING || (owner && owner->record.state == STATE_STOPPED));
+}
+
 struct upload {
     struct snapshot *snapshot, *previous; /* Both NULL for a sweep. */
     struct archive_usage usage;
@@ -43,9 +52,8 @@ static void *archive_due(struct engine *engine)
 {
     struct snapshot *snapshot, *chosen = NULL, *previous;
     TAILQ_FOREACH(snapshot, &engine->snapshots, link) {
-        enum snapshot_kind kind = snapshot->stored.record.kind;
-        if ((kind == SNAPSHOT_RESTING || kind == SNAPSHOT_TEMPLATE) && !snapshot->archived && !snapshot->doomed &&
-            snapshot->retry_at <= clock_wall() && is_vital(engine, snapshot))
+        if (!snapshot->archived && !snapshot->doomed && snapshot->retry_at <= clock_wall() &&
+            belongs_in_storage(engine, snapshot))
             chosen = snapshot;
     }
     if (!chosen && !engine->sweep_due)
@@ -68,7 +76,16 @@ static int sweep(struct engine *engine, struct error *err)
     return r < 0 ? r : archive_sweep(engine->archive, receipts, err);
 }
 
-/* A receipt never changes once it is set, and only this thread sets one. */
+static char *copy_receipt(struct snapshot *snapshot)
+{
+    if (!snapshot)
+        return NULL;
+    pthread_mutex_lock(&snapshot->lock);
+    char *receipt = xstrdup(snapshot->stored.receipt);
+    pthread_mutex_unlock(&snapshot->lock);
+    return receipt;
+}
+
 static int archive_work(struct engine *engine, void *job, struct error *err)
 {
     struct upload *upload = job;
@@ -78,11 +95,11 @@ static int archive_work(struct engine *engine, void *job, struct error *err)
 
     struct stored_snapshot *stored = &snapshot->stored;
     cleanup_free char *directory = pool_snapshot_path(&engine->pool, stored->record.id), *receipt = NULL;
+    cleanup_free char *previous = copy_receipt(upload->previous);
     snapshot->whole_at = 0; /* What goes to storage is checked in full. */
     int r = snapshot_make_ready(engine, snapshot, false, err);
     if (r >= 0)
-        r = archive_put(engine->archive, directory, upload->previous ? upload->previous->stored.receipt : NULL,
-                        &receipt, &upload->usage, err);
+        r = archive_put(engine->archive, directory, previous, &receipt, &upload->usage, err);
     if (r < 0)
         return r;
     crash_point("upload", 0);
@@ -125,6 +142,7 @@ const struct chore archive_chore = {RETRY_INTERVAL, archive_due, archive_work, a
 struct collection {
     char **doomed;
     struct snapshot *evicted; /* One whose copy in the pool is to go. */
+    bool kept;
 };
 
 /* Called for each snapshot in turn, newest first. */
@@ -152,7 +170,8 @@ static bool is_evictable(const struct engine *engine, const struct snapshot *sna
     bool stale = clock_wall() - snapshot->used_at >= SECONDS(engine->options.snapshots.keep_local_seconds);
     const struct sandbox *owner = owner_of(engine, snapshot);
     bool current = is_vital(engine, snapshot) || (owner && streq(owner->record.snapshot, snapshot->stored.record.id));
-    return snapshot->local && snapshot->archived && snapshot->users == 0 && (stale || !current || pool_is_full(engine));
+    return snapshot->local && snapshot->archived && snapshot->users == 0 && snapshot->retry_at <= clock_wall() &&
+           (stale || !current || pool_is_full(engine));
 }
 
 static void *collect_due(struct engine *engine)
@@ -181,18 +200,46 @@ static int remove_files(const struct engine *engine, const char *id, struct erro
     return tree_remove(directory, err);
 }
 
-/* Whoever comes for it after the lock is taken finds it gone, and fetches it. */
-static int evict(const struct engine *engine, struct snapshot *snapshot, struct error *err)
+static int drop_local(const struct engine *engine, struct snapshot *snapshot, struct error *err)
 {
     struct stored_snapshot *stored = &snapshot->stored;
-    pthread_mutex_lock(&snapshot->lock);
-    int r = snapshot->users > 0 ? 1 : store_set_copies(engine->store, stored->record.id, NULL, stored->receipt, err);
-    if (r == 0) {
-        crash_point("evict", 0);
-        free(TAKE(stored->manifest));
-        snapshot->local = false;
-        r = remove_files(engine, stored->record.id, err);
+    int r = store_set_copies(engine->store, stored->record.id, NULL, stored->receipt, err);
+    if (r < 0)
+        return r;
+    crash_point("evict", 0);
+    free(TAKE(stored->manifest));
+    snapshot->local = false;
+    return remove_files(engine, stored->record.id, err);
+}
+
+static int drop_receipt(const struct engine *engine, struct snapshot *snapshot, struct error *err)
+{
+    struct stored_snapshot *stored = &snapshot->stored;
+    log_warn("snapshot %s will be uploaded again, since object storage has lost it: %s", stored->record.id,
+             err->message);
+    int r = store_set_copies(engine->store, stored->record.id, stored->manifest, NULL, err);
+    if (r >= 0) {
+        free(TAKE(stored->receipt));
+        snapshot->archived = false;
     }
+    return r;
+}
+
+/* The storage may have been emptied or changed since the upload, so it is asked once more. Whoever comes for the
+ * snapshot after the lock is taken finds it gone, and fetches it. */
+static int evict(const struct engine *engine, struct snapshot *snapshot, struct error *err)
+{
+    cleanup_free char *receipt = copy_receipt(snapshot);
+    int r = archive_verify(engine->archive, receipt, err);
+    bool lost = r == -EBADMSG || r == -ENOKEY || r == -EKEYREJECTED;
+
+    pthread_mutex_lock(&snapshot->lock);
+    const struct stored_snapshot *stored = &snapshot->stored;
+    bool whole_here = !stored->record.has_memory || manifest_has_memory(stored->manifest);
+    if (snapshot->users == 0 && r >= 0)
+        r = drop_local(engine, snapshot, err);
+    else if (snapshot->users == 0 && lost && whole_here)
+        r = drop_receipt(engine, snapshot, err);
     pthread_mutex_unlock(&snapshot->lock);
     return r;
 }
@@ -205,13 +252,20 @@ static int collect_work(struct engine *engine, void *job, struct error *err)
         crash_point("collect", 0);
         r = remove_files(engine, *id, err);
     }
-    return r < 0 || !collection->evicted ? r : evict(engine, collection->evicted, err);
+    /* A failure here must not hold up the removals. */
+    if (r >= 0 && collection->evicted && evict(engine, collection->evicted, err) < 0) {
+        log_warn("the pool keeps its copy of a snapshot: %s", err->message);
+        collection->kept = true;
+    }
+    return r;
 }
 
 static int64_t collect_conclude(struct engine *engine, void *job, const struct error *err)
 {
     cleanup_free struct collection *collection = job;
     strv_free(collection->doomed);
+    if (collection->kept)
+        collection->evicted->retry_at = clock_wall() + SECONDS(60);
     if (err) {
         log_warn("cannot remove a snapshot, and will try again: %s", err->message);
         return RETRY_INTERVAL;

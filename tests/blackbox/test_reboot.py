@@ -21,7 +21,16 @@ from tests.harness import Server, wait_for
 REBOOTED = "The host rebooted: its processes are lost, and it will start again from "
 
 
-def reboot(server):
+def leave_mounted(disk):
+    """Sets the flag with which ext4 marks a filesystem that is in use."""
+    with disk.open("r+b") as image:
+        image.seek(1024 + 0x60)
+        flags = image.read(1)[0]
+        image.seek(-1, 1)
+        image.write(bytes([flags | 0x4]))
+
+
+def reboot(server, power_cut=False):
     """Takes from this server what a reboot would: its processes, its cgroups and its mount."""
     server.stop(signal.SIGKILL)
     kill_guests(server)
@@ -29,6 +38,9 @@ def reboot(server):
     for parent in server.cgroups():
         for group in sorted((path for path in parent.glob("**/") if path.is_dir()), reverse=True):
             group.rmdir()
+    wait_for(lambda: not any("/disks/" in file for file in server.loop_devices()), "the disks to be let go")
+    for disk in server.data_dir.glob("pool/disks/*") if power_cut else []:
+        leave_mounted(disk)
     if (server.data_dir / "pool.img").exists():
         unmount = ["umount", server.data_dir / "pool"]
         wait_for(lambda: subprocess.run(unmount, capture_output=True).returncode == 0, "the pool to unmount")
@@ -79,12 +91,31 @@ def test_running_comes_back_from_its_latest_automatic_snapshot(own_server, memor
     wait_for(lambda: box.stored("snapshot"), "an automatic snapshot")
     restart(own_server)
     box.output("echo too late >/kept; sync /kept")
-    reboot(own_server)
+    reboot(own_server, power_cut=True)
     settles(lambda: described(box)[:2], ("paused", True))
     assert box.log("error") == [REBOOTED + "its latest snapshot"]
     assert_tidy(own_server)
     box.assert_wakes(memory)
     assert_empties(own_server)
+
+
+def test_running_keeps_its_disk_over_an_orderly_reboot(own_server):
+    box = Keeper(own_server)
+    box.pause()
+    box.assert_wakes()
+    box.output("echo newer than any snapshot >/late")
+    reboot(own_server)
+    settles(lambda: box.log("error"), [REBOOTED + "its disk"])
+    box.assert_wakes(memory=False)
+    assert box.output("cat /late").strip() == "newer than any snapshot"
+    assert_empties(own_server)
+
+
+def test_a_disk_that_a_reboot_left_as_the_only_copy_goes_to_storage(own_server):
+    box = Keeper(own_server)
+    box.pause()
+    reboot(own_server)
+    wait_for(lambda: "Snapshot stored" in box.log("info"), "the upload")
 
 
 def test_running_with_no_snapshot_comes_back_from_its_disk(own_server):

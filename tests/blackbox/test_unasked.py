@@ -60,3 +60,34 @@ def test_memory_pressure_suspends_early(own_server):
     assert refusal(paused.post("connect", timeout=300)) == (503, why)
     restart(own_server)
     paused.assert_wakes()
+
+
+def test_waking_with_no_timeout_gives_the_original_one(own_server):
+    box = Keeper(own_server)
+    box.pause()
+    assert box.post("connect", timeout=0).status == 201
+    assert query(own_server, "SELECT ends_at - started_at = lifetime FROM sandboxes") == [1]
+
+
+def test_a_restart_does_not_bring_automatic_snapshots_forward(own_server):
+    box = Keeper(own_server)
+    restart(own_server, "snapshots: {disk_interval_seconds: 1}")
+    wait_for(lambda: box.stored("snapshot"), "an automatic snapshot")
+    restart(own_server)
+    query(own_server, "UPDATE sandboxes SET started_at = started_at - 600000")
+    count = "SELECT COUNT(*) FROM operations WHERE kind = 'snapshot'"
+    before = query(own_server, count)
+    restart(own_server)
+    box.output("true")
+    assert box.post("timeout", timeout=300).status == 204  # It would queue behind one.
+    assert query(own_server, count) == before
+
+
+def test_the_pool_keeps_what_a_changed_storage_lacks_until_that_has_it(own_server):
+    box = Keeper(own_server)
+    assert box.post("pause", memory=False).status == 204
+    wait_for(lambda: "Snapshot stored" in box.log("info"), "the upload")
+    elsewhere = own_server.directory / "elsewhere"
+    restart(own_server, f"snapshots: {{keep_local_seconds: 0}}\nstorage: {{directory: {elsewhere}}}")
+    wait_for(lambda: not any(own_server.data_dir.glob("pool/snapshots/*")), "the pool's copy to go")
+    box.assert_wakes(memory=False)
