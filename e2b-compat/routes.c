@@ -128,16 +128,6 @@ bool e2b_admit(const struct e2b *e2b, struct http_exchange *exchange)
     return status == 0 && http_limit_body(exchange, BODY_MAX, BODY_TIMEOUT);
 }
 
-static bool listed(const char *words, const char *word)
-{
-    for (size_t size; *words; words += size + (words[size] == ' ')) {
-        size = strcspn(words, " ");
-        if (size == strlen(word) && strncmp(words, word, size) == 0)
-            return true;
-    }
-    return false;
-}
-
 static int refuse_unserved(const struct route *route, const struct request *request, struct error *err)
 {
     const char *name;
@@ -146,13 +136,13 @@ static int refuse_unserved(const struct route *route, const struct request *requ
         /* SDKs spell "not set" in all of these ways. */
         bool unset = json_is_null(value) || (json_is_array(value) && json_array_size(value) == 0) ||
                      (json_is_object(value) && json_object_size(value) == 0 && !streq(name, "mcp"));
-        if (!unset && !listed(route->fields, name))
+        if (!unset && !words_contain(route->fields, name))
             return error_say(err, EINVAL, "this release of alcove does not support the field '%.100s'", name);
     }
     for (char **pair = request->query; pair && *pair; pair += 2) {
-        if (!listed(route->parameters, *pair))
+        if (!words_contain(route->parameters, *pair))
             return error_say(err, EINVAL, "this release of alcove does not support the parameter '%.100s'", *pair);
-        if (query_get(pair + 2, *pair) && !listed(LIST_PARAMETERS, *pair))
+        if (query_get(pair + 2, *pair) && !words_contain(LIST_PARAMETERS, *pair))
             return error_say(err, EINVAL, "'%s' is given more than once", *pair);
     }
     return 0;

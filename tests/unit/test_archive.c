@@ -68,7 +68,7 @@ static void use_s3(void)
     const char *endpoint = getenv("ALCOVE_TEST_S3_ENDPOINT"), *bucket = getenv("ALCOVE_TEST_S3_BUCKET");
     const char *key_id = getenv("ALCOVE_TEST_S3_KEY_ID"), *secret = getenv("ALCOVE_TEST_S3_SECRET");
     if (!endpoint || !bucket || !key_id || !secret)
-        cr_skip_test("no S3 service: ALCOVE_TEST_S3_ENDPOINT, _BUCKET, _KEY_ID and _SECRET are not all set");
+        skip_because("no S3 service: ALCOVE_TEST_S3_ENDPOINT, _BUCKET, _KEY_ID and _SECRET are not all set");
     use_bucket(endpoint, bucket, key_id, secret);
 }
 
