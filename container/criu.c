@@ -35,6 +35,8 @@ struct criu_run criu_begin(const struct criu *criu, const char *action, const ch
     if (streq(action, "dump")) {
         criu_add(&run, "--leave-running");
         criu_add(&run, "--network-lock=nftables");
+        criu_add(&run, "--link-remap");        /* Named semaphores are mapped under a name that is gone. */
+        criu_add(&run, "--skip-in-flight");    /* Else any busy server would fail the dump. */
         criu_add(&run, "--ghost-limit=2047M"); /* Open files that were deleted go into the image. */
     }
     return run;

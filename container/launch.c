@@ -16,9 +16,11 @@
 /* Above the server's, below a workload's. Set by root, it is also the lowest that the guest can choose. */
 #define ENVD_OOM_SCORE 100
 
-/* CRIU needs the index and file handles to bring inotify watches back. */
-#define OVERLAY_OPTIONS \
-    "lowerdir=template,upperdir=disk/upper,workdir=disk/work,redirect_dir=on,index=on,nfs_export=on,metacopy=off"
+/* CRIU needs the index and file handles to bring inotify watches back. Without xino, a socket's file has another device
+ * than its mount, and CRIU takes it for deleted. */
+#define OVERLAY_OPTIONS                                   \
+    "lowerdir=template,upperdir=disk/upper,workdir=disk/" \
+    "work,redirect_dir=on,index=on,nfs_export=on,metacopy=off,xino=on"
 
 static int set_stage(const struct launch_plan *plan, struct error *err)
 {

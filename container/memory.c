@@ -98,6 +98,25 @@ static int identify(int pidfd, int64_t *ret_pid, uid_t *ret_owner, struct error 
     return 0;
 }
 
+/* For a file that is open under a name that was removed, but has another, CRIU makes a temporary link and removes it
+ * after the dump. In /dev/shm the image has it by then. On the disk it would be missing, and the restore would fail. */
+static int check_links(const char *directory, struct error *err)
+{
+    static const char link[] = "/link_remap.", safe[] = "dev/shm";
+    cleanup_free char *path = xasprintf("%s/files.img", directory);
+    cleanup_close int fd = open(path, O_RDONLY | O_CLOEXEC);
+    cleanup_buf struct buf files = {0};
+    for (ssize_t size = 1; size > 0; files.size += (size_t)size)
+        if ((size = read(fd, buf_reserve(&files, KIB(64)), KIB(64))) < 0)
+            return error_set(err, errno, "read %s", path);
+
+    const char *start = buf_data(&files), *end = start + files.size;
+    for (const char *at = start; (at = memmem(at, (size_t)(end - at), link, strlen(link))); at++)
+        if ((size_t)(at - start) < strlen(safe) || memcmp(at - strlen(safe), safe, strlen(safe)) != 0)
+            return error_say(err, EIO, "a process has a file open under a name that was removed, while it has another");
+    return 0;
+}
+
 int memory_save(const struct criu *criu, const struct cgroups *cgroups, const char *slot, int pidfd,
                 const char *directory, int64_t deadline, struct error *err)
 {
@@ -116,6 +135,8 @@ int memory_save(const struct criu *criu, const struct cgroups *cgroups, const ch
     r = criu_start(criu, &run, become_dumper, &dumper, err);
     if (r >= 0)
         r = criu_wait(&run, deadline, err);
+    if (r >= 0)
+        r = check_links(directory, err);
     flock(lock, LOCK_UN); /* Other children of ours may have inherited it. */
     int frozen = cgroups_freeze(cgroups, slot, true, deadline, r < 0 ? NULL : err);
     return r < 0 ? r : frozen;
