@@ -2,13 +2,16 @@
 
 #include <stdarg.h>
 
-static void append(struct error *err, const char *text)
+static void append(struct error *err, const char *separator, const char *text)
 {
     size_t used = strlen(err->message);
-    size_t room = sizeof(err->message) - used;
-    text_copy(err->message + used, room, ": ");
-    if (room > 2)
-        text_copy(err->message + used + 2, room - 2, text);
+    snprintf(err->message + used, sizeof(err->message) - used, "%s%s", separator, text);
+}
+
+void error_add_sentence(struct error *err, const char *sentence)
+{
+    if (err && !isempty(err->message))
+        append(err, err->message[strlen(err->message) - 1] == '.' ? " " : ". ", sentence);
 }
 
 void error_format(struct error *err, int code, bool explain, const char *format, ...)
@@ -21,7 +24,7 @@ void error_format(struct error *err, int code, bool explain, const char *format,
     va_end(arguments);
     err->code = code;
     if (explain)
-        append(err, strerrordesc_np(code));
+        append(err, ": ", strerrordesc_np(code));
 }
 
 void error_prepend(struct error *err, const char *format, ...)
@@ -33,5 +36,5 @@ void error_prepend(struct error *err, const char *format, ...)
     va_start(arguments, format);
     vsnprintf(err->message, sizeof(err->message), format, arguments);
     va_end(arguments);
-    append(err, inner.message);
+    append(err, ": ", inner.message);
 }

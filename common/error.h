@@ -10,6 +10,7 @@ struct error {
 };
 
 void error_format(struct error *err, int code, bool explain, const char *format, ...) PRINTF(4, 5);
+void error_add_sentence(struct error *err, const char *sentence);
 void error_prepend(struct error *err, const char *format, ...) PRINTF(2, 3);
 
 /* A macro, so that the compiler and the analyser see that the result is negative. */
@@ -28,3 +29,5 @@ void error_prepend(struct error *err, const char *format, ...) PRINTF(2, 3);
 
 /* Makes the message "text: message", and returns `result`. */
 #define error_wrap(err, result, ...) (error_prepend(err, __VA_ARGS__), result)
+/* Makes it "message. Advice", and returns `result`. */
+#define error_advise(err, result, advice) (error_add_sentence(err, advice), result)

@@ -39,8 +39,6 @@ json_t *render_error(const struct error *err)
     const struct failure *failure = failures;
     while (failure->code != 0 && failure->code != err->code)
         failure++;
-    if (failure->status >= 500)
-        log_write(failure->status == 500 ? LEVEL_ERROR : LEVEL_WARN, "%s", err->message);
     return json_pack("{s:i, s:o, s:s*}", "code", failure->status, "message", json_text(err->message), "error_code",
                      failure->name);
 }

@@ -89,7 +89,7 @@ struct match {
 /* Returns 0, or the status to refuse the request with. */
 static int match_request(const struct e2b *e2b, const struct http_head *head, struct match *ret, struct error *why)
 {
-    *ret = (struct match){0};
+    *ret = (struct match){.id = ""};
     bool path_known = false;
     for (const struct route *route = routes; route < routes + ARRAY_SIZE(routes) && !ret->route; route++) {
         if (!path_matches(route->pattern, head->path, &ret->id))

@@ -198,9 +198,9 @@ int engine_reset(const struct engine_options *options, struct error *err)
     if (r >= 0)
         r = options->runtime->purge(datadir.server, err);
     if (r >= 0)
-        r = empty_archive(options, &datadir, err);
-    if (r >= 0)
         r = pool_unmount(&datadir, err);
+    if (r >= 0)
+        r = empty_archive(options, &datadir, err);
     if (r >= 0)
         r = datadir_remove(&datadir, err);
     datadir_close(&datadir);

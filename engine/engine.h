@@ -48,7 +48,7 @@ const char *engine_tenant_name(const struct engine *engine, const char *tenant);
 /* Of one run. A sandbox that pauses starts a new one. */
 int64_t engine_max_lifetime(const struct engine *engine);
 /* Returns the id of the template that a name means, or NULL. */
-const char *engine_find_template(const struct engine *engine, const char *tenant, const char *reference);
+const char *engine_find_template(const struct engine *engine, const char *tenant, const char *text);
 
 /* Finds a sandbox in any state; recently deleted ones stay for their journals. A NULL tenant means any. */
 const struct sandbox_record *engine_find(const struct engine *engine, const char *tenant, const char *id);
@@ -142,5 +142,5 @@ void engine_fork(const struct sandbox_record *sandbox, size_t count, int64_t lif
                  struct fork_completion completion);
 
 /* With all its tags. Fails at once with -ENOENT, or with -EINVAL while a sandbox made from it exists. */
-int engine_delete_template(struct engine *engine, const char *tenant, const char *reference,
-                           struct completion completion, struct error *err);
+int engine_delete_template(struct engine *engine, const char *tenant, const char *text, struct completion completion,
+                           struct error *err);

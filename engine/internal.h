@@ -99,7 +99,7 @@ static inline struct sandbox *sandbox_of(const struct sandbox_record *record)
 
 /* schedule.c: sets the timer for whatever is next to happen to a sandbox unasked. */
 void schedule_update(struct sandbox *sandbox);
-void schedule_act(void *sandbox);
+void schedule_act(void *data); /* The timer's callback. */
 
 /* slot.c: what a guest holds on the host. These block. */
 struct slot {

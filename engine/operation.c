@@ -164,6 +164,8 @@ static void take_result(struct operation *operation)
         sandbox->record.state = state_if_undone(operation);
         cleanup_free char *message = xasprintf("Cannot %s: %s", type->name, operation->error.message);
         journal_log(&sandbox->journal, LEVEL_ERROR, message, NULL);
+        if (!operation->replayed)
+            log_warn("sandbox %s: %s", sandbox->record.id, message);
         return;
     }
     if (operation->record.state != operation->before.state)

@@ -60,12 +60,6 @@ void schedule_update(struct sandbox *sandbox)
         timer_start(sandbox->timer, MIN(plan.time - clock_wall(), SLEEP_MAX));
 }
 
-static void on_saved(void *data, const struct outcome *outcome)
-{
-    if (outcome->error && outcome->error->code != ENOSPC)
-        log_warn("sandbox %s: no automatic snapshot: %s", outcome->sandbox->id, outcome->error->message);
-}
-
 /* A sandbox that cannot be paused or suspended stays as it is, and loses nothing. */
 static void on_rested(void *data, const struct outcome *outcome)
 {
@@ -106,7 +100,7 @@ void schedule_act(void *data)
         sandbox->disk_saved_at = now;
         if (plan.action == ACT_SAVE_ALL)
             sandbox->memory_saved_at = now;
-        engine_checkpoint(record, plan.action == ACT_SAVE_ALL, (struct completion){on_saved, NULL});
+        engine_checkpoint(record, plan.action == ACT_SAVE_ALL, (struct completion){0});
         break;
     }
 }

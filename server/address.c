@@ -30,8 +30,10 @@ int address_listen(struct address *address, struct error *err)
     socklen_t size = address->any.sa_family == AF_INET6 ? sizeof(address->v6) : sizeof(address->v4);
     cleanup_close int fd = socket(address->any.sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
     if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)) < 0 ||
-        bind(fd, &address->any, size) < 0 || listen(fd, SOMAXCONN) < 0 || getsockname(fd, &address->any, &size) < 0)
-        return error_set(err, errno, "cannot listen on port %u", ntohs(address->v4.sin_port));
+        bind(fd, &address->any, size) < 0 || listen(fd, SOMAXCONN) < 0 || getsockname(fd, &address->any, &size) < 0) {
+        int r = error_set(err, errno, "cannot listen on port %u", ntohs(address->v4.sin_port));
+        return error_advise(err, r, "Choose another address with --listen");
+    }
     return take_fd(&fd);
 }
 

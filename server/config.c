@@ -171,7 +171,7 @@ static int refuse_unknown(const char *prefix, struct error *err)
         buf_printf(&list, "%s%s", names ? ", " : "", name);
         strv_push(&names, TAKE(name));
     }
-    return error_say(err, EINVAL, "unknown key; here may stand: %s", buf_string(&list));
+    return error_say(err, EINVAL, "unknown key; expected one of: %s", buf_string(&list));
 }
 
 static int read_mapping(struct reader *reader, const yaml_node_t *mapping, const char *prefix, struct error *err);

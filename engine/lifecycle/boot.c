@@ -86,6 +86,8 @@ int step_prepare(struct operation *operation, struct error *err)
         slot_of(operation->engine, &operation->record, memory ? clock_monotonic() + SLOW : operation->deadline);
     slot.spec.memory = memory;
     int r = operation->engine->runtime->start(&slot.spec, &operation->born, err);
+    if (r < 0 && memory && operation->type->event == EVENT_RESTORE)
+        return error_advise(err, r, "Nothing is lost: try again, or resume without memory to boot from the disk");
     return r < 0 ? r : control_ping(ref_of(operation, operation->born), clock_monotonic() + QUICK, err);
 }
 

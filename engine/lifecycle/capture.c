@@ -126,7 +126,8 @@ void undo_snapshot(struct operation *operation)
 int step_save_memory(struct operation *operation, struct error *err)
 {
     cleanup_free char *directory = directory_of(operation);
-    return operation->engine->runtime->save_memory(operation->guest, directory, operation->deadline, err);
+    int r = operation->engine->runtime->save_memory(operation->guest, directory, operation->deadline, err);
+    return r == -EIO ? error_advise(err, r, "End the program that holds this, or save only the disk") : r;
 }
 
 int step_save_disk(struct operation *operation, struct error *err)

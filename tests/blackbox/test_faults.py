@@ -46,7 +46,9 @@ def test_failed_dump_leaves_the_sandbox_and_its_client_running(own_server, actio
 
     status, message = refusal(box.post(action))
     assert status == 500
-    assert message.startswith("save memory: CRIU: ") and message.endswith("path=/queue")
+    assert message.startswith("save memory: CRIU: ") and message.endswith(
+        "path=/queue. End the program that holds this, or save only the disk"
+    )
     assert box.log("error") == [f"Cannot checkpoint: {message}"]
     commands.send_stdin(attached.pid, "after\n")
     assert attached.wait().stdout == "before\nafter\n"

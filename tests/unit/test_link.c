@@ -335,7 +335,7 @@ TEST(link, frames_of_random_numbers_never_overfill_it)
             uint32_t size = (uint32_t)random_below(64), back = (uint32_t)random_below(stream->in.size + 2);
             uint32_t words[3 + 16] = {htobe32(size | (random_below(8) ? 0 : FINAL)),
                                       htobe32((uint32_t)stream->in.size - back),
-                                      htobe32((uint32_t)(count * 8 + random_below(9)))};
+                                      htobe32((uint32_t)((size_t)count * 8 + random_below(9)))};
             send_bytes(taps[0], words, 12 + size - (random_below(10) == 0));
             settle();
             require(stream->in.size <= STREAM_WINDOW && stream->out.size <= ends[0].written);

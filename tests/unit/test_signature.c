@@ -28,7 +28,7 @@ TEST(signature, every_part_of_the_request_is_signed)
 
 TEST(signature, only_the_exact_text_matches)
 {
-    const char *const signatures[] = {NULL, "", "v1_", READ_HELLO "=", &READ_HELLO[3]};
+    const char *const signatures[] = {NULL, "", "v1_", (READ_HELLO "="), &READ_HELLO[3]};
     for (size_t i = 0; i < ARRAY_SIZE(signatures); i++)
         require(!signature_matches(signatures[i], &read_hello, TOKEN));
 }
