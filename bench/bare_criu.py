@@ -1,6 +1,7 @@
-"""Dumps, syncs and restores a program with CRIU alone, and prints the two times: bare_criu.py DIRECTORY PROGRAM
+"""Dumps, syncs and restores a program with CRIU alone, and prints the two times: bare_criu.py DIRECTORY PROGRAM GAP
 
 Run it in a mount namespace of its own. It puts a tmpfs on /run, where CRIU caches what it learns of the kernel.
+It waits GAP seconds before the restore: in a VM, memory that was freed a moment ago is quicker to fill again.
 """
 
 import json
@@ -22,7 +23,7 @@ def criu_command() -> list[str]:
     return ["criu"]
 
 
-def round_trip(images: Path, program: str) -> tuple[float, float]:
+def round_trip(images: Path, program: str, gap: float) -> tuple[float, float]:
     images.mkdir()
     options = ["--images-dir", str(images), "--empty-ns", "net", "--manage-cgroups=ignore", "-v0"]
     # With a network namespace of its own, CRIU's lock stays out of the host's firewall.
@@ -39,6 +40,7 @@ def round_trip(images: Path, program: str) -> tuple[float, float]:
     subprocess.run(["sync", *map(str, images.iterdir())], check=True)
     dumped = time.perf_counter()
     subject.wait()
+    time.sleep(gap)
     restoring = time.perf_counter()
     subprocess.run([*criu_command(), "restore", "--restore-detached", *options], check=True)
     restored = time.perf_counter()
@@ -49,5 +51,5 @@ def round_trip(images: Path, program: str) -> tuple[float, float]:
 
 if __name__ == "__main__":
     subprocess.run(["mount", "-t", "tmpfs", "run", "/run"], check=True)
-    round_trip(Path(sys.argv[1]), sys.argv[2])  # Fills CRIU's cache.
-    print(json.dumps(round_trip(Path(sys.argv[1]), sys.argv[2])))
+    round_trip(Path(sys.argv[1]), sys.argv[2], 0)  # Fills CRIU's cache.
+    print(json.dumps(round_trip(Path(sys.argv[1]), sys.argv[2], float(sys.argv[3]))))

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import time
 from datetime import datetime
 from typing import Any
 
@@ -13,7 +14,7 @@ from bench.report import MIB, Report, expect
 from tests.harness import ROOT, Server, wait_for
 
 HOLD_200_MIB = "import os, time; held = os.urandom(200 << 20); open('ready', 'w').close(); time.sleep(3600)"
-ROUNDS = 7
+ROUNDS = 11
 
 
 def nth_log(server: Server, sandbox: Sandbox, message: str, number: int) -> Any:
@@ -28,11 +29,6 @@ def nth_log(server: Server, sandbox: Sandbox, message: str, number: int) -> Any:
 def measure_suspend(server: Server, report: Report) -> None:
     """A suspend follows its pause at once here, so it took the time between their two log entries."""
     for _ in range(ROUNDS):
-        bare = [sys.executable, f"{ROOT}/bench/bare_criu.py", f"{server.data_dir}/pool/runtime/bare", HOLD_200_MIB]
-        dump, restore = json.loads(subprocess.check_output(["unshare", "--mount", *bare]))
-        report.samples["bare CRIU dump and sync"].append(dump)
-        report.samples["bare CRIU restore"].append(restore)
-
         sandbox = Sandbox.create()
         sandbox.commands.run(f'python -c "{HOLD_200_MIB}" >/dev/null 2>&1 & until [ -e ready ]; do sleep 0.1; done')
         sandbox.pause()
@@ -42,9 +38,16 @@ def measure_suspend(server: Server, report: Report) -> None:
         )
         report.samples["suspend of 200 MiB"].append((suspended - paused).total_seconds() * 1000)
         nth_log(server, sandbox, "Snapshot stored", 0)
+        gap = time.time() - suspended.timestamp()
         with report.time("restore of 200 MiB"):
             expect(server.api("POST", f"/v2/sandboxes/{sandbox.sandbox_id}/connect"), 201)
         sandbox.kill()
+        wait_for(lambda: not any(server.data_dir.glob("pool/snapshots/*")), "the snapshot to go")
+
+        bare = [f"{ROOT}/bench/bare_criu.py", f"{server.data_dir}/pool/runtime/bare", HOLD_200_MIB, str(gap)]
+        dump, restore = json.loads(subprocess.check_output(["unshare", "--mount", sys.executable, *bare]))
+        report.samples["bare CRIU dump and sync"].append(dump)
+        report.samples["bare CRIU restore"].append(restore)
     report.require_ratio("suspend of 200 MiB", "bare CRIU dump and sync", 1.5)
     report.require_ratio("restore of 200 MiB", "bare CRIU restore", 1.5)
 
@@ -73,8 +76,6 @@ def measure_beside_writer(server: Server, report: Report) -> None:
         sandbox.connect()
         with report.time("kill beside a writer"):
             expect(server.api("DELETE", f"/sandboxes/{sandbox.sandbox_id}"), 204)
-    with report.time("sync of that writer's own data"):
-        writer.commands.run("sync -f big", timeout=0)
     writer.kill()
 
 
