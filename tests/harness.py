@@ -57,8 +57,8 @@ class Reply:
 class Server:
     """A server on a free port with a data directory of its own. Leaving the context removes both."""
 
-    def __init__(self, config: str = "") -> None:
-        self.scratch = tempfile.TemporaryDirectory(prefix="alcove-test-", dir="/var/tmp")
+    def __init__(self, config: str = "", parent: Path = Path("/var/tmp")) -> None:
+        self.scratch = tempfile.TemporaryDirectory(prefix="alcove-test-", dir=parent)
         self.directory = Path(self.scratch.name)
         self.data_dir = self.directory / "data"
         self.config = self.directory / "config.yaml"

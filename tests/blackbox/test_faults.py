@@ -1,6 +1,7 @@
 """An operation that fails says why, and leaves the sandbox as it was."""
 
 import random
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -216,3 +217,18 @@ def test_fork_whose_client_vanishes_leaves_nothing(own_server):
     settles(lambda: query(own_server, "SELECT id FROM snapshots"), [])
     assert_tidy(own_server)
     box.assert_whole()
+
+
+def test_what_cannot_be_removed_is_quarantined_and_tried_again(own_server):
+    box = Keeper(own_server)
+    (slot,) = own_server.slots()
+    disk = own_server.data_dir / "pool/disks" / slot
+    subprocess.run(["chattr", "+i", disk], check=True)
+    try:
+        assert own_server.api("DELETE", f"/sandboxes/{box.id}").status == 204
+        await_log(own_server, f"slot {slot} is in quarantine")
+        assert (listed(own_server), own_server.slots()) == ([], {slot})
+    finally:
+        subprocess.run(["chattr", "-i", disk], check=True)
+    await_log(own_server, f"slot {slot} is cleared and out of quarantine")
+    assert_empties(own_server)
