@@ -13,7 +13,7 @@
 #include "common/file.h"
 
 static const char *const common_options[] = {
-    "--work-dir=" CRIU_SCRATCH,
+    ("--work-dir=" CRIU_SCRATCH),
     "--manage-cgroups=ignore",
     "--empty-ns=net",    /* The guest's links are ours to make. */
     "--tcp-established", /* Connections over loopback have both ends inside. */
