@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 #include <mntent.h>
+#include <signal.h>
 #include <stdatomic.h>
 #include <sys/pidfd.h>
 
@@ -247,25 +248,51 @@ static bool proc_file_has(const char *pid, const char *name, const char *line_st
     return false;
 }
 
+/* Returns a pidfd of a process that is proven to be in the slot's cgroup, or -ESRCH. */
+static int open_member(const struct cgroups *cgroups, const char *slot, const char *pid, bool only_init,
+                       struct error *err)
+{
+    int64_t number;
+    if (parse_int(pid, 2, INT32_MAX, &number) < 0)
+        return -ESRCH;
+    cleanup_close int pidfd = pidfd_open((pid_t)number, 0);
+    if (pidfd < 0 && errno != ESRCH && errno != EINVAL && errno != ENOENT)
+        return error_set(err, errno, "open process %s", pid);
+
+    /* The pidfd came first and still answers afterwards, so what we read was about the same process. */
+    cleanup_free char *group = xasprintf("/%s/%s", cgroups->server, slot);
+    if (pidfd < 0 || (only_init && !proc_file_has(pid, "status", "NSpid:", "\t1")) ||
+        !proc_file_has(pid, "cgroup", "", group) || pidfd_send_signal(pidfd, 0, NULL, 0) < 0)
+        return -ESRCH;
+    return take_fd(&pidfd);
+}
+
+static int list_members(const struct cgroups *cgroups, const char *slot, char **ret, struct error *err)
+{
+    cleanup_free char *path = knob_path(cgroups, CGROUP_MEMORY, slot, "cgroup.procs");
+    int r = file_read(AT_FDCWD, path, ret, err);
+    return r == -ENOENT ? 0 : r;
+}
+
 int cgroups_find_init(const struct cgroups *cgroups, const char *slot, struct error *err)
 {
-    cleanup_free char *path = knob_path(cgroups, CGROUP_MEMORY, slot, "cgroup.procs"), *pids = NULL;
-    int r = file_read(AT_FDCWD, path, &pids, err);
-    if (r < 0 && r != -ENOENT)
+    cleanup_free char *pids = NULL;
+    int r = list_members(cgroups, slot, &pids, err);
+    if (r < 0)
         return r;
-
-    cleanup_free char *group = xasprintf("/%s/%s", cgroups->server, slot);
-    for (char *rest = pids, *pid; (pid = strsep(&rest, "\n"));) {
-        int64_t number;
-        if (parse_int(pid, 2, INT32_MAX, &number) < 0)
-            continue;
-        cleanup_close int pidfd = pidfd_open((pid_t)number, 0);
-        if (pidfd < 0 && errno != ESRCH && errno != EINVAL && errno != ENOENT)
-            return error_set(err, errno, "open process %s", pid);
-        /* The pidfd came first and still answers afterwards, so what we read was about the same process. */
-        if (pidfd >= 0 && proc_file_has(pid, "status", "NSpid:", "\t1") && proc_file_has(pid, "cgroup", "", group) &&
-            pidfd_send_signal(pidfd, 0, NULL, 0) == 0)
-            return take_fd(&pidfd);
-    }
+    for (char *rest = pids, *pid; (pid = strsep(&rest, "\n"));)
+        if ((r = open_member(cgroups, slot, pid, true, err)) != -ESRCH)
+            return r;
     return error_say(err, ESRCH, "no guest runs in slot %s", slot);
+}
+
+void cgroups_kill(const struct cgroups *cgroups, const char *slot)
+{
+    cleanup_free char *pids = NULL;
+    list_members(cgroups, slot, &pids, NULL);
+    for (char *rest = pids, *pid; (pid = strsep(&rest, "\n"));) {
+        cleanup_close int member = open_member(cgroups, slot, pid, false, NULL);
+        if (member >= 0)
+            pidfd_send_signal(member, SIGKILL, NULL, 0);
+    }
 }

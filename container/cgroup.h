@@ -47,3 +47,5 @@ int cgroups_freeze(const struct cgroups *cgroups, const char *slot, bool on, int
 int cgroups_join(const struct cgroups *cgroups, const char *slot, struct error *err);
 /* Returns a pidfd of the slot's pid 1, proven to be in that slot's cgroup; or -ESRCH. */
 int cgroups_find_init(const struct cgroups *cgroups, const char *slot, struct error *err);
+/* Sends SIGKILL to each process that is proven to be in the slot's cgroup. */
+void cgroups_kill(const struct cgroups *cgroups, const char *slot);

@@ -1,6 +1,5 @@
 #include "container/container.h"
 
-#include <poll.h>
 #include <sched.h>
 #include <signal.h>
 #include <sys/pidfd.h>
@@ -162,20 +161,17 @@ static int container_restrain_disk(struct guest *guest, bool on, struct error *e
     return disk_restrain(&guest->disk, on, err);
 }
 
-/* Killing pid 1 of a pid namespace makes the kernel kill the rest, so one signal is all we ever send. */
+/* Killing pid 1 would end a guest. But a slot may also hold a launcher or a restoring CRIU, which can hang when its
+ * processes die under it. */
 static int end_slot(const struct cgroups *groups, const char *slot, int64_t deadline, struct error *err)
 {
-    for (;;) {
+    for (int64_t attempt = 1;; attempt++) {
         int r = cgroups_remove(groups, slot, err);
         if (r != -EBUSY || clock_left(deadline) == 0)
             return r;
-        cleanup_close int init = cgroups_find_init(groups, slot, NULL);
-        bool killed = init >= 0 && pidfd_send_signal(init, SIGKILL, NULL, 0) == 0;
+        cgroups_kill(groups, slot);
         cgroups_freeze(groups, slot, false, deadline, NULL); /* On v1, a frozen process outlives SIGKILL. */
-        if (killed)
-            poll(&(struct pollfd){init, POLLIN, 0}, 1, clock_left(deadline));
-        else
-            clock_sleep(1);
+        clock_sleep(MIN(1 + attempt / 4, 50));
     }
 }
 
