@@ -25,9 +25,10 @@ include(cmake/dependencies.cmake)
 include(cmake/parts.cmake)
 
 # Each part lists what it uses, and can include nothing else of ours.
-add_part(common USES llhttp PkgConfig::jansson PkgConfig::libuv PkgConfig::libh2o)
+add_part(common USES llhttp PkgConfig::jansson PkgConfig::libuv PkgConfig::libh2o PkgConfig::libssl PkgConfig::libcrypto)
 add_part(envd USES common PkgConfig::zlib)
-add_part(engine USES common PkgConfig::sqlite3 PkgConfig::libcrypto PkgConfig::libxxhash PkgConfig::libcurl PkgConfig::libzstd
+add_part(egress USES common PkgConfig::libmnl PkgConfig::libnftnl PkgConfig::libcares PkgConfig::libseccomp)
+add_part(engine USES egress PkgConfig::sqlite3 PkgConfig::libxxhash PkgConfig::libcurl PkgConfig::libzstd
          SEES envd/protocol.h)
 add_part(container USES common PkgConfig::libseccomp SEES engine/runtime.h envd/protocol.h)
 add_part(e2b-compat USES engine)
@@ -35,7 +36,7 @@ add_part(server USES e2b-compat container PkgConfig::yaml-0.1)
 
 # envd runs in any image, so it is static. It is compiled by itself, since that rules out the sanitizers.
 file(GLOB_RECURSE ENVD_SOURCES CONFIGURE_DEPENDS common/*.c envd/*.c)
-list(FILTER ENVD_SOURCES EXCLUDE REGEX "common/(http/call|http/relay|loopdev|command)\\.c$")
+list(FILTER ENVD_SOURCES EXCLUDE REGEX "common/(http/call|http/relay|loopdev|command|tls|authority)\\.c$")
 add_executable(envd-program ${ENVD_SOURCES})
 target_include_directories(envd-program PRIVATE ${VIEWS}/common ${VIEWS}/envd)
 target_compile_options(envd-program PRIVATE ${WARNINGS} -D_FORTIFY_SOURCE=2)

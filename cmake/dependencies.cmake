@@ -1,6 +1,7 @@
 # Everything comes from the distribution. scripts/build names the Debian packages.
 find_package(PkgConfig REQUIRED)
-foreach(module jansson libcrypto libcurl libh2o libseccomp libuv libxxhash libzstd sqlite3 yaml-0.1 zlib)
+foreach(module jansson libcares libcrypto libcurl libh2o libmnl libnftnl libseccomp libssl libuv libxxhash libzstd
+               sqlite3 yaml-0.1 zlib)
     pkg_check_modules(${module} REQUIRED IMPORTED_TARGET ${module})
 endforeach()
 

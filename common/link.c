@@ -162,7 +162,9 @@ static bool begin_frame(struct link *link)
     size_t size = MIN(stream->out.size, STREAM_WINDOW) - wire->sent;
     uint32_t consumed = (uint32_t)(link->received - stream->in.size);
     bool final = stream->shutdown && !wire->final_sent && wire->sent + size == stream->out.size;
-    if (size == 0 && !final && !wire->report_due && (uint32_t)(consumed - wire->reported) < REPORT_THRESHOLD)
+    /* A sender that has ended waits to hear that all of it was taken. */
+    uint32_t threshold = stream->eof && stream->in.size == 0 ? 1 : REPORT_THRESHOLD;
+    if (size == 0 && !final && !wire->report_due && (uint32_t)(consumed - wire->reported) < threshold)
         return false;
 
     wire->sending = (struct frame){
@@ -211,6 +213,9 @@ static void link_sync(void *data)
         watch_set(link->wire.watch, UV_READABLE | (transmit(link) ? UV_WRITABLE : 0));
     if (link->stream.broken)
         buf_clear(&link->stream.out);
+    bool ended = link->wire.final_sent && link->wire.header_unsent == 0 && link->stream.out.size == 0;
+    if (!link->stream.closed && (ended || link->stream.broken))
+        link->stream.closed = link->news = true;
     if (link->news) {
         link->news = false;
         stream_notify(&link->stream);

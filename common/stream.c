@@ -5,7 +5,6 @@
 struct socket_stream {
     struct stream stream;
     struct watch *watch;
-    bool write_closed;
 };
 
 char *stream_scratch(void)
@@ -30,6 +29,35 @@ void stream_free(struct stream *stream)
     stream->destroy(stream);
 }
 
+static void pass(struct stream *from, struct stream *to)
+{
+    if (from->in.size > 0 && !stream_congested(to)) {
+        buf_append(&to->out, buf_data(&from->in), from->in.size);
+        buf_clear(&from->in);
+    }
+    if (from->eof && from->in.size == 0 && !to->shutdown) {
+        to->shutdown = true;
+        to->reset = from->broken;
+    }
+    buf_trim(&from->in);
+    buf_trim(&from->out);
+    stream_kick(from);
+}
+
+bool stream_join(struct stream *a, struct stream *b)
+{
+    pass(a, b);
+    pass(b, a);
+    return (a->closed || a->broken) && (b->closed || b->broken) && (a->shutdown || b->shutdown);
+}
+
+/* Connecting to AF_UNSPEC resets a TCP connection. Other sockets refuse it. */
+static bool reset_connection(int fd)
+{
+    const struct sockaddr nowhere = {.sa_family = AF_UNSPEC};
+    return connect(fd, &nowhere, sizeof(nowhere)) == 0;
+}
+
 static bool wants_input(const struct stream *stream)
 {
     return !stream->eof && stream->in.size < STREAM_WINDOW;
@@ -52,23 +80,22 @@ static bool socket_write(struct socket_stream *self)
 {
     struct stream *stream = &self->stream;
     size_t before = stream->out.size;
-    if (stream->out.size > 0 && !self->write_closed) {
+    bool was_closed = stream->closed;
+    if (stream->out.size > 0 && !stream->closed) {
         ssize_t size = send(watch_fd(self->watch), buf_data(&stream->out), stream->out.size, MSG_NOSIGNAL);
         if (size >= 0)
             buf_consume(&stream->out, (size_t)size);
         else if (errno != EAGAIN && errno != EINTR)
-            self->write_closed = stream->gone = true; /* A reply that says why may still wait to be read. */
+            stream->closed = stream->gone = true; /* A reply that says why may still wait to be read. */
     }
-    if (self->write_closed) {
+    if (stream->closed) {
         buf_clear(&stream->out);
     } else if (stream->shutdown && stream->out.size == 0) {
-        /* Connecting to AF_UNSPEC resets a TCP connection. Other sockets refuse it. */
-        const struct sockaddr nowhere = {.sa_family = AF_UNSPEC};
-        if (!stream->reset || connect(watch_fd(self->watch), &nowhere, sizeof(nowhere)) < 0)
+        if (!stream->reset || !reset_connection(watch_fd(self->watch)))
             shutdown(watch_fd(self->watch), SHUT_WR);
-        self->write_closed = true;
+        stream->closed = true;
     }
-    return stream->out.size < before;
+    return stream->out.size < before || stream->closed != was_closed;
 }
 
 static void socket_rearm(struct socket_stream *self)
@@ -103,8 +130,17 @@ static void on_socket_ready(void *data, int events)
 static void socket_destroy(struct stream *stream)
 {
     struct socket_stream *self = (struct socket_stream *)stream;
+    if (self->watch && stream->reset && !stream->closed)
+        reset_connection(watch_fd(self->watch));
     watch_free(self->watch);
     free(self);
+}
+
+int stream_release_socket(struct stream *stream)
+{
+    int fd = watch_release(TAKE(((struct socket_stream *)stream)->watch));
+    stream_free(stream);
+    return fd;
 }
 
 struct stream *stream_new_socket(int fd)

@@ -1,4 +1,4 @@
-/* A two-way stream of bytes with back-pressure, over a socket (here) or a link (link.h).
+/* A two-way stream of bytes with back-pressure, over a socket (here), a link (link.h) or TLS (tls.h).
  *
  * The owner takes from `in`, adds to `out`, and calls stream_kick(). The transport does its I/O a moment later, so
  * that many small writes leave as one, and calls `notify` whenever there is news: input, room for output, or the end.
@@ -16,6 +16,7 @@ struct stream {
     bool gone;     /* The peer has finished or failed. What it sent before may still be on its way to `in`. */
     bool eof;      /* Nothing more will be added to `in`. */
     bool broken;   /* It ended by an error, so the input may be cut short. */
+    bool closed;   /* All output has left, and its end too; or none can leave any more. */
     bool shutdown; /* Set by the owner: nothing more will be added to `out`. */
     bool reset;    /* Set by the owner, with `shutdown`: end in a way that the peer sees as an error. */
 
@@ -33,6 +34,8 @@ struct stream *stream_new_socket(int fd);
 /* Closes at once. Output that is still queued is dropped. */
 void stream_free(struct stream *stream);
 
+/* Frees a stream from stream_new_socket(), whose buffers must be empty, and gives the socket back. */
+int stream_release_socket(struct stream *stream);
 void stream_set_owner(struct stream *stream, callback *notify, void *data);
 
 static inline void stream_kick(struct stream *stream)
@@ -44,6 +47,10 @@ static inline bool stream_congested(const struct stream *stream)
 {
     return stream->out.size >= STREAM_WINDOW;
 }
+
+/* Passes what each stream has received on to the other, its end or failure included. Call it whenever either has news.
+ * Returns true when there is no more to do but free them. */
+bool stream_join(struct stream *a, struct stream *b);
 
 /* For transports. The owner may free the stream, so this must be the last use of it. */
 static inline void stream_notify(struct stream *stream)

@@ -27,6 +27,11 @@ static void reply_not_found(struct http_exchange *exchange)
                               "The sandbox was not found", "code", 502));
 }
 
+static void on_envd_failure(struct http_exchange *exchange, void *data)
+{
+    reply_not_found(exchange);
+}
+
 static struct signed_request signed_request_of(const struct http_head *head, char **query)
 {
     return (struct signed_request){
@@ -92,7 +97,8 @@ static void relay(struct http_exchange *exchange, const struct sandbox_record *s
         url_encode(&kept, pair[1]);
     }
     http_relay(exchange, engine_dial(sandbox),
-               &(struct http_relay_options){buf_string(&kept), credentials, reply_not_found});
+               &(struct http_relay_options){
+                   .query = buf_string(&kept), .withheld = credentials, .on_failure = on_envd_failure});
 }
 
 /* A request that waits for its sandbox to wake. */

@@ -39,7 +39,7 @@ static bool answer_cors(struct http_exchange *exchange)
     return true;
 }
 
-static void reply_api_failed(struct http_exchange *exchange)
+static void reply_api_failed(struct http_exchange *exchange, void *data)
 {
     http_reply_error(exchange, 500, "the API did not answer");
 }
@@ -89,7 +89,7 @@ struct door *door_open(int fd, struct e2b *e2b)
     setsockopt(fd, IPPROTO_TCP, TCP_KEEPINTVL, &(int){KEEPALIVE_SECONDS / 6}, sizeof(int));
 
     struct door *door = xzalloc(sizeof(*door));
-    door->service = (struct http_service){route, door, HEAD_TIMEOUT, IDLE_TIMEOUT};
+    door->service = (struct http_service){route, door, HEAD_TIMEOUT, IDLE_TIMEOUT, NULL};
     door->listener = listener_new(fd, on_connection, door);
     door->api = call_server_new(e2b_handle, e2b);
     door->e2b = e2b;

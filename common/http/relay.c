@@ -3,16 +3,18 @@
 #include <inttypes.h>
 #include <strings.h>
 
+#define INTERIM_REPLIES_MAX 8
+
 struct relay {
     struct http_exchange *exchange;
     struct stream *upstream;
     struct http_reader reply;
     struct buf part;
-    bool request_sent;
-    void (*on_failure)(struct http_exchange *exchange);
+    bool request_sent, upgrading, reusable;
+    int interim_replies;
+    struct http_relay_options options; /* Only its callbacks are still valid. */
 };
 
-/* These describe one connection or its framing, which each side has of its own. */
 static const char *const hop_headers[] = {
     "Connection", "Content-Length",    "Expect",  "Keep-Alive", "Proxy-Authorization", "Proxy-Connection", "TE",
     "Trailer",    "Transfer-Encoding", "Upgrade", NULL,
@@ -26,20 +28,49 @@ static bool listed(const char *const *names, const char *name)
     return false;
 }
 
-static void send_head(struct buf *out, const struct http_head *request, const struct http_relay_options *options)
+bool http_is_hop_header(const char *name)
 {
+    return listed(hop_headers, name);
+}
+
+static bool is_passed_on(const char *name, const struct http_relay_options *options)
+{
+    for (const struct http_header *added = options->added; added && added->name; added++)
+        if (strcasecmp(added->name, name) == 0)
+            return false;
+    return !http_is_hop_header(name) && !listed(options->withheld, name);
+}
+
+/* Never to HTTP/2, whose further requests would pass unseen. */
+static bool asks_upgrade(const struct http_head *request)
+{
+    const char *protocol = http_header(request, "Upgrade"), *connection = http_header(request, "Connection");
+    return protocol && connection && strcasestr(connection, "upgrade") && request->length == 0 && !request->http10 &&
+           !strcasestr(protocol, "h2") && !strcasestr(protocol, "HTTP/");
+}
+
+static void send_head(struct relay *relay, const struct http_relay_options *options)
+{
+    const struct http_head *request = http_request(relay->exchange);
+    struct buf *out = &relay->upstream->out;
     const char *query = options->query ? options->query : request->query;
-    buf_printf(out, "%s %s%s%s HTTP/1.1\r\n", request->method, request->path, isempty(query) ? "" : "?",
-               isempty(query) ? "" : query);
-    for (size_t i = 0; i < request->header_count; i++) {
-        const struct http_header *header = &request->headers[i];
-        if (!listed(hop_headers, header->name) && !listed(options->withheld, header->name))
+    bool has_query = options->query ? *query : query != NULL;
+    buf_printf(out, "%s %s%s%s HTTP/1.1\r\n", request->method, request->path, has_query ? "?" : "",
+               has_query ? query : "");
+    for (const struct http_header *header = request->headers; header < request->headers + request->header_count;
+         header++)
+        if (is_passed_on(header->name, options))
             buf_printf(out, "%s: %s\r\n", header->name, header->value);
-    }
-    if (request->length > 0)
-        buf_printf(out, "Content-Length: %" PRId64 "\r\n", request->length);
-    else if (request->length < 0)
+    for (const struct http_header *header = options->added; header && header->name; header++)
+        buf_printf(out, "%s: %s\r\n", header->name, header->value);
+    if (relay->upgrading)
+        buf_printf(out, "Connection: Upgrade\r\nUpgrade: %s\r\n", http_header(request, "Upgrade"));
+
+    int64_t length = options->body ? (int64_t)options->body->size : request->length;
+    if (length < 0)
         buf_puts(out, "Transfer-Encoding: chunked\r\n");
+    else if (length > 0 || http_header(request, "Content-Length"))
+        buf_printf(out, "Content-Length: %" PRId64 "\r\n", length);
     buf_puts(out, "\r\n");
 }
 
@@ -61,19 +92,38 @@ static int forward_request(struct relay *relay)
     return 0;
 }
 
-/* Returns 1 once the reply has begun, and 0 to wait. */
+/* Skips interim replies, such as early hints. */
+static int read_reply_head(struct relay *relay)
+{
+    for (;; http_reader_expect_reply(&relay->reply)) {
+        int r = http_read_head(&relay->reply, &relay->upstream->in, NULL);
+        if (r <= 0)
+            return r == 0 && relay->upstream->eof ? -ECONNRESET : r;
+        int status = relay->reply.head.status;
+        if (status >= 200 || (status == 101 && relay->upgrading && http_header(&relay->reply.head, "Upgrade")))
+            return 1;
+        if (status < 100 || status == 101 || ++relay->interim_replies > INTERIM_REPLIES_MAX)
+            return -EPROTO;
+    }
+}
+
+/* Returns 1 once the reply has begun, and 0 to wait or after a switch of protocols. */
 static int forward_reply_head(struct relay *relay)
 {
     const struct http_head *head = &relay->reply.head;
-    int r = http_read_head(&relay->reply, &relay->upstream->in, NULL);
+    int r = read_reply_head(relay);
     if (r <= 0)
-        return r == 0 && relay->upstream->eof ? -ECONNRESET : r;
-    if (head->status < 200)
-        return -EPROTO; /* We asked for no interim reply and no upgrade. */
-
+        return r;
     for (size_t i = 0; i < head->header_count; i++)
-        if (!listed(hop_headers, head->headers[i].name))
+        if (!http_is_hop_header(head->headers[i].name))
             http_reply_header(relay->exchange, head->headers[i].name, "%s", head->headers[i].value);
+    if (head->status == 101) {
+        http_reply_header(relay->exchange, "Upgrade", "%s", http_header(head, "Upgrade"));
+        http_reply_switch(relay->exchange, TAKE(relay->upstream));
+        return 0;
+    }
+    if (relay->options.on_idle && !head->keep_alive)
+        http_finish(relay->exchange);
     http_reply_begin(relay->exchange, head->status, head->length);
     relay->reply.complete |= streq(http_request(relay->exchange)->method, "HEAD");
     return 1;
@@ -88,6 +138,8 @@ static void forward_reply_body(struct relay *relay)
 
     if (r == 0 && upstream->eof)
         r = http_body_ends_at_eof(&relay->reply) && !upstream->broken ? 1 : -ECONNRESET;
+    relay->reusable =
+        r > 0 && relay->request_sent && relay->reply.head.keep_alive && upstream->in.size == 0 && !upstream->gone;
     if (r > 0)
         http_reply_end(relay->exchange);
     else if (r < 0)
@@ -103,7 +155,7 @@ static void pump(void *data)
 
     int r = http_reply_begun(relay->exchange) ? 1 : forward_reply_head(relay);
     if (r < 0)
-        relay->on_failure(relay->exchange);
+        relay->options.on_failure(relay->exchange, relay->options.data);
     else if (r > 0 && (!http_reply_congested(relay->exchange) || relay->upstream->eof))
         forward_reply_body(relay);
 }
@@ -117,6 +169,10 @@ static void on_upstream_news(void *data)
 static void relay_free(void *data)
 {
     struct relay *relay = data;
+    if (relay->options.on_idle && relay->reusable)
+        relay->options.on_idle(TAKE(relay->upstream), relay->options.data);
+    else if (relay->options.on_idle)
+        http_finish(relay->exchange);
     stream_free(relay->upstream);
     http_reader_done(&relay->reply);
     buf_done(&relay->part);
@@ -128,9 +184,13 @@ void http_relay(struct http_exchange *exchange, struct stream *upstream, const s
     struct relay *relay = xzalloc(sizeof(*relay));
     relay->exchange = exchange;
     relay->upstream = upstream;
-    relay->on_failure = options->on_failure;
+    relay->options = *options;
+    relay->upgrading = options->upgrades && asks_upgrade(http_request(exchange));
     http_reader_expect_reply(&relay->reply);
     stream_set_owner(upstream, on_upstream_news, relay);
-    send_head(&upstream->out, http_request(exchange), options);
+    send_head(relay, options);
+    if (options->body)
+        buf_append(&upstream->out, buf_data(options->body), options->body->size);
+    relay->request_sent = options->body;
     http_attach(exchange, pump, relay_free, relay);
 }

@@ -5,11 +5,22 @@
 #include "common/http/server.h"
 
 struct http_relay_options {
-    const char *query;           /* Sent in place of the request's, unless NULL. */
-    const char *const *withheld; /* Request headers to keep back, up to a NULL. May be NULL. */
+    const char *query;               /* Sent in place of the request's, unless NULL. */
+    const char *const *withheld;     /* Request headers to keep back, up to a NULL. May be NULL. */
+    const struct http_header *added; /* Sent in place of those of the same names; up to one without a name, or NULL. */
+    const struct buf *body;          /* Sent in place of the request's, which the caller has read; or NULL. */
+    bool upgrades;                   /* Lets the two switch protocols, as for a WebSocket. */
+
     /* Must reply: the other server ended, or talked nonsense, before its reply began. */
-    void (*on_failure)(struct http_exchange *exchange);
+    void (*on_failure)(struct http_exchange *exchange, void *data);
+    /* If set, it is given the stream back when that can carry another request. When not, the client's connection ends
+     * with this exchange. */
+    void (*on_idle)(struct stream *upstream, void *data);
+    void *data;
 };
+
+/* Whether a header describes one connection or its framing, and so is never passed on. */
+bool http_is_hop_header(const char *name);
 
 /* Takes the stream. Reply headers that were set before are kept. */
 void http_relay(struct http_exchange *exchange, struct stream *upstream, const struct http_relay_options *options);

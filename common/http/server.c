@@ -1,5 +1,6 @@
 /* A connection goes round HEAD, HANDLER and ENDED, one exchange at a time, all within drive(). It leaves through
- * LINGER: closing a socket with unread input resets it, which could destroy the very reply that says what was wrong. */
+ * LINGER: closing a socket with unread input resets it, which could destroy the very reply that says what was wrong.
+ * Or it leaves through SWITCHED, once it speaks another protocol. */
 #include "common/http/server.h"
 
 #include <inttypes.h>
@@ -12,7 +13,8 @@ enum phase {
     PHASE_HEAD,
     PHASE_HANDLER,
     PHASE_ENDED,
-    PHASE_LINGER
+    PHASE_LINGER,
+    PHASE_SWITCHED
 };
 
 struct http_exchange {
@@ -28,7 +30,8 @@ struct http_exchange {
 
     /* From here on, what lasts for the whole connection. */
     const struct http_service *service;
-    struct stream *stream;
+    struct stream *stream, *joined;
+    bool finishing;
     struct timer *timer;
     struct task wake;
     enum phase phase;
@@ -66,14 +69,38 @@ static void close_connection(struct http_exchange *exchange)
     task_cancel(&exchange->wake);
     timer_free(exchange->timer);
     stream_free(exchange->stream);
+    stream_free(exchange->joined);
     connection_count--;
+    const struct http_service *service = exchange->service;
     free(exchange);
+    if (service->on_close)
+        service->on_close(service->data);
+}
+
+void http_disconnect(struct http_exchange *connection)
+{
+    connection->stream->reset = true;
+    close_connection(connection);
+}
+
+void http_finish(struct http_exchange *connection)
+{
+    connection->finishing = true;
+    if (connection->phase == PHASE_HEAD)
+        connection->phase = PHASE_ENDED;
+    http_wake(connection);
 }
 
 static void next_exchange(struct http_exchange *exchange)
 {
     bool keep_alive = exchange->keep_alive;
     release_exchange(exchange);
+    if (exchange->joined) {
+        exchange->phase = PHASE_SWITCHED;
+        timer_stop(exchange->timer);
+        return;
+    }
+    keep_alive &= !exchange->finishing;
     http_reader_expect_request(&exchange->reader);
     exchange->phase = keep_alive ? PHASE_HEAD : PHASE_LINGER;
     exchange->stream->shutdown = !keep_alive;
@@ -148,6 +175,10 @@ static void drive(void *data)
             linger(exchange);
             again = false;
             break;
+        case PHASE_SWITCHED:
+            if (stream_join(stream, exchange->joined))
+                close_connection(exchange);
+            return;
         }
     }
     if (exchange->phase == PHASE_HANDLER ? stream->gone : stream->eof && stream->out.size == 0)
@@ -165,7 +196,7 @@ static void on_timeout(void *data)
         close_connection(exchange);
 }
 
-void http_serve(const struct http_service *service, struct stream *stream)
+struct http_exchange *http_serve(const struct http_service *service, struct stream *stream)
 {
     struct http_exchange *exchange = xzalloc(sizeof(*exchange));
     connection_count++;
@@ -176,6 +207,9 @@ void http_serve(const struct http_service *service, struct stream *stream)
     http_reader_expect_request(&exchange->reader);
     stream_set_owner(stream, drive, exchange);
     set_timeout(exchange, service->head_timeout);
+    if (stream->in.size > 0 || stream->eof)
+        http_wake(exchange);
+    return exchange;
 }
 
 const struct http_head *http_request(const struct http_exchange *exchange)
@@ -263,9 +297,15 @@ static const char *reason_phrase(int status)
     static const char *const phrases[600] = {
         [200] = "OK",
         [201] = "Created",
+        [202] = "Accepted",
         [204] = "No Content",
         [206] = "Partial Content",
+        [301] = "Moved Permanently",
+        [302] = "Found",
+        [303] = "See Other",
         [304] = "Not Modified",
+        [307] = "Temporary Redirect",
+        [308] = "Permanent Redirect",
         [400] = "Bad Request",
         [401] = "Unauthorized",
         [403] = "Forbidden",
@@ -277,6 +317,8 @@ static const char *reason_phrase(int status)
         [413] = "Content Too Large",
         [415] = "Unsupported Media Type",
         [416] = "Range Not Satisfiable",
+        [421] = "Misdirected Request",
+        [422] = "Unprocessable Content",
         [429] = "Too Many Requests",
         [431] = "Request Header Fields Too Large",
         [500] = "Internal Server Error",
@@ -300,7 +342,7 @@ void http_reply_begin(struct http_exchange *exchange, int status, int64_t length
     exchange->silent = bodiless || streq(request->method, "HEAD");
     exchange->reply_length = length;
     /* The rest of an unread body may be huge, or never come. */
-    exchange->keep_alive = request->keep_alive && exchange->reader.complete;
+    exchange->keep_alive = request->keep_alive && exchange->reader.complete && !exchange->finishing;
 
     buf_printf(out, "HTTP/1.1 %d %s\r\n", status, reason_phrase(status));
     buf_append(out, buf_data(&exchange->reply_headers), exchange->reply_headers.size);
@@ -355,6 +397,18 @@ void http_reply_end(struct http_exchange *exchange)
 void http_reply_abort(struct http_exchange *exchange)
 {
     exchange->stream->reset = true;
+    end_exchange(exchange, false);
+}
+
+void http_reply_switch(struct http_exchange *exchange, struct stream *other)
+{
+    struct buf *out = &exchange->stream->out;
+    buf_puts(out, "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\n");
+    buf_append(out, buf_data(&exchange->reply_headers), exchange->reply_headers.size);
+    buf_puts(out, "\r\n");
+    exchange->begun = true;
+    exchange->joined = other;
+    stream_set_owner(other, drive, exchange);
     end_exchange(exchange, false);
 }
 

@@ -15,10 +15,16 @@ struct http_service {
     void *data;
     int64_t head_timeout; /* For the head of a request, once the client has connected or sent its first byte. */
     int64_t idle_timeout; /* Between requests. With both 0, the peer alone decides when the connection ends. */
+    callback *on_close;   /* May be NULL. Called with `data` after a connection has ended. */
 };
 
-/* Takes the stream and serves it until it ends. The service must outlive it. */
-void http_serve(const struct http_service *service, struct stream *stream);
+/* Takes the stream and serves it until it ends. The service must outlive it. Returns the connection, which is also
+ * each of its exchanges in turn. */
+struct http_exchange *http_serve(const struct http_service *service, struct stream *stream);
+/* Resets a connection at once. Not from within its own callbacks. */
+void http_disconnect(struct http_exchange *connection);
+/* Takes no further request on it: it closes in good order, after the reply under way. */
+void http_finish(struct http_exchange *connection);
 
 /* Of all services. */
 size_t http_connection_count(void);
@@ -47,6 +53,8 @@ void http_reply_end(struct http_exchange *exchange);
 /* Closes the connection without ending the reply, so that the client sees a failure. */
 void http_reply_abort(struct http_exchange *exchange);
 
+/* Replies 101 and ends the exchange. From then on the connection is joined to `other`, which this takes. */
+void http_reply_switch(struct http_exchange *exchange, struct stream *other);
 bool http_reply_begun(const struct http_exchange *exchange);
 /* While true, write no more than you must. */
 bool http_reply_congested(const struct http_exchange *exchange);

@@ -10,7 +10,7 @@
 
 static int client = -1, upstream = -1;
 
-static void on_failure(struct http_exchange *exchange)
+static void on_failure(struct http_exchange *exchange, void *data)
 {
     http_reply_error(exchange, 502, "no reply");
 }
