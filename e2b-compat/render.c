@@ -43,8 +43,9 @@ json_t *render_detail(const struct e2b *e2b, const struct sandbox_record *sandbo
 {
     const char *pause_mode = engine_has_memory(sandbox) ? "full" : "filesystem";
     return merge(merge(render_listed(sandbox), render_connection(e2b, sandbox)),
-                 json_pack("{s:b, s:{s:s, s:b}, s:s*}", "allowInternetAccess", sandbox->internet_allowed, "lifecycle",
-                           "onTimeout", sandbox->lifecycle.auto_pause ? "pause" : "kill", "autoResume",
+                 json_pack("{s:b, s:{s:s, s:b}, s:s*}", "allowInternetAccess",
+                           !json_is_true(json_object_get(sandbox->policy, "offline")), "lifecycle", "onTimeout",
+                           sandbox->lifecycle.auto_pause ? "pause" : "kill", "autoResume",
                            sandbox->lifecycle.auto_resume, "pauseMode",
                            sandbox->state == STATE_RUNNING ? NULL : pause_mode));
 }

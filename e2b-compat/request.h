@@ -18,7 +18,7 @@ typedef int handler(const struct request *request, struct error *err);
 
 handler handle_create, handle_create_v2;
 handler handle_get, handle_kill, handle_connect, handle_connect_v2, handle_timeout, handle_refresh;
-handler handle_pause, handle_resume, handle_retention;
+handler handle_pause, handle_resume, handle_retention, handle_network;
 handler handle_fork, handle_snapshot, handle_list_snapshots, handle_delete_template;
 handler handle_list, handle_list_v2;
 handler handle_metrics, handle_latest_metrics, handle_logs, handle_logs_v2;

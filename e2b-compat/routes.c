@@ -8,7 +8,7 @@
 
 #define CREATE_FIELDS                                                                                               \
     "templateID timeout metadata envVars cpuCount memoryMB secure allow_internet_access autoPause autoPauseMemory " \
-    "autoResume pausedRetentionSeconds network"
+    "autoResume pausedRetentionSeconds network iam"
 /* Clients join their items with commas, or repeat the name. */
 #define LIST_PARAMETERS "state sandbox_ids"
 
@@ -40,6 +40,8 @@ static const struct route {
     {"POST", "/sandboxes/{id}/pause", handle_pause, ON_EXISTING, "memory requireHealthyGuest", ""},
     {"POST", "/sandboxes/{id}/resume", handle_resume, ON_EXISTING, "timeout memory autoPause", ""},
     {"PUT", "/sandboxes/{id}/paused-retention", handle_retention, ON_EXISTING, "pausedRetentionSeconds", ""},
+    {"PUT", "/sandboxes/{id}/network", handle_network, ON_EXISTING,
+     "allowOut denyOut dnsServers egressProxy rules allow_internet_access", ""},
     {"POST", "/sandboxes/{id}/fork", handle_fork, ON_EXISTING, "count timeout", ""},
     {"POST", "/sandboxes/{id}/snapshots", handle_snapshot, ON_EXISTING, "name memory", ""},
     {"GET", "/snapshots", handle_list_snapshots, ON_NOTHING, "", "sandboxID name limit nextToken"},
@@ -53,13 +55,9 @@ static const struct route {
 static const struct {
     const char *pattern, *feature;
 } unserved[] = {
-    {"/sandboxes/{id}/network", "network policy"},
-    {"/templates*", "custom templates"},
-    {"/v2/templates*", "custom templates"},
-    {"/v3/templates*", "custom templates"},
-    {"/volumes*", "volumes"},
-    {"/volumecontent*", "volumes"},
-    {"/secrets*", "secrets"},
+    {"/templates*", "custom templates"},    {"/v2/templates*", "custom templates"},
+    {"/v3/templates*", "custom templates"}, {"/volumes*", "volumes"},
+    {"/volumecontent*", "volumes"},         {"/secrets*", "secrets"},
 };
 
 /* "{id}" stands for one segment, which it points *ret_id at, and "*" for any further ones. */

@@ -90,7 +90,7 @@ static int read_idempotency(const struct request *request, struct create_request
 static int create_sandbox(const struct request *request, int64_t timeout, struct error *err)
 {
     const json_t *body = request->body;
-    struct create_request create = {.tenant = request->tenant, .internet_allowed = true, .token_required = true};
+    struct create_request create = {.tenant = request->tenant, .token_required = true};
     char fingerprint[DIGEST_SIZE];
     json_t *network = NULL;
     timeout = MIN(timeout, longest_timeout(request));
@@ -101,7 +101,7 @@ static int create_sandbox(const struct request *request, int64_t timeout, struct
         json_read_string_map(body, "metadata", &create.metadata, err) < 0 ||
         json_read_variables(body, "envVars", &create.variables, err) < 0 ||
         json_read_bool(body, "secure", &create.token_required, err) < 0 ||
-        json_read_bool(body, "allow_internet_access", &create.internet_allowed, err) < 0 ||
+        json_read_bool(body, "allow_internet_access", &(bool){0}, err) < 0 ||
         json_read_object(body, "network", &network, err) < 0 || refuse_members("network", network, NULL, err) < 0 ||
         read_lifecycle(body, &create.lifecycle, err) < 0 || read_idempotency(request, &create, fingerprint, err) < 0)
         return -EINVAL;
@@ -219,4 +219,9 @@ int handle_retention(const struct request *request, struct error *err)
     if (r >= 0)
         engine_set_retention(request->sandbox, retention, answer_with(request, 204));
     return r;
+}
+
+int handle_network(const struct request *request, struct error *err)
+{
+    return error_say(err, EINVAL, "this release of alcove does not support network policy");
 }

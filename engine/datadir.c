@@ -12,9 +12,21 @@
 
 /* The marker is last, so that a removal that is cut short can be repeated. */
 static const char *const entries[] = {
-    DATA_POOL,    DATA_POOL_IMAGE,      DATA_POOL_IMAGE ".new", DATA_ENVD,
-    DATA_RUNTIME, DATA_TEMPLATES,       DATA_STORAGE,           DATA_DATABASE,
-    DATA_API_KEY, DATA_DATABASE "-wal", DATA_DATABASE "-shm",   DATA_ADDRESS,
+    DATA_POOL,
+    DATA_POOL_IMAGE,
+    DATA_POOL_IMAGE ".new",
+    DATA_ENVD,
+    DATA_RUNTIME,
+    DATA_TEMPLATES,
+    DATA_STORAGE,
+    DATA_DATABASE,
+    DATA_API_KEY,
+    DATA_DATABASE "-wal",
+    DATA_DATABASE "-shm",
+    DATA_ADDRESS,
+    DATA_NETWORK,
+    DATA_SECRETS,
+    DATA_TLS,
     MARKER,
 };
 

@@ -12,6 +12,9 @@
 #define DATA_RUNTIME "runtime"
 #define DATA_TEMPLATES "templates"
 #define DATA_STORAGE "storage"
+#define DATA_NETWORK "network"
+#define DATA_SECRETS "secrets"
+#define DATA_TLS "tls"
 
 struct datadir {
     char *path; /* Absolute. */

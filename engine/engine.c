@@ -79,6 +79,10 @@ static int open_parts(struct engine *engine, struct error *err)
         r = pool_open(&engine->pool, &engine->datadir, MIB(options->max_pool_mib), err);
     if (r >= 0)
         r = open_runtime(engine, err);
+    if (r >= 0)
+        r = secrets_open(options->secrets, options->public_url, &engine->datadir, engine->store, &engine->secrets, err);
+    if (r >= 0)
+        r = network_open(engine, err);
     if (r < 0)
         return r;
 
@@ -142,7 +146,7 @@ void engine_drain(struct engine *engine)
     janitor_stop(engine->janitor);
     for (;; clock_sleep(1)) {
         bool quiet = !has_operations(&engine->live) && !has_operations(&engine->deleted) &&
-                     !workers_busy(engine->crews[CREW_REMOVERS]);
+                     !workers_busy(engine->crews[CREW_REMOVERS]) && !secrets_busy(engine->secrets);
         if (quiet && !janitor_busy(engine->janitor))
             return;
         if (quiet)
@@ -170,6 +174,9 @@ size_t engine_close(struct engine *engine)
     if (engine->pool.path && !pool_in_use(&engine->pool) && pool_unmount(&engine->datadir, &err) < 0)
         log_warn("%s", err.message);
     pool_close(&engine->pool);
+    provision_close(&engine->provision);
+    if (engine->secrets)
+        secrets_close(engine->secrets);
     keyring_close(&engine->keyring);
     store_close(engine->store);
     if (engine->archive)
@@ -210,6 +217,11 @@ int engine_reset(const struct engine_options *options, struct error *err)
 const char *engine_authenticate(const struct engine *engine, const char *key)
 {
     return keyring_tenant(&engine->keyring, key);
+}
+
+struct secrets *engine_secrets(const struct engine *engine)
+{
+    return engine->secrets;
 }
 
 int64_t engine_max_lifetime(const struct engine *engine)

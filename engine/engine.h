@@ -2,10 +2,13 @@
  * Loop thread only. What it hands out is valid until the caller returns to the loop. */
 #pragma once
 
+#include "common/listener.h"
 #include "common/stream.h"
 #include "engine/archive/archive.h"
 #include "engine/journal.h"
+#include "engine/provision/provision.h"
 #include "engine/record.h"
+#include "engine/secret/secrets.h"
 
 struct engine;
 
@@ -27,6 +30,10 @@ struct engine_options {
     int64_t memory_reserve_mib;
     int64_t memory_overcommit;
     struct snapshot_options snapshots;
+    json_t *network, *secrets;      /* The operator's sections of those names. Either may be NULL. */
+    int sharing;                    /* enum sharing */
+    const char *public_url;         /* As clients know the server: a scheme, a host and perhaps a port. */
+    const char *public_domain;      /* Sandboxes' ports have their names below this. It may end in a port. */
     struct archive_options storage; /* The engine fills in the node, and a directory if there is none. */
 };
 
@@ -45,6 +52,7 @@ int engine_reset(const struct engine_options *options, struct error *err);
 const char *engine_authenticate(const struct engine *engine, const char *key);
 /* The namespace of a tenant's templates. */
 const char *engine_tenant_name(const struct engine *engine, const char *tenant);
+struct secrets *engine_secrets(const struct engine *engine);
 /* Of one run. A sandbox that pauses starts a new one. */
 int64_t engine_max_lifetime(const struct engine *engine);
 /* Returns the id of the template that a name means, or NULL. */
@@ -61,6 +69,10 @@ bool engine_has_memory(const struct sandbox_record *sandbox);
 const struct journal *engine_journal(const struct sandbox_record *sandbox);
 /* Opens a stream for HTTP to a running sandbox's envd. */
 struct stream *engine_dial(const struct sandbox_record *sandbox);
+
+/* From now on `on_visitor` gets a socket for each connection that a sandbox makes to a sandbox's public name. On it
+ * comes plain HTTP, whose Host the caller's policy allows. */
+void engine_accept_visitors(struct engine *engine, accept_callback *on_visitor, void *data);
 
 /* Every change is an operation. Those of one sandbox run in the order asked, and each reports its outcome, later.
  * One that fails leaves the sandbox as it was. */
@@ -84,7 +96,9 @@ struct create_request {
     int64_t cpus, memory_mib; /* 0: the template's. */
     struct lifecycle lifecycle;
     json_t *metadata, *variables; /* Either may be NULL. */
-    bool internet_allowed, token_required;
+    json_t *policy;         /* egress/policy.h, or NULL. If it names no profiles, the operator's default is added. */
+    struct ingress ingress; /* Its token is made here, and its array may be NULL. */
+    bool ports_private, token_required;
     const char *idempotency_key, *fingerprint; /* Both NULL, or neither. */
 };
 

@@ -61,6 +61,8 @@ struct engine {
     struct store *store;
     struct archive *archive;
     struct keyring keyring;
+    struct secrets *secrets;
+    struct provision provision;
     struct pool pool;
     struct template base;
     char envd_digest[DIGEST_SIZE];
@@ -113,6 +115,9 @@ void slot_done(struct slot *slot);
 int slot_clear(const struct engine *engine, const char *slot, struct error *err);
 /* Fails with -ENOMEM unless that much is free beyond the reserve. */
 int host_has_memory(const struct engine *engine, int64_t mib, struct error *err);
+
+/* network.c */
+int network_open(struct engine *engine, struct error *err);
 
 /* recovery.c */
 int recover(struct engine *engine, struct error *err);

@@ -9,6 +9,7 @@
 
 #define TOKEN_SIZE 49
 #define NAME_SIZE 129
+#define HOST_MASK_SIZE 272
 
 /* What a guest is made of. A snapshot pins it, since memory fits nothing else. */
 struct makeup {
@@ -26,6 +27,14 @@ struct lifecycle {
     int64_t retention;      /* A sandbox that has been at rest for this long is deleted. 0: never. */
 };
 
+/* How its ports are served. */
+struct ingress {
+    char traffic_token[TOKEN_SIZE]; /* Empty if they are public. */
+    char host_mask[HOST_MASK_SIZE]; /* Replaces Host, unless it is empty. "${PORT}" stands for the port. */
+    json_t *https_ports;            /* An array of those that speak TLS. */
+    bool hides_loopback;            /* What listens only on the guest's loopback cannot be reached. */
+};
+
 struct sandbox_record {
     char id[ID_SIZE], tenant[ID_SIZE];
     char node[ID_SIZE];
@@ -35,7 +44,8 @@ struct sandbox_record {
     char template_id[NAME_SIZE], template_name[NAME_SIZE]; /* As its creator knows them. */
     struct makeup makeup;
     json_t *metadata, *variables;
-    bool internet_allowed;
+    json_t *policy; /* As egress/policy.h describes it. */
+    struct ingress ingress;
     struct lifecycle lifecycle;
     char access_token[TOKEN_SIZE];
     bool token_required;
@@ -70,6 +80,8 @@ static inline struct sandbox_record record_copy(const struct sandbox_record *rec
 {
     json_incref(record->metadata);
     json_incref(record->variables);
+    json_incref(record->policy);
+    json_incref(record->ingress.https_ports);
     return *record;
 }
 
@@ -77,4 +89,6 @@ static inline void record_done(struct sandbox_record *record)
 {
     json_decref(TAKE(record->metadata));
     json_decref(TAKE(record->variables));
+    json_decref(TAKE(record->policy));
+    json_decref(TAKE(record->ingress.https_ports));
 }

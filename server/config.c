@@ -5,63 +5,9 @@
 #include <sys/stat.h>
 #include <yaml.h>
 
-#include "engine/disk/pool.h"
-#include "server/address.h"
+#include "server/config_keys.h"
 
-#define FIELD(member) offsetof(struct config, member)
-#define YEAR_SECONDS (366L * 24 * 3600)
-
-enum kind {
-    KIND_NUMBER,
-    KIND_CHOICE,
-    KIND_TEXT,
-    KIND_PATH,
-    KIND_PROGRAM, /* A path, "auto" or "none". */
-    KIND_ADDRESS
-};
-
-static const char *const runtime_names[] = {"auto", "container", "firecracker", NULL};
-
-static const struct key {
-    const char *name;
-    enum kind kind;
-    size_t offset;
-    int64_t min, max;
-    const char *const *choices;
-} keys[] = {
-    {"listen", KIND_ADDRESS, FIELD(listen), 0, 0, NULL},
-    {"data_dir", KIND_PATH, FIELD(engine.data_dir), 0, 0, NULL},
-    {"cache_dir", KIND_PATH, FIELD(engine.cache_dir), 0, 0, NULL},
-    {"runtime", KIND_CHOICE, FIELD(runtime), 0, 0, runtime_names},
-    {"log_level", KIND_CHOICE, FIELD(log_level), 0, 0, log_level_names},
-    {"sandbox.cpus", KIND_NUMBER, FIELD(engine.defaults.cpus), 1, 1024, NULL},
-    {"sandbox.memory_mib", KIND_NUMBER, FIELD(engine.defaults.memory_mib), 64, 16 << 20, NULL},
-    {"sandbox.disk_mib", KIND_NUMBER, FIELD(engine.defaults.disk_mib), 64, 4 << 20, NULL},
-    {"sandbox.processes", KIND_NUMBER, FIELD(engine.defaults.processes), 16, 4 << 20, NULL},
-    {"sandbox.max_lifetime_seconds", KIND_NUMBER, FIELD(engine.max_lifetime_seconds), 1, 10 * YEAR_SECONDS, NULL},
-    {"snapshots.criu", KIND_PROGRAM, FIELD(engine.snapshots.tool), 0, 0, NULL},
-    {"snapshots.suspend_after_seconds", KIND_NUMBER, FIELD(engine.snapshots.suspend_after_seconds), 0, YEAR_SECONDS,
-     NULL},
-    {"snapshots.keep_local_seconds", KIND_NUMBER, FIELD(engine.snapshots.keep_local_seconds), 0, YEAR_SECONDS, NULL},
-    {"snapshots.disk_interval_seconds", KIND_NUMBER, FIELD(engine.snapshots.disk_interval_seconds), 0, YEAR_SECONDS,
-     NULL},
-    {"snapshots.disk_keep", KIND_NUMBER, FIELD(engine.snapshots.disk_keep), 1, 1000, NULL},
-    {"snapshots.full_interval_seconds", KIND_NUMBER, FIELD(engine.snapshots.full_interval_seconds), 0, YEAR_SECONDS,
-     NULL},
-    {"snapshots.full_keep", KIND_NUMBER, FIELD(engine.snapshots.full_keep), 1, 1000, NULL},
-    {"storage.directory", KIND_PATH, FIELD(engine.storage.directory), 0, 0, NULL},
-    {"storage.key_file", KIND_PATH, FIELD(engine.storage.key_file), 0, 0, NULL},
-    {"storage.s3.endpoint", KIND_TEXT, FIELD(engine.storage.endpoint), 0, 0, NULL},
-    {"storage.s3.bucket", KIND_TEXT, FIELD(engine.storage.bucket), 0, 0, NULL},
-    {"storage.s3.region", KIND_TEXT, FIELD(engine.storage.region), 0, 0, NULL},
-    {"storage.s3.prefix", KIND_TEXT, FIELD(engine.storage.prefix), 0, 0, NULL},
-    {"storage.s3.access_key_id", KIND_TEXT, FIELD(engine.storage.access_key_id), 0, 0, NULL},
-    {"storage.s3.secret_access_key", KIND_TEXT, FIELD(engine.storage.secret_access_key), 0, 0, NULL},
-    {"host.max_sandboxes", KIND_NUMBER, FIELD(engine.max_sandboxes), 1, 1000000, NULL},
-    {"host.max_pool_mib", KIND_NUMBER, FIELD(engine.max_pool_mib), POOL_MIN_MIB, INT32_MAX, NULL},
-    {"host.memory_reserve_mib", KIND_NUMBER, FIELD(engine.memory_reserve_mib), 0, INT32_MAX, NULL},
-    {"host.memory_overcommit", KIND_NUMBER, FIELD(engine.memory_overcommit), 1, 1024, NULL},
-};
+#define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyz0123456789-_"
 
 void config_init(struct config *config)
 {
@@ -76,6 +22,7 @@ void config_init(struct config *config)
                 .max_lifetime_seconds = 30L * 24 * 3600,
                 .memory_reserve_mib = 256,
                 .memory_overcommit = 8,
+                .sharing = SHARE_TRUST,
                 .snapshots =
                     {
                         .tool = "auto",
@@ -93,13 +40,15 @@ void config_init(struct config *config)
 void config_done(struct config *config)
 {
     strv_free(TAKE(config->strings));
+    json_decref(TAKE(config->sections));
 }
 
 struct reader {
     struct config *config;
     const char *path;
     yaml_document_t *document;
-    bool seen[ARRAY_SIZE(keys)];
+    char **seen;
+    size_t line; /* Of what is being read. */
 };
 
 static const char *scalar_of(const yaml_node_t *node)
@@ -117,55 +66,136 @@ static bool is_null(const yaml_node_t *node)
            (isempty(text) || streq(text, "~") || strcasecmp(text, "null") == 0);
 }
 
-static int set_choice(const struct key *key, const char *text, int *field, struct error *err)
+static int read_choice(const char *const *choices, const char *text, struct error *err)
 {
     cleanup_buf struct buf list = {0};
-    for (int i = 0; key->choices[i]; i++) {
-        if (streq(text, key->choices[i])) {
-            *field = i;
-            return 0;
-        }
-        buf_printf(&list, "%s%s", i > 0 ? ", " : "", key->choices[i]);
+    for (int i = 0; choices[i]; i++) {
+        if (streq(text, choices[i]))
+            return i;
+        buf_printf(&list, "%s%s", i > 0 ? ", " : "", choices[i]);
     }
     return error_say(err, EINVAL, "must be one of %s, not '%s'", buf_string(&list), text);
 }
 
-static int set_value(struct reader *reader, const struct key *key, const yaml_node_t *node, struct error *err)
+static int read_path(const struct reader *reader, const char *text, json_t **ret, struct error *err)
 {
-    void *field = (char *)reader->config + key->offset;
-    const char *text = scalar_of(node);
-    if (isempty(text) || is_null(node))
-        return error_say(err, EINVAL, text ? "has no value" : "must be a single value");
-
-    if (key->kind == KIND_CHOICE)
-        return set_choice(key, text, field, err);
-    if (key->kind == KIND_NUMBER && parse_int(text, key->min, key->max, field) < 0)
-        return error_say(err, EINVAL, "must be a whole number from %" PRId64 " to %" PRId64 ", not '%s'", key->min,
-                         key->max, text);
-    if (key->kind == KIND_NUMBER)
-        return 0;
-    if (key->kind == KIND_ADDRESS && address_parse(text, &(struct address){0}, err) < 0)
-        return -EINVAL;
-    bool is_path =
-        key->kind == KIND_PATH || (key->kind == KIND_PROGRAM && !streq(text, "auto") && !streq(text, "none"));
-    if (is_path && text[0] == '~')
+    if (text[0] == '~')
         return error_say(err, EINVAL, "'~' is not expanded: write the whole path");
-
     cleanup_free char *copy = xstrdup(reader->path);
-    char *string = is_path && text[0] != '/' ? xasprintf("%s/%s", dirname(copy), text) : xstrdup(text);
-    strv_push(&reader->config->strings, string);
-    *(const char **)field = string;
+    cleanup_free char *path = text[0] == '/' ? xstrdup(text) : xasprintf("%s/%s", dirname(copy), text);
+    *ret = json_string_nocheck(path);
     return 0;
 }
 
-/* Lists the keys or sections that may stand under `prefix`. */
+static int read_scalar(const struct reader *reader, const struct config_key *key, const yaml_node_t *node, json_t **ret,
+                       struct error *err)
+{
+    const char *text = scalar_of(node);
+    if (isempty(text) || is_null(node))
+        return error_say(err, EINVAL, text ? "has no value" : "must be a single value");
+    int r = key->kind == KIND_CHOICE ? read_choice(key->choices, text, err) : key->check ? key->check(text, err) : 0;
+    if (r < 0)
+        return r;
+
+    int64_t number;
+    if (key->kind == KIND_NUMBER && parse_int(text, key->min, key->max, &number) < 0)
+        return error_say(err, EINVAL, "must be a whole number from %" PRId64 " to %" PRId64 ", not '%s'", key->min,
+                         key->max, text);
+    if (key->kind == KIND_FLAG && strcasecmp(text, "true") != 0 && strcasecmp(text, "false") != 0)
+        return error_say(err, EINVAL, "must be true or false, not '%s'", text);
+    if (key->kind == KIND_PATH || (key->kind == KIND_PROGRAM && !streq(text, "auto") && !streq(text, "none")))
+        return read_path(reader, text, ret, err);
+    *ret = key->kind == KIND_NUMBER ? json_integer(number)
+           : key->kind == KIND_FLAG ? json_boolean(strcasecmp(text, "true") == 0)
+                                    : json_text(text);
+    return 0;
+}
+
+static int read_list(struct reader *reader, const struct config_key *key, const yaml_node_t *node, json_t **ret,
+                     struct error *err)
+{
+    if (node->type == YAML_MAPPING_NODE)
+        return error_say(err, EINVAL, "must be a list");
+    bool sequence = node->type == YAML_SEQUENCE_NODE;
+    ptrdiff_t count = sequence ? node->data.sequence.items.top - node->data.sequence.items.start : !is_null(node);
+    *ret = json_array();
+    for (ptrdiff_t i = 0; i < count; i++) {
+        const yaml_node_t *item =
+            sequence ? yaml_document_get_node(reader->document, node->data.sequence.items.start[i]) : node;
+        json_t *value;
+        reader->line = item->start_mark.line + 1;
+        if (read_scalar(reader, key, item, &value, err) < 0)
+            return -EINVAL;
+        json_array_append_new(*ret, value);
+    }
+    return 0;
+}
+
+/* Returns the object at a dotted path, making what is missing. */
+static json_t *section_at(struct config *config, const char *path, size_t size)
+{
+    if (!config->sections)
+        config->sections = json_object();
+    json_t *section = config->sections;
+    cleanup_free char *copy = xstrndup(path, size);
+    for (char *rest = copy, *name; (name = strsep(&rest, "."));) {
+        if (!json_object_get(section, name))
+            json_object_set_new(section, name, json_object());
+        section = json_object_get(section, name);
+    }
+    return section;
+}
+
+static int set_value(struct reader *reader, const struct config_key *key, const char *name, const yaml_node_t *node,
+                     struct error *err)
+{
+    if (strv_contains(reader->seen, name))
+        return error_say(err, EINVAL, "is set twice");
+    strv_push(&reader->seen, xstrdup(name));
+    cleanup_json json_t *value = NULL;
+    int r = key->kind == KIND_LIST ? read_list(reader, key, node, &value, err)
+                                   : read_scalar(reader, key, node, &value, err);
+    if (r < 0)
+        return r;
+
+    if (key->offset == IN_SECTION) {
+        const char *dot = strrchr(name, '.');
+        return json_object_set(section_at(reader->config, name, (size_t)(dot - name)), dot + 1, value);
+    }
+    void *field = (char *)reader->config + key->offset;
+    if (key->kind == KIND_NUMBER)
+        *(int64_t *)field = json_integer_value(value);
+    else if (key->kind == KIND_CHOICE)
+        *(int *)field = read_choice(key->choices, json_string_value(value), NULL);
+    else
+        strv_push(&reader->config->strings, *(char **)field = xstrdup(json_string_value(value)));
+    return 0;
+}
+
+/* If a key's pattern begins with these whole names, returns the rest of it: nothing, or a dot and more. */
+static const char *key_after(const char *pattern, const char *names)
+{
+    while (*names) {
+        size_t size = *pattern == '*' ? strspn(names, NAME_CHARACTERS) : *pattern == *names;
+        if (size == 0)
+            return NULL;
+        pattern++;
+        names += size;
+    }
+    return strchr(".", *pattern) ? pattern : NULL;
+}
+
+/* Lists the keys or sections that may stand under `prefix`, which is empty or ends in a dot. */
 static int refuse_unknown(const char *prefix, struct error *err)
 {
     cleanup_buf struct buf list = {0};
     cleanup_strv char **names = NULL;
-    for (const struct key *key = keys; key < keys + ARRAY_SIZE(keys); key++) {
-        const char *rest = startswith(key->name, prefix);
+    cleanup_free char *section = xstrndup(prefix, strlen(prefix) - !isempty(prefix));
+    for (const struct config_key *key = config_keys; key->name; key++) {
+        const char *rest = isempty(prefix) ? key->name : startswith(key_after(key->name, section), ".");
         cleanup_free char *name = rest ? xstrndup(rest, strcspn(rest, ".")) : NULL;
+        if (streq(name, "*"))
+            return error_say(err, EINVAL, "a name may have only lowercase letters, digits, '-' and '_'");
         if (!name || strv_contains(names, name))
             continue;
         buf_printf(&list, "%s%s", names ? ", " : "", name);
@@ -180,24 +210,25 @@ static int read_entry(struct reader *reader, const yaml_node_pair_t *pair, const
 {
     const yaml_node_t *label = yaml_document_get_node(reader->document, pair->key);
     const yaml_node_t *value = yaml_document_get_node(reader->document, pair->value);
-    cleanup_free char *name = xasprintf("%s%s", prefix, scalar_of(label) ? scalar_of(label) : "?");
+    cleanup_free char *name = xasprintf("%s%s", prefix, isempty(scalar_of(label)) ? "?" : scalar_of(label));
     cleanup_free char *section = xasprintf("%s.", name);
+    reader->line = label->start_mark.line + 1;
 
-    const struct key *key = keys;
-    while (key < keys + ARRAY_SIZE(keys) && !streq(key->name, name) && !startswith(key->name, section))
+    const struct config_key *key = config_keys;
+    while (key->name && !key_after(key->name, name))
         key++;
-    int r;
-    if (key == keys + ARRAY_SIZE(keys)) {
+    int r = 0;
+    if (!key->name)
         r = refuse_unknown(prefix, err);
-    } else if (streq(key->name, name)) {
-        r = reader->seen[key - keys] ? error_say(err, EINVAL, "is set twice") : set_value(reader, key, value, err);
-        reader->seen[key - keys] = true;
-    } else if (value->type == YAML_MAPPING_NODE) {
-        return read_mapping(reader, value, section, err);
-    } else {
-        r = is_null(value) ? 0 : error_say(err, EINVAL, "must be a section of keys");
-    }
-    return r < 0 ? error_wrap(err, r, "%s:%zu: %s", reader->path, label->start_mark.line + 1, name) : 0;
+    else if (isempty(key_after(key->name, name)))
+        r = set_value(reader, key, name, value, err);
+    else if (value->type != YAML_MAPPING_NODE && !is_null(value))
+        r = error_say(err, EINVAL, "must be a section of keys");
+    else if (key_after(key->name, name)[-1] == '*') /* A thing that is named exists, even if it is empty. */
+        section_at(reader->config, name, strlen(name));
+    if (r < 0)
+        return error_wrap(err, r, "%s:%zu: %s", reader->path, reader->line, name);
+    return value->type == YAML_MAPPING_NODE ? read_mapping(reader, value, section, err) : 0;
 }
 
 static int read_mapping(struct reader *reader, const yaml_node_t *mapping, const char *prefix, struct error *err)
@@ -247,5 +278,8 @@ int config_load(struct config *config, const char *path, struct error *err)
     while (r > 0)
         r = read_document(&reader, &parser, err);
     yaml_parser_delete(&parser);
+    strv_free(reader.seen);
+    config->engine.network = json_object_get(config->sections, "network");
+    config->engine.secrets = json_object_get(config->sections, "secrets");
     return r;
 }

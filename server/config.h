@@ -15,10 +15,13 @@ enum runtime_choice {
 
 struct config {
     const char *listen;
+    const char *public_url, *host_mask; /* These four may be NULL. */
+    const char *tls_certificate, *tls_key;
     int runtime;   /* enum runtime_choice */
     int log_level; /* enum log_level */
     struct engine_options engine;
-    char **strings; /* Those that came from the file. */
+    json_t *sections; /* Those that their parts read for themselves. */
+    char **strings;   /* Those that came from the file. */
 };
 
 void config_init(struct config *config);

@@ -92,12 +92,14 @@ int serve(const struct config *config, const struct serve_options *options, stru
         return port;
     if (config->runtime == RUNTIME_AUTO)
         log_warn(CONTAINER_CAVEAT ": a weaker boundary than a virtual machine");
-    int r = engine_open(&config->engine, &e2b.engine, err);
+    cleanup_free char *text = address_for_clients(&address), *url = xasprintf("http://%s", text);
+    struct engine_options engine = config->engine;
+    engine.public_url = url;
+    engine.public_domain = e2b.domain = environment_domain(text);
+    int r = engine_open(&engine, &e2b.engine, err);
     if (r < 0)
         return r;
 
-    cleanup_free char *text = address_for_clients(&address);
-    e2b.domain = environment_domain(text);
     door = door_open(take_fd(&port), &e2b);
     r = run_until_stopped(config, options, text, err);
 

@@ -66,12 +66,12 @@ int control_ping(struct guest_ref ref, int64_t deadline, struct error *err)
     return call(ref, json_pack("{s:s}", "op", "ping"), deadline, err);
 }
 
-int control_claim(struct guest_ref ref, const char *hostname, json_t *variables, const char *user, const char *workdir,
-                  int64_t deadline, struct error *err)
+int control_claim(struct guest_ref ref, const char *hostname, json_t *variables, json_t *files, const char *user,
+                  const char *workdir, int64_t deadline, struct error *err)
 {
     return call(ref,
-                json_pack("{s:s, s:s, s:O, s:s, s:s}", "op", "claim", "hostname", hostname, "variables", variables,
-                          "user", user, "workdir", workdir),
+                json_pack("{s:s, s:s, s:O, s:O, s:s, s:s}", "op", "claim", "hostname", hostname, "variables", variables,
+                          "files", files, "user", user, "workdir", workdir),
                 deadline, err);
 }
 

@@ -95,11 +95,13 @@ static int give_identity(struct operation *operation, struct error *err)
 {
     const struct sandbox_record *record = &operation->record;
     const struct template *template = &operation->engine->base;
+    const struct provision *provision = &operation->engine->provision;
     cleanup_json json_t *variables = json_copy(record->variables);
+    json_object_update_missing(variables, provision->variables);
     json_object_update_new(variables, json_pack("{s:s, s:s, s:s}", "E2B_SANDBOX", "true", "E2B_SANDBOX_ID", record->id,
                                                 "E2B_TEMPLATE_ID", record->template_id));
-    return control_claim(ref_of(operation, operation->born), record->id, variables, template->user, template->workdir,
-                         operation->deadline, err);
+    return control_claim(ref_of(operation, operation->born), record->id, variables, provision->files, template->user,
+                         template->workdir, operation->deadline, err);
 }
 
 int step_claim(struct operation *operation, struct error *err)

@@ -22,6 +22,8 @@ static struct operation *submit(struct engine *engine, struct sandbox_record rec
 {
     id_new(record.id);
     hex_random(record.access_token, sizeof(record.access_token));
+    if (!isempty(record.ingress.traffic_token))
+        hex_random(record.ingress.traffic_token, sizeof(record.ingress.traffic_token));
     TEXT_COPY(record.node, engine->datadir.node);
     record.epoch = 1;
     record.state = STATE_CREATING;
@@ -77,7 +79,7 @@ int engine_create(struct engine *engine, const struct create_request *request, s
         return r;
     const struct snapshot_record *snapshot = source ? &source->stored.record : NULL;
     struct sandbox_record record = {
-        .internet_allowed = request->internet_allowed,
+        .ingress = request->ingress,
         .token_required = request->token_required,
         .lifecycle = request->lifecycle,
     };
@@ -88,6 +90,10 @@ int engine_create(struct engine *engine, const struct create_request *request, s
 
     TEXT_COPY(record.tenant, request->tenant);
     record.metadata = request->metadata ? json_incref(request->metadata) : json_object();
+    record.policy = request->policy ? json_incref(request->policy) : json_object();
+    record.ingress.https_ports =
+        request->ingress.https_ports ? json_incref(request->ingress.https_ports) : json_array();
+    TEXT_COPY(record.ingress.traffic_token, request->ports_private ? "wanted" : "");
     record.variables = snapshot ? json_copy(snapshot->variables) : json_object();
     if (request->variables)
         json_object_update(record.variables, request->variables);

@@ -95,5 +95,13 @@ const char *const migrations[] = {
     "  PRIMARY KEY (tenant, key));"
     "CREATE INDEX idempotency_keys_by_sandbox ON idempotency_keys (sandbox);",
 
+    "ALTER TABLE sandboxes ADD COLUMN policy TEXT NOT NULL DEFAULT '{}';"
+    "UPDATE sandboxes SET policy = '{\"offline\":true}' WHERE internet_allowed = 0;"
+    "ALTER TABLE sandboxes DROP COLUMN internet_allowed;"
+    "ALTER TABLE sandboxes ADD COLUMN traffic_token TEXT NOT NULL DEFAULT '';"
+    "ALTER TABLE sandboxes ADD COLUMN host_mask TEXT NOT NULL DEFAULT '';"
+    "ALTER TABLE sandboxes ADD COLUMN https_ports TEXT NOT NULL DEFAULT '[]';"
+    "ALTER TABLE sandboxes ADD COLUMN hides_loopback BIGINT NOT NULL DEFAULT 0;",
+
     NULL,
 };

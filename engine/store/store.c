@@ -49,10 +49,10 @@ void store_close(struct store *store)
 static void save_sandbox(struct db *db, const struct sandbox_record *sandbox)
 {
     struct sandbox_record saved = *sandbox;
-    /* Variables often hold secrets, and nobody needs those of a deleted sandbox. */
+    /* Variables and policies often hold secrets, and nobody needs those of a deleted sandbox. */
     cleanup_json json_t *none = json_object();
     if (saved.state == STATE_DELETED)
-        saved.variables = none;
+        saved.variables = saved.policy = none;
     if (table_save(db, &sandbox_table, &saved) == 0)
         db_fail(db, ESTALE, "another node has taken the sandbox over");
 }

@@ -35,10 +35,12 @@ static void open_with_tenants(void)
 
 static struct sandbox_record sandbox(const char *id, enum sandbox_state state)
 {
-    static json_t *metadata, *variables;
+    static json_t *metadata, *variables, *policy, *https_ports;
     if (!metadata) {
         metadata = json_pack("{s:s}", "it's", "\"quoted\"");
         variables = json_pack("{s:s}", "SECRET", "s");
+        policy = json_pack("{s:[s]}", "deny", "0.0.0.0/0");
+        https_ports = json_pack("[i]", 8443);
     }
     struct sandbox_record record = {
         .tenant = "ours",
@@ -56,6 +58,8 @@ static struct sandbox_record sandbox(const char *id, enum sandbox_state state)
         .rested_at = 1700000200000,
         .metadata = metadata,
         .variables = variables,
+        .policy = policy,
+        .ingress = {"traffic", "localhost:${PORT}", https_ports, true},
         .access_token = "token",
         .token_required = true,
         .started_at = 1700000000000,
@@ -153,7 +157,10 @@ TEST(store, every_field_survives_a_restart)
     require(loaded->lifecycle.lifetime == 300000 && loaded->lifecycle.retention == 3600000);
     require(loaded->memory_lost && loaded->rested_at == saved.rested_at);
     require(json_equal(loaded->metadata, saved.metadata) && json_equal(loaded->variables, saved.variables));
-    require(!loaded->internet_allowed && loaded->token_required && streq(loaded->access_token, "token"));
+    require(json_equal(loaded->policy, saved.policy) &&
+            json_equal(loaded->ingress.https_ports, saved.ingress.https_ports));
+    require(streq(loaded->ingress.traffic_token, "traffic") && streq(loaded->ingress.host_mask, "localhost:${PORT}"));
+    require(loaded->ingress.hides_loopback && loaded->token_required && streq(loaded->access_token, "token"));
     require(loaded->started_at == saved.started_at && loaded->ends_at == saved.ends_at);
     record_done(loaded);
 }
