@@ -3,14 +3,17 @@
 import http.client
 import json
 import os
+import shlex
 import signal
+import ssl
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
+from urllib.parse import urlsplit
 
 ROOT = Path(__file__).resolve().parent.parent
 ALCOVE = Path(os.environ.get("ALCOVE", ROOT / "build" / "alcove"))
@@ -55,9 +58,22 @@ class Reply:
 
 
 class Server:
-    """A server on a free port with a data directory of its own. Leaving the context removes both."""
+    """A server on a free port with a data directory of its own. Leaving the context removes both.
 
-    def __init__(self, config: str = "", parent: Path = Path("/var/tmp")) -> None:
+    Without `listen`, the settings or the `arguments` say where it listens.
+    """
+
+    def __init__(
+        self,
+        config: str = "",
+        parent: Path = Path("/var/tmp"),
+        arguments: Sequence[str] = (),
+        environment: Mapping[str, str] | None = None,
+        listen: bool = True,
+    ) -> None:
+        self.arguments = list(arguments)
+        self.environment = dict(environment or {})
+        self.listen = listen
         self.scratch = tempfile.TemporaryDirectory(prefix="alcove-test-", dir=parent)
         self.directory = Path(self.scratch.name)
         self.data_dir = self.directory / "data"
@@ -84,23 +100,24 @@ class Server:
     def start(self, **variables: str) -> None:
         """Starts it, with these added to its environment. If it has run before, it keeps its port."""
         command = [str(ALCOVE), "serve", "--print-env", "--config", str(self.config)]
-        command += ["--data-dir", str(self.data_dir), "--listen", f"127.0.0.1:{self.port}"]
+        command += ["--data-dir", str(self.data_dir), *self.arguments]
+        if self.listen:
+            command += ["--listen", f"127.0.0.1:{self.port}"]
+        variables = {**os.environ, **self.environment, **variables}
         with self.log.open("a") as log:
-            self.process = subprocess.Popen(
-                command, stdout=subprocess.PIPE, stderr=log, text=True, env={**os.environ, **variables}
-            )
+            self.process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log, text=True, env=variables)
         assert self.process.stdout
         with self.process.stdout as lines:
             for line in lines:
                 name, _, value = line.removeprefix("export ").strip().partition("=")
-                self.env[name] = value
+                self.env[name] = " ".join(shlex.split(value))
                 if name == "SPACE_API_TOKEN":
                     break
             else:
                 raise RuntimeError(f"the server did not start:\n{self.log.read_text()}")
         self.url = self.env["E2B_API_URL"]
         self.key = self.env["E2B_API_KEY"]
-        self.port = int(self.url.rpartition(":")[2])
+        self.port = urlsplit(self.url).port or (443 if self.url.startswith("https:") else 80)
 
     def stop(self, how: signal.Signals = signal.SIGTERM) -> int:
         self.process.send_signal(how)
@@ -137,12 +154,22 @@ class Server:
         mounts = [line for line in Path("/proc/mounts").read_text().splitlines() if str(self.directory) in line]
         return [*mounts, *self.loop_devices(), *map(str, self.cgroups())]
 
+    def connection(self) -> http.client.HTTPConnection:
+        """To the API. Over TLS it trusts what this process does, and the CA that the server exports."""
+        url = urlsplit(self.url)
+        if url.scheme == "http":
+            return http.client.HTTPConnection(url.netloc, timeout=60)
+        context = ssl.create_default_context()
+        for name in self.env.keys() & {"SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS"}:
+            context.load_verify_locations(self.env[name])
+        return http.client.HTTPSConnection(url.netloc, timeout=60, context=context)
+
     def request(self, method: str, path: str, body: Any = None, headers: Mapping[str, str] | None = None) -> Reply:
         """One request with just these headers. A body that is not bytes goes as JSON."""
         if body is not None and not isinstance(body, bytes):
             body = json.dumps(body).encode()
             headers = {"Content-Type": "application/json", **(headers or {})}
-        connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=60)
+        connection = self.connection()
         try:
             connection.request(method, path, body, dict(headers or {}))
             reply = connection.getresponse()
@@ -157,4 +184,5 @@ class Server:
     @property
     def sdk_options(self) -> dict[str, str]:
         """Keyword arguments that point a call of the Python SDK at this server."""
-        return {"api_key": self.key, "api_url": self.url, "sandbox_url": self.url, "domain": self.env["E2B_DOMAIN"]}
+        names = ("api_key", "api_url", "sandbox_url", "domain")
+        return {name: value for name in names if (value := self.env.get(f"E2B_{name.upper()}"))}
