@@ -34,7 +34,7 @@ class Dns:
         except DNSError:
             return None
         name, kind = str(query.q.qname).lower().rstrip("."), query.q.qtype
-        self.events.append(Query(*ends, protocol, name, QTYPE.get(kind)))
+        self.events.append(Query(*ends, protocol, name, QTYPE.get(kind), data))
 
         reply, owner = query.reply(), query.q.qname
         while isinstance(found := self.find(name), str):

@@ -29,6 +29,7 @@ class Query(Event):
     protocol: str
     name: str  # In lower case, without the final dot.
     type: str
+    message: bytes = field(default=b"", compare=False, repr=False)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,50 @@
+"""What takes long. It starts before all other tests and is looked at after them."""
+
+import pytest
+from e2b import Sandbox
+
+from tests.harness import wait_for
+from tests.lab import Request, plan
+from tests.network.guest import Guest, only, rules
+from tests.network.probe import head
+
+SECONDS = 90
+
+
+@pytest.fixture(scope="session")
+def waiting(lab):
+    """A guest on a server that no other test disturbs, and its flows."""
+    network = only("*.example.com", plan.ORG, rules=rules({"slow.example.com": {"X-Key": "value"}}))
+    with lab.server() as server:
+        guest, mark = Guest(server, Sandbox.create(network=network, timeout=3600, **server.sdk_options)), lab.mark()
+        guest.install(lab)
+        flows = {
+            "intercepted": guest.flow("slow.example.com", plan.HTTPS, tls="slow.example.com"),
+            "plain": guest.flow("slow.example.com", plan.HTTP),
+            "idle": guest.flow(plan.ORG),
+            "unproved": guest.flow("slow.example.com", plan.BANNER),
+        }
+        for name in ("intercepted", "plain"):
+            guest.send(flows[name], head("slow.example.com", f"/slow/{SECONDS}"))
+        wait_for(lambda: len(lab.since(mark, Request)) == 2, "the requests to arrive")
+        yield guest, flows
+
+
+@pytest.mark.first
+def test_the_long_waits_begin(waiting):
+    pass
+
+
+@pytest.mark.last
+def test_an_answer_may_take_90_seconds(waiting):
+    guest, flows = waiting
+    assert guest.reply(flows["intercepted"], SECONDS + 30)["headers"]["x-key"] == "value"
+    assert guest.reply(flows["plain"])["host"] == "slow.example.com"
+    assert guest.echo(flows["idle"]) == "ok"
+
+
+@pytest.mark.last
+def test_a_connection_that_never_proves_its_name_is_reset(waiting):
+    guest, flows = waiting
+    assert guest.receive(flows["unproved"]) == "reset"
+    guest.await_event("egress_denied", f"{plan.COM}:{plan.BANNER}")
