@@ -4,16 +4,19 @@ import argparse
 import os
 import sys
 
-from bench import basics, lifecycle
+from bench import basics, lifecycle, network
 from bench.report import Report
 
 parser = argparse.ArgumentParser(prog="bench/run", description=__doc__)
 parser.add_argument("--rounds", type=int, default=100, help="small sandboxes to create (default: %(default)s)")
-parser.add_argument("--quick", action="store_true", help="leave out suspending and snapshots, which write 20 GiB")
+parser.add_argument(
+    "--quick", action="store_true", help="leave out snapshots, which write 20 GiB, and most of the crowd"
+)
 arguments = parser.parse_args()
 
 report = Report()
 basics.measure(report, max(arguments.rounds, 1))
+network.measure(report, max(arguments.rounds, 1), arguments.quick)
 if not arguments.quick:
     lifecycle.measure(report)
 print(f"{os.cpu_count()} CPUs, Linux {os.uname().release}\n")
