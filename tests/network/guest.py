@@ -2,12 +2,15 @@
 
 import ast
 import shlex
+from collections import defaultdict
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
+from subprocess import run
 
 from e2b import Sandbox
 
+from tests.blackbox.wire import alive
 from tests.harness import Server, read_or_empty, wait_for
 from tests.lab import Contact, Lab, plan
 from tests.network import probe
@@ -17,6 +20,7 @@ MIB = 1 << 20
 # Refusing a datagram may be silent. A test waits only this long for that, and lets the lab show that nothing came.
 GLANCE = 0.03
 NO_REPLY = ("refused", "silent")
+GATEWAYS: dict[Path, set[int]] = defaultdict(set)
 
 
 def only(*destinations: str, **more) -> dict:
@@ -83,6 +87,8 @@ def unseen(lab: Lab, kind=Contact):
 
 
 def gateway_pids(server: Server) -> list[int]:
-    """This server's gateway, if it runs."""
-    named = (path.parent for path in Path("/proc").glob("[0-9]*/comm") if read_or_empty(path) == "alcove-gateway\n")
-    return [int(path.name) for path in named if str(server.directory) in read_or_empty(path / "cmdline")]
+    """This server's gateway, if it runs. Only its parentage tells, so ask once before the server restarts."""
+    known = GATEWAYS[server.directory]
+    known.update(int(pid) for pid in run(["pgrep", "-P", str(server.process.pid)], capture_output=True).stdout.split())
+    known &= {pid for pid in known if alive(pid) and read_or_empty(Path(f"/proc/{pid}/comm")) == "alcove-gateway\n"}
+    return sorted(known)

@@ -192,12 +192,13 @@ def own_address():
         return sock.getsockname()[0]
 
 
-def forged_datagram(source, address, port):
+def forged_datagrams(sources, address, port):
     datagram = struct.pack(">HHHH", 40000, port, 8 + len(WORD), 0) + WORD
     header = struct.pack(">BBHIBBH", 0x45, 0, 0, 0, 64, socket.IPPROTO_UDP, 0)  # The kernel fills in the zeroes.
     with socket.socket(type=socket.SOCK_RAW, proto=socket.IPPROTO_ICMP) as sock:
         sock.setsockopt(socket.IPPROTO_IP, socket.IP_HDRINCL, 1)
-        sock.sendto(header + socket.inet_aton(source) + socket.inet_aton(address) + datagram, (address, 0))
+        for source in sources:
+            sock.sendto(header + socket.inet_aton(source) + socket.inet_aton(address) + datagram, (address, 0))
     return "sent"
 
 

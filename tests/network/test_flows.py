@@ -108,20 +108,27 @@ def test_sandboxes_with_the_same_address_and_ports_are_told_apart(create):
             assert heard == (f"{number}\n" if number < 2 else "")
 
 
-def test_a_forged_source_gets_nowhere(lab, create):
-    guest = create()
+@pytest.fixture
+def new_server(lab):
+    with lab.server() as running:
+        yield running
+
+
+def test_a_forged_source_gets_nowhere(lab, new_server, create):
+    guest, _ = create(new_server), create(new_server)  # On a new server, the second has one of the first addresses.
     own = ipaddress.ip_address(guest.own_address())
     mark = lab.mark()
-    for source in (own - 1, own + 1, own + 4, plan.HOST, plan.PRIVATE, ORG):
-        assert guest.forged_datagram(str(source), COM, ECHO) == "sent"
-    assert guest.forged_datagram(str(own), ORG, ECHO) == "sent"
+    in_the_hub = [f"240.0.0.{link}" for link in range(1, 100)]
+    for sources in ([str(own - 1), str(own + 1), plan.HOST, plan.PRIVATE, ORG], in_the_hub):
+        assert guest.forged_datagrams(sources, COM, ECHO) == "sent"
+    assert guest.forged_datagrams([str(own)], ORG, ECHO) == "sent"
     assert wait_for(lambda: lab.since(mark, Contact), "the honest datagram") == [Contact(plan.HOST, ORG, ECHO, "udp")]
 
 
 def test_a_raw_socket_does_not_get_round_the_policy(lab, create):
     guest = create(network=only(ORG))
     with unseen(lab):
-        assert guest.forged_datagram(guest.own_address(), COM, ECHO) == "sent"
+        assert guest.forged_datagrams([guest.own_address()], COM, ECHO) == "sent"
         guest.await_event("egress_denied", COM)
 
 
