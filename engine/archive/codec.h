@@ -3,29 +3,21 @@
  *   without a key   one zstd frame, which states its content's size
  *   with a key      a random nonce (12 bytes), that frame under AES-256-GCM, and the tag (16 bytes)
  *
- * Each object has a key of its own, so that no key sees enough nonces for two to collide. With K the operator's 32
- * bytes, it is HMAC-SHA-256(K, "alcove archive 1 object " + the object's leaf name). A key's fingerprint is the first 8
- * bytes of HMAC-SHA-256(K, "alcove archive 1 fingerprint"), in hex. */
+ * Keys are derived as engine/cipher.h says, from the domain "alcove archive 1" and the object's leaf name. */
 #pragma once
 
 #include <zstd.h>
 
 #include "common/buf.h"
-#include "common/error.h"
+#include "engine/cipher.h"
 
-#define FINGERPRINT_SIZE 17
-#define RECORD_SIZE_MAX(size) ((int64_t)ZSTD_COMPRESSBOUND((size_t)(size)) + 28)
+#define RECORD_SIZE_MAX(size) ((int64_t)ZSTD_COMPRESSBOUND((size_t)(size)) + CIPHER_OVERHEAD)
 
-struct codec_key {
-    uint8_t bytes[32];
-    char fingerprint[FINGERPRINT_SIZE]; /* Empty if there is no key. */
-};
-
-int codec_read_key(const char *path, struct codec_key *ret, struct error *err);
+int codec_read_key(const char *path, struct cipher_key *ret, struct error *err);
 
 /* For one thread. Set `key`, or leave it NULL to go without encryption, and zero the rest. */
 struct codec {
-    const struct codec_key *key;
+    const struct cipher_key *key;
     ZSTD_CCtx *compressor;
     ZSTD_DCtx *decompressor;
 };

@@ -8,7 +8,7 @@
 struct archive {
     struct backend *backend;
     char *node;
-    struct codec_key key;
+    struct cipher_key key;
 };
 
 /* Reads the index that a receipt pins, and gives `codec` the key that the copy needs. */

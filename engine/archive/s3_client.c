@@ -1,17 +1,15 @@
 #include "engine/archive/s3_client.h"
 
 #include <ctype.h>
-#include <curl/curl.h>
 #include <inttypes.h>
 #include <openssl/evp.h>
-#include <pthread.h>
 
 #include "common/clock.h"
 #include "common/encoding.h"
 #include "engine/id.h"
+#include "engine/web.h"
 
 #define DOCUMENT_MAX MIB(8) /* Of a listing or an error. */
-#define IDLE_MAX 8
 #define FIRST_PAUSE 200
 #define SLOW_BYTES_PER_SECOND 1024L
 
@@ -26,10 +24,8 @@ static const struct patience hasty = {2, SECONDS(3), SECONDS(4), 4};
 
 struct s3_client {
     struct backend *backend;
-    char *bucket_url, *signing, *key_id, *secret;
-    pthread_mutex_t lock;
-    CURL *idle[IDLE_MAX]; /* Each holds a connection. */
-    size_t idle_count;
+    char *bucket_url, *region, *key_id, *secret;
+    struct web *web;
 };
 
 /* One attempt. */
@@ -40,9 +36,6 @@ struct transfer {
     char problem[CURL_ERROR_SIZE];
     bool transient; /* Another attempt may do better. */
 };
-
-DEFINE_CLEANUP(CURLU *, curl_url_cleanup)
-DEFINE_CLEANUP(struct curl_slist *, curl_slist_free_all)
 
 char *s3_xml_next(const char **xml, const char *name)
 {
@@ -89,48 +82,31 @@ static char *make_printable(char *text)
     return text;
 }
 
-static bool is_printable(const char *text)
-{
-    while (isgraph((unsigned char)*text))
-        text++;
-    return !*text;
-}
-
-static bool endpoint_valid(const char *endpoint)
-{
-    /* With no "@" it holds no password, and so may appear in errors. */
-    if (!(startswith(endpoint, "http://") || startswith(endpoint, "https://")) || strpbrk(endpoint, "@?#"))
-        return false;
-    CLEANUP(curl_url_cleanup) CURLU *url = curl_url();
-    return curl_url_set(url, CURLUPART_URL, endpoint, 0) == CURLUE_OK;
-}
-
 int s3_client_open(const struct archive_options *options, struct backend *backend, struct s3_client **ret,
                    struct error *err)
 {
     const char *region = isempty(options->region) ? "us-east-1" : options->region;
-    if (!endpoint_valid(options->endpoint))
+    cleanup_free char *endpoint = web_endpoint(options->endpoint);
+    if (!endpoint)
         return error_say(err, EINVAL, "the S3 endpoint must be an http:// or https:// URL with no user or query");
     if (!backend_word_valid(options->bucket) || !backend_word_valid(region))
         return error_say(err, EINVAL, "the S3 bucket and region may hold only letters, digits and \"._-\"");
     if (isempty(options->access_key_id) || isempty(options->secret_access_key))
         return error_say(err, EINVAL, "S3 needs an access key id and a secret access key");
-    if (!is_printable(options->access_key_id))
+    if (!web_word_valid(options->access_key_id))
         return error_say(err, EINVAL, "the S3 access key id holds a space or a control character");
-    CURLcode code = curl_global_init(CURL_GLOBAL_DEFAULT);
-    if (code != CURLE_OK)
-        return error_say(err, EIO, "start libcurl: %s", curl_easy_strerror(code));
+    struct web *web;
+    int r = web_open(&web, err);
+    if (r < 0)
+        return r;
 
-    int length = (int)strlen(options->endpoint);
-    while (options->endpoint[length - 1] == '/')
-        length--;
     struct s3_client *client = xzalloc(sizeof(*client));
     client->backend = backend;
-    client->bucket_url = xasprintf("%.*s/%s", length, options->endpoint, options->bucket);
-    client->signing = xasprintf("aws:amz:%s:s3", region);
+    client->bucket_url = xasprintf("%s/%s", endpoint, options->bucket);
+    client->region = xstrdup(region);
     client->key_id = xstrdup(options->access_key_id);
     client->secret = xstrdup(options->secret_access_key);
-    pthread_mutex_init(&client->lock, NULL);
+    client->web = web;
     *ret = client;
     return 0;
 }
@@ -139,14 +115,11 @@ void s3_client_close(struct s3_client *client)
 {
     if (!client)
         return;
-    while (client->idle_count > 0)
-        curl_easy_cleanup(client->idle[--client->idle_count]);
-    curl_global_cleanup();
-    pthread_mutex_destroy(&client->lock);
+    web_close(client->web);
     explicit_bzero(client->secret, strlen(client->secret));
     free(client->secret);
     free(client->key_id);
-    free(client->signing);
+    free(client->region);
     free(client->bucket_url);
     free(client);
 }
@@ -154,26 +127,6 @@ void s3_client_close(struct s3_client *client)
 void s3_reply_done(struct s3_reply *reply)
 {
     buf_done(&reply->body);
-}
-
-static CURL *borrow_handle(struct s3_client *client)
-{
-    pthread_mutex_lock(&client->lock);
-    CURL *curl = client->idle_count > 0 ? client->idle[--client->idle_count] : curl_easy_init();
-    pthread_mutex_unlock(&client->lock);
-    if (!curl)
-        abort();
-    return curl;
-}
-
-static void return_handle(struct s3_client *client, CURL *curl)
-{
-    curl_easy_reset(curl);
-    pthread_mutex_lock(&client->lock);
-    if (client->idle_count < IDLE_MAX)
-        client->idle[client->idle_count++] = TAKE(curl);
-    pthread_mutex_unlock(&client->lock);
-    curl_easy_cleanup(curl);
 }
 
 static size_t on_data(char *data, size_t one, size_t size, void *context)
@@ -192,40 +145,27 @@ static int on_progress(void *context, curl_off_t to_get, curl_off_t got, curl_of
     return transfer->client->backend->cancelled;
 }
 
-/* libcurl's own sockets would leak into the programs that we start. */
-static curl_socket_t on_socket(void *context, curlsocktype purpose, struct curl_sockaddr *address)
-{
-    return socket(address->family, address->socktype | SOCK_CLOEXEC, address->protocol);
-}
-
-static void add_header(struct curl_slist **headers, const char *name, const char *value)
-{
-    cleanup_free char *line = xasprintf("%s: %s", name, value);
-    *headers = curl_slist_append(*headers, line);
-    if (!*headers)
-        abort();
-}
-
 /* No header may be empty, which is how libcurl's own are removed: 7.88 would sign it, and not send it. */
 static struct curl_slist *make_headers(const struct s3_request *request)
 {
     struct curl_slist *headers = NULL;
     char digest[DIGEST_SIZE];
-    add_header(&headers, "x-amz-content-sha256", digest_of(request->body, request->body_size, digest));
+    web_add_header(&headers, "x-amz-content-sha256", digest_of(request->body, request->body_size, digest));
     if (request->body)
-        add_header(&headers, "Content-Type", streq(request->method, "PUT") ? "application/octet-stream" : "text/xml");
+        web_add_header(&headers, "Content-Type",
+                       streq(request->method, "PUT") ? "application/octet-stream" : "text/xml");
 
     /* Not every service compares the body with the signed digest, but all know this one. FIPS mode has no MD5. */
     uint8_t md5[16];
     if (request->body_size > 0 && EVP_Digest(request->body, request->body_size, md5, NULL, EVP_md5(), NULL)) {
         cleanup_buf struct buf text = {0};
         base64_encode(&text, md5, sizeof(md5));
-        add_header(&headers, "Content-MD5", buf_string(&text));
+        web_add_header(&headers, "Content-MD5", buf_string(&text));
     }
     if (request->range_size > 0) {
         cleanup_free char *range = xasprintf("bytes=%" PRId64 "-%" PRId64, request->range_offset,
                                              request->range_offset + (int64_t)request->range_size - 1);
-        add_header(&headers, "Range", range);
+        web_add_header(&headers, "Range", range);
     }
     return headers;
 }
@@ -233,19 +173,13 @@ static struct curl_slist *make_headers(const struct s3_request *request)
 static void configure(CURL *curl, struct transfer *transfer, const struct patience *patience)
 {
     const struct s3_request *request = transfer->request;
-    curl_easy_setopt(curl, CURLOPT_AWS_SIGV4, transfer->client->signing);
-    curl_easy_setopt(curl, CURLOPT_USERNAME, transfer->client->key_id);
-    curl_easy_setopt(curl, CURLOPT_PASSWORD, transfer->client->secret);
-    curl_easy_setopt(curl, CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1);
-    curl_easy_setopt(curl, CURLOPT_USERAGENT, "alcove");
-    curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
+    web_sign(curl, transfer->client->region, "s3", transfer->client->key_id, transfer->client->secret);
     curl_easy_setopt(curl, CURLOPT_BUFFERSIZE, (long)KIB(256));
     curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT_MS, patience->connect_timeout);
     curl_easy_setopt(curl, CURLOPT_TIMEOUT_MS, patience->timeout);
     curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, SLOW_BYTES_PER_SECOND);
     curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, patience->slow_seconds);
     curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, transfer->problem);
-    curl_easy_setopt(curl, CURLOPT_OPENSOCKETFUNCTION, on_socket);
     curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, on_data);
     curl_easy_setopt(curl, CURLOPT_WRITEDATA, transfer);
     curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, on_progress);
@@ -343,13 +277,13 @@ int s3_call(struct s3_client *client, const struct s3_request *request, struct s
         if (r < 0)
             return r;
         struct transfer transfer = {.client = client, .request = request, .reply = reply};
-        CURL *curl = borrow_handle(client);
+        CURL *curl = web_borrow(client->web);
         curl_easy_setopt(curl, CURLOPT_URL, url);
         curl_easy_setopt(curl, CURLOPT_HTTPHEADER, headers);
         configure(curl, &transfer, patience);
         struct error cause = {0};
         r = perform(curl, &transfer, &cause);
-        return_handle(client, curl);
+        web_return(client->web, curl);
         if (r >= 0)
             return 0;
         if (!transfer.transient || attempt == patience->attempts)
