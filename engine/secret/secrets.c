@@ -1,30 +1,220 @@
-#include "engine/secret/secrets.h"
+/* Opens the secret store, and keeps its list. */
+#include <ctype.h>
 
-struct secrets {
-    struct store *store;
-};
+#include "common/file.h"
+#include "common/log.h"
+#include "egress/placeholder.h"
+#include "engine/secret/internal.h"
+
+#define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyz0123456789_-"
+#define SPACES " \t\r\n"
+
+int secret_name_parse(const char *text, char ret[static NAME_SIZE], struct error *err)
+{
+    text += strspn(text, SPACES);
+    size_t size = strcspn(text, SPACES);
+    char name[NAME_SIZE] = "";
+    for (size_t i = 0; i < MIN(size, sizeof(name) - 1); i++)
+        name[i] = (char)tolower((unsigned char)text[i]);
+    if (size == 0 || strspn(name, NAME_CHARACTERS) != size || text[size + strspn(text + size, SPACES)] ||
+        startswith(name, SECRET_ID_PREFIX))
+        return error_say(err, EINVAL,
+                         "a secret's name must be 1 to %d letters, digits, '_' and '-', and not begin with '%s'",
+                         NAME_SIZE - 1, SECRET_ID_PREFIX);
+    text_copy(ret, NAME_SIZE, name);
+    return 0;
+}
+
+char *secret_placeholder(const struct secret_record *secret)
+{
+    return isempty(secret->alias) ? xasprintf(PLACEHOLDER_SECRET "%s}", secret->name)
+                                  : xasprintf(PLACEHOLDER_SECRET ALIAS_PREFIX "%s}", secret->alias);
+}
+
+void secret_free(struct secret *secret)
+{
+    if (!secret)
+        return;
+    secret_record_done(&secret->record);
+    targets_done(&secret->hosts);
+    free(secret);
+}
+
+struct secret *secret_find(const struct secrets *secrets, const struct secret_ref *ref)
+{
+    struct secret *secret;
+    TAILQ_FOREACH(secret, &secrets->all, link)
+        if ((isempty(ref->id) ? streq(secret->record.name, ref->name) : streq(secret->record.id, ref->id)) &&
+            streq(secret->record.tenant, ref->tenant))
+            break;
+    return secret;
+}
+
+const struct secret_record *secrets_find(const struct secrets *secrets, const struct secret_ref *ref)
+{
+    return (const struct secret_record *)secret_find(secrets, ref);
+}
+
+const struct secret_record *secrets_next(const struct secrets *secrets, const struct secret_record *previous)
+{
+    const struct secret *secret = (const struct secret *)previous;
+    return (const struct secret_record *)(secret ? TAILQ_NEXT(secret, link) : TAILQ_FIRST(&secrets->all));
+}
+
+void secret_replace(struct secrets *secrets, struct secret *old, struct secret *new)
+{
+    if (new)
+        TAILQ_INSERT_TAIL(&secrets->all, new, link);
+    if (!old)
+        return;
+    if (new)
+        new->allowance = old->allowance;
+    fetcher_forget(secrets->fetcher, &old->record);
+    TAILQ_REMOVE(&secrets->all, old, link);
+    secret_free(old);
+}
+
+int secret_source(const struct secrets *secrets, const struct secret_record *secret, struct source *ret,
+                  struct error *err)
+{
+    int r = source_parse(secret->source, ret, err);
+    if (r >= 0 && !secret->defined && !source_confine(ret, secret->source, secrets->allowed_sources))
+        return error_say(err, EKEYREJECTED, "the source is not within the operator's secrets.allow_sources");
+    return r;
+}
+
+int secrets_check_key(const struct secrets *secrets, struct error *err)
+{
+    const struct secret *secret;
+    TAILQ_FOREACH(secret, &secrets->all, link)
+        if (secret->record.sealed && !seal_fits(&secrets->key, &secret->record))
+            return error_say(err, ENOKEY,
+                             "%s is %s that the stored secrets are encrypted with: restore that key and restart, or "
+                             "delete those secrets",
+                             secrets->key_path,
+                             isempty(secrets->key.fingerprint) ? "missing, and held the key" : "not the key");
+    return 0;
+}
+
+void secrets_read_trail(struct secrets *secrets, const struct secret_ref *ref, secret_trail_callback *done, void *data)
+{
+    const struct secret *secret = secret_find(secrets, ref);
+    struct secret_ref exact = *ref;
+    if (secret)
+        TEXT_COPY(exact.id, secret->record.id);
+    trail_read(secrets->trail, &exact, done, data);
+}
+
+const char *secrets_issuer(const struct secrets *secrets)
+{
+    return secrets->identity.issuer;
+}
+
+json_t *secrets_key_set(const struct secrets *secrets)
+{
+    return secrets->identity.key_set;
+}
+
+static int open_keys(struct secrets *secrets, const char *key_file, const char *issuer, const struct datadir *datadir,
+                     struct error *err)
+{
+    cleanup_free char *directory = datadir_path(datadir, DATA_SECRETS);
+    cleanup_free char *identity = xasprintf("%s/identity.pem", directory);
+    secrets->key_path = key_file ? xstrdup(key_file) : xasprintf("%s/key", directory);
+    bool fresh = access(directory, F_OK) < 0;
+    int r = dir_make(directory, 0700, (uid_t)-1, (gid_t)-1, err);
+    if (r >= 0 && fresh)
+        r = file_sync(datadir->path, err);
+    if (r >= 0)
+        r = identity_open(&secrets->identity, identity, issuer, err);
+    if (r < 0)
+        return r;
+    r = seal_load_key(secrets->key_path, false, &secrets->key, err);
+    return r < 0 && key_file ? error_wrap(err, r, "secrets.key_file") : r == -ENOENT ? 0 : r;
+}
+
+static int load(struct secrets *secrets, struct error *err)
+{
+    cleanup_free struct secret_record *records = NULL;
+    size_t count = 0;
+    int r = store_list_secrets(secrets->store, &records, &count, err);
+    for (size_t i = 0; i < count; i++) {
+        struct secret *secret = xzalloc(sizeof(*secret));
+        secret->record = records[i];
+        secret_replace(secrets, NULL, secret);
+        if (r >= 0)
+            r = targets_add(&secret->hosts, secret->record.scope.hosts, err);
+    }
+    return r < 0 ? error_wrap(err, r, "load the secrets") : 0;
+}
+
+/* A backend that has settings is set up even if nothing uses it yet, so that a mistake shows at once. */
+static int enable_backends(struct secrets *secrets, const json_t *settings, struct error *err)
+{
+    int r = json_object_get(settings, "vault") ? fetcher_enable(secrets->fetcher, SOURCE_VAULT, err) : 0;
+    if (r >= 0 && json_object_get(settings, "aws"))
+        r = fetcher_enable(secrets->fetcher, SOURCE_AWS, err);
+    for (size_t i = 0; r >= 0 && i < json_array_size(secrets->allowed_sources); i++) {
+        r = source_kind_of(json_string_value(json_array_get(secrets->allowed_sources, i)), err);
+        if (r >= 0)
+            r = fetcher_enable(secrets->fetcher, r, err);
+        if (r < 0)
+            error_prepend(err, "secrets.allow_sources, entry %zu", i + 1);
+    }
+    return r;
+}
 
 int secrets_open(const json_t *settings, const char *issuer, const struct datadir *datadir, struct store *store,
                  struct secrets **ret, struct error *err)
 {
-    if (settings)
-        return error_say(err, ENOTSUP, "this release of alcove does not support secrets");
-    *ret = xzalloc(sizeof(**ret));
-    (*ret)->store = store;
+    struct secrets *secrets = xzalloc(sizeof(*secrets));
+    *secrets = (struct secrets){
+        .store = store,
+        .fetcher = fetcher_new(settings),
+        .trail = trail_new(store),
+        .allowed_sources = json_incref(json_object_get(settings, "allow_sources")),
+        .writer = workers_new(1),
+    };
+    TAILQ_INIT(&secrets->all);
+    TAILQ_INIT(&secrets->changes);
+    int r = open_keys(secrets, json_get_string(settings, "key_file"), issuer ? issuer : "", datadir, err);
+    if (r >= 0)
+        r = enable_backends(secrets, settings, err);
+    if (r >= 0)
+        r = load(secrets, err);
+    if (r >= 0)
+        r = secrets_define(secrets, json_object_get(settings, "defined"), err);
+    if (r < 0) {
+        secrets_close(secrets);
+        return r;
+    }
+
+    /* Sandboxes need the server more than it needs this key, and without it nobody could delete what is lost. */
+    struct error problem;
+    if (secrets_check_key(secrets, &problem) < 0)
+        log_error("%s", problem.message);
+    *ret = secrets;
     return 0;
 }
 
 bool secrets_busy(const struct secrets *secrets)
 {
-    return false;
+    return workers_busy(secrets->writer) || fetcher_busy(secrets->fetcher) || trail_busy(secrets->trail);
 }
 
 void secrets_close(struct secrets *secrets)
 {
+    if (!secrets)
+        return;
+    for (struct secret *secret = TAILQ_FIRST(&secrets->all), *next; secret; secret = next) {
+        next = TAILQ_NEXT(secret, link);
+        secret_free(secret);
+    }
+    fetcher_free(secrets->fetcher);
+    trail_free(secrets->trail);
+    identity_close(&secrets->identity);
+    json_decref(secrets->allowed_sources);
+    explicit_bzero(&secrets->key, sizeof(secrets->key));
+    free(secrets->key_path);
     free(secrets);
-}
-
-void secrets_resolve(struct secrets *secrets, const struct secret_demand *demand, secrets_callback *done, void *data)
-{
-    done(data, NULL, &(struct error){EACCES, "this release of alcove does not support secrets"});
 }

@@ -103,5 +103,42 @@ const char *const migrations[] = {
     "ALTER TABLE sandboxes ADD COLUMN https_ports TEXT NOT NULL DEFAULT '[]';"
     "ALTER TABLE sandboxes ADD COLUMN hides_loopback BIGINT NOT NULL DEFAULT 0;",
 
+    "CREATE TABLE secrets ("
+    "  id TEXT PRIMARY KEY,"
+    "  tenant TEXT NOT NULL REFERENCES tenants (id),"
+    "  name TEXT NOT NULL,"
+    "  alias TEXT NOT NULL,"
+    "  version BIGINT NOT NULL,"
+    "  sealed TEXT,"
+    "  source TEXT,"
+    "  hosts TEXT NOT NULL,"
+    "  expires_at BIGINT NOT NULL,"
+    "  rate_per_minute BIGINT NOT NULL,"
+    "  labels TEXT NOT NULL,"
+    "  defined BIGINT NOT NULL,"
+    "  idempotency_key TEXT,"
+    "  fingerprint TEXT,"
+    "  created_at BIGINT NOT NULL,"
+    "  changed_at BIGINT NOT NULL,"
+    "  updated_at BIGINT NOT NULL,"
+    "  UNIQUE (tenant, name));"
+
+    "CREATE TABLE secret_events ("
+    "  id TEXT PRIMARY KEY,"
+    "  tenant TEXT NOT NULL REFERENCES tenants (id),"
+    "  secret TEXT NOT NULL," /* The trail outlives it, and the sandbox. */
+    "  name TEXT NOT NULL,"
+    "  kind TEXT NOT NULL,"
+    "  version BIGINT NOT NULL,"
+    "  happened_at BIGINT NOT NULL,"
+    "  times BIGINT NOT NULL,"
+    "  sandbox TEXT NOT NULL,"
+    "  host TEXT NOT NULL,"
+    "  port BIGINT NOT NULL,"
+    "  reason TEXT NOT NULL,"
+    "  updated_at BIGINT NOT NULL);"
+    "CREATE INDEX secret_events_by_secret ON secret_events (secret, kind, id);"
+    "CREATE INDEX secret_deletions ON secret_events (tenant, id) WHERE kind = 'deleted';",
+
     NULL,
 };

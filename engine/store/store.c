@@ -1,13 +1,8 @@
 #include "engine/store/store.h"
 
 #include "common/clock.h"
-#include "engine/store/db.h"
+#include "engine/store/internal.h"
 #include "engine/store/migrations.h"
-#include "engine/store/tables.h"
-
-struct store {
-    struct db *db;
-};
 
 static int migrate(struct db *db, struct error *err)
 {
@@ -219,6 +214,19 @@ int store_put_key(struct store *store, const char *tenant_name, const char *key_
            "ON CONFLICT (tenant, name) DO UPDATE SET id = $1, digest = $4, created_at = $5",
            "ssssi", id_new(id), tenant_name, key_name, digest, clock_wall());
     return db_commit(db, err);
+}
+
+int store_find_tenant(struct store *store, const char *name, char ret_id[static ID_SIZE], struct error *err)
+{
+    struct db *db = store->db;
+    bool found = false;
+    db_begin(db, false);
+    for (struct db_rows *rows = db_query(db, "SELECT id FROM tenants WHERE name = $1", "s", name); db_next(db, rows);) {
+        text_copy(ret_id, ID_SIZE, db_text(rows, 0));
+        found = true;
+    }
+    int r = db_commit(db, err);
+    return r < 0 || found ? r : error_say(err, ENOENT, "there is no tenant named '%.100s'", name);
 }
 
 int store_list_keys(struct store *store, struct key_record **ret, size_t *ret_count, struct error *err)

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "engine/record.h"
+#include "engine/secret/record.h"
 
 struct store;
 
@@ -67,3 +68,14 @@ int store_delete_template(struct store *store, const char *tenant, const char *t
 int store_put_key(struct store *store, const char *tenant_name, const char *key_name, const char *digest,
                   struct error *err);
 int store_list_keys(struct store *store, struct key_record **ret, size_t *ret_count, struct error *err);
+int store_find_tenant(struct store *store, const char *name, char ret_id[static ID_SIZE], struct error *err);
+
+int store_list_secrets(struct store *store, struct secret_record **ret, size_t *ret_count, struct error *err);
+/* These two are synced, with the event that records them. A secret that is there must have the version before. */
+int store_put_secret(struct store *store, const struct secret_record *secret, const struct secret_event *event,
+                     struct error *err);
+int store_delete_secret(struct store *store, const struct secret_event *event, struct error *err);
+int store_add_secret_events(struct store *store, const struct secret_event *events, size_t count, struct error *err);
+/* In no particular order. If `id` is empty, those of the last secret of that name that was deleted. */
+int store_list_secret_events(struct store *store, const char *tenant, const char *id, const char *name,
+                             struct secret_event **ret, size_t *ret_count, struct error *err);

@@ -33,6 +33,8 @@ struct table {
     }
 #define SANDBOX(name, type, member) COLUMN(struct sandbox_record, name, type, member)
 #define SNAPSHOT(name, type, member) COLUMN(struct stored_snapshot, name, type, record.member)
+#define SECRET(name, type, member) COLUMN(struct secret_record, name, type, member)
+#define EVENT(name, type, member) COLUMN(struct secret_event, name, type, member)
 #define MAKEUP(OF)                                                                                          \
     OF("runtime", ARRAY, makeup.runtime), OF("template_digest", ARRAY, makeup.template_digest),             \
         OF("envd_digest", ARRAY, makeup.envd_digest), OF("cpus", INT, makeup.resources.cpus),               \
@@ -90,6 +92,42 @@ static const struct column snapshot_columns[] = {
     {0},
 };
 
+static const struct column secret_columns[] = {
+    SECRET("id", ARRAY, id),
+    SECRET("tenant", ARRAY, tenant),
+    SECRET("name", ARRAY, name),
+    SECRET("alias", ARRAY, alias),
+    SECRET("version", INT, version),
+    SECRET("sealed", STRING, sealed),
+    SECRET("source", STRING, source),
+    SECRET("hosts", JSON, scope.hosts),
+    SECRET("expires_at", INT, scope.expires_at),
+    SECRET("rate_per_minute", INT, scope.rate_per_minute),
+    SECRET("labels", JSON, labels),
+    SECRET("defined", BOOL, defined),
+    SECRET("idempotency_key", STRING, idempotency_key),
+    SECRET("fingerprint", STRING, fingerprint),
+    SECRET("created_at", INT, created_at),
+    SECRET("changed_at", INT, changed_at),
+    {0},
+};
+
+static const struct column secret_event_columns[] = {
+    EVENT("id", ARRAY, id),
+    EVENT("tenant", ARRAY, tenant),
+    EVENT("secret", ARRAY, secret),
+    EVENT("name", ARRAY, name),
+    EVENT("kind", ARRAY, kind),
+    EVENT("version", INT, version),
+    EVENT("happened_at", INT, at),
+    EVENT("times", INT, count),
+    EVENT("sandbox", ARRAY, sandbox),
+    EVENT("host", ARRAY, host),
+    EVENT("port", INT, port),
+    EVENT("reason", ARRAY, reason),
+    {0},
+};
+
 static const char *const kinds[] = {
     [SNAPSHOT_PASSING] = "passing",
     [SNAPSHOT_AUTOMATIC] = "automatic",
@@ -100,6 +138,9 @@ static const char *const kinds[] = {
 struct table sandbox_table = {"sandboxes", sandbox_columns, sizeof(struct sandbox_record),
                               "sandboxes.epoch <= excluded.epoch", NULL};
 struct table snapshot_table = {"snapshots", snapshot_columns, sizeof(struct stored_snapshot), "TRUE", NULL};
+struct table secret_table = {"secrets", secret_columns, sizeof(struct secret_record),
+                             "secrets.version + 1 = excluded.version", NULL};
+struct table secret_event_table = {"secret_events", secret_event_columns, sizeof(struct secret_event), "TRUE", NULL};
 
 static char *compose_save(const struct table *table)
 {
