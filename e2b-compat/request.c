@@ -9,10 +9,12 @@ static const struct failure {
     const char *name; /* E2B's "error_code". */
 } failures[] = {
     {EINVAL, 400, NULL},
+    {EKEYREJECTED, 403, NULL},
     {ENOENT, 404, NULL},
     {EBUSY, 409, NULL},
     {EEXIST, 409, "idempotency_request_mismatch"},
     {EINPROGRESS, 409, "idempotency_in_progress"},
+    {ETOOMANYREFS, 409, "secret_limit_reached"},
     {EDQUOT, 429, NULL},
     {ENOMEM, 503, NULL},
     {ENOSPC, 503, NULL},
@@ -52,6 +54,19 @@ void reply_error(struct call *call, const struct error *err)
 int sandbox_not_found(const char *id, struct error *err)
 {
     return error_say(err, ENOENT, "sandbox \"%.100s\" doesn't exist or you don't have access to it", id);
+}
+
+int read_idempotency_key(const struct request *request, struct idempotency *ret, char fingerprint[static DIGEST_SIZE],
+                         struct error *err)
+{
+    const char *key = http_header(&request->call->head, "Idempotency-Key");
+    if (!key)
+        return 0;
+    if (isempty(key) || strlen(key) > 255 || key[strspn(key, "abcdefghijklmnopqrstuvwxyz0123456789-")])
+        return error_say(err, EINVAL, "Idempotency-Key must be 1 to 255 lowercase letters, digits and hyphens");
+    cleanup_free char *canonical = json_dumps(request->body, JSON_COMPACT | JSON_SORT_KEYS);
+    *ret = (struct idempotency){key, digest_of(canonical, strlen(canonical), fingerprint)};
+    return 0;
 }
 
 char *query_join(const struct request *request, const char *name)

@@ -3,6 +3,8 @@
 
 #include "e2b-compat/e2b.h"
 
+#define KEY_SET_PATH "/.well-known/jwks.json"
+
 struct request {
     const struct e2b *e2b;
     struct call *call;
@@ -22,6 +24,8 @@ handler handle_pause, handle_resume, handle_retention, handle_network;
 handler handle_fork, handle_snapshot, handle_list_snapshots, handle_delete_template;
 handler handle_list, handle_list_v2;
 handler handle_metrics, handle_latest_metrics, handle_logs, handle_logs_v2;
+handler handle_create_secret, handle_list_secrets, handle_get_secret, handle_update_secret, handle_delete_secret;
+handler handle_secret_audit, handle_key_set, handle_issuer;
 
 /* A call that waits for an operation. Whoever answers it frees this. */
 struct waiting {
@@ -38,6 +42,11 @@ int64_t longest_timeout(const struct request *request);
 json_t *render_error(const struct error *err);
 void reply_error(struct call *call, const struct error *err);
 int sandbox_not_found(const char *id, struct error *err);
+
+/* Leaves *ret alone if there is no Idempotency-Key. Else it points into the request, and at `fingerprint`, which is of
+ * the body however that was spaced or ordered. */
+int read_idempotency_key(const struct request *request, struct idempotency *ret, char fingerprint[static DIGEST_SIZE],
+                         struct error *err);
 
 /* All values of a parameter, joined by commas, for the caller to free. NULL if it has none. */
 char *query_join(const struct request *request, const char *name);

@@ -13,6 +13,7 @@
 #define LIST_PARAMETERS "state sandbox_ids"
 
 enum subject {
+    FOR_ANYONE, /* On nothing, and without a key. */
     ON_NOTHING,
     ON_RUNNING,
     ON_EXISTING, /* Also a paused one. */
@@ -49,6 +50,14 @@ static const struct route {
     {"GET", "/sandboxes/{id}/metrics", handle_metrics, ON_ANY, "", "start end"},
     {"GET", "/sandboxes/{id}/logs", handle_logs, ON_ANY, "", "start limit"},
     {"GET", "/v2/sandboxes/{id}/logs", handle_logs_v2, ON_ANY, "", "cursor limit direction level search"},
+    {"POST", "/secrets", handle_create_secret, ON_NOTHING, "name value metadata randomizedPlaceholder", ""},
+    {"GET", "/secrets", handle_list_secrets, ON_NOTHING, "", "limit nextToken"},
+    {"GET", "/secrets/{id}", handle_get_secret, ON_NOTHING, "", "includePlaceholder"},
+    {"POST", "/secrets/{id}", handle_update_secret, ON_NOTHING, "value metadata", ""},
+    {"DELETE", "/secrets/{id}", handle_delete_secret, ON_NOTHING, "", ""},
+    {"GET", "/secrets/{id}/audit", handle_secret_audit, ON_NOTHING, "", "limit nextToken"},
+    {"GET", KEY_SET_PATH, handle_key_set, FOR_ANYONE, "", ""},
+    {"GET", "/.well-known/openid-configuration", handle_issuer, FOR_ANYONE, "", ""},
 };
 
 /* Parts of E2B's API that this release lacks. A 404 would make the SDKs say that the sandbox is gone. */
@@ -57,7 +66,7 @@ static const struct {
 } unserved[] = {
     {"/templates*", "custom templates"},    {"/v2/templates*", "custom templates"},
     {"/v3/templates*", "custom templates"}, {"/volumes*", "volumes"},
-    {"/volumecontent*", "volumes"},         {"/secrets*", "secrets"},
+    {"/volumecontent*", "volumes"},
 };
 
 /* "{id}" stands for one segment, which it points *ret_id at, and "*" for any further ones. */
@@ -104,6 +113,8 @@ static int match_request(const struct e2b *e2b, const struct http_head *head, st
         return path_known ? 405 : 404;
     }
 
+    if (ret->route && ret->route->subject == FOR_ANYONE)
+        return 0;
     const char *key = http_header(head, "X-API-Key");
     ret->tenant = engine_authenticate(e2b->engine, key);
     if (!ret->tenant) {
@@ -174,7 +185,7 @@ static int dispatch(const struct e2b *e2b, struct call *call, struct error *err)
         .e2b = e2b, .call = call, .tenant = match.tenant, .query = query, .body = body, .id = match.id};
     if (r >= 0)
         r = refuse_unserved(match.route, &request, err);
-    if (r >= 0 && match.route->subject != ON_NOTHING)
+    if (r >= 0 && match.route->subject > ON_NOTHING)
         r = find_subject(&match, &request, err);
     return r < 0 ? r : match.route->handle(&request, err);
 }
