@@ -76,7 +76,10 @@ bool source_confine(struct source *source, const char *text, const json_t *prefi
     json_array_foreach(prefixes, index, item) {
         const char *rest = startswith(text, json_string_value(item));
         size_t size = json_string_length(item);
-        if (rest && size > longest && (strchr("/#", *rest) || !isalnum((unsigned char)text[size - 1])))
+        if (!rest || size <= longest)
+            continue;
+        const char *separators = memchr(text, '#', size) ? "" : "/#"; /* A field has no parts. */
+        if (strchr(separators, *rest) || !isalnum((unsigned char)text[size - 1]))
             longest = size;
     }
     size_t scheme = strlen(schemes[source->kind].prefix);
