@@ -15,7 +15,7 @@ struct pending {
     struct page page;
 };
 
-/* Every reply can hold a randomized placeholder or a secret's name. */
+/* Replies can hold a randomized placeholder, which no cache may keep. */
 static struct secrets *begin(const struct request *request)
 {
     call_header(request->call, "Cache-Control", "no-store");
@@ -65,49 +65,60 @@ static void on_changed(void *data, const struct secret_record *secret, const str
                    secret ? render_secret(secret, pending->status == 201) : NULL);
 }
 
-/* Reads what a create and an update share. */
-static int read_content(const struct request *request, struct secret_request *change, struct secret_terms *terms,
-                        struct error *err)
+/* What a create and an update share. */
+struct content {
+    struct secret_request change;
+    struct secret_terms terms;
+    json_t *value;
+};
+
+static void content_done(struct content *content)
 {
-    json_t *metadata = NULL;
-    if (json_read_string(request->body, "value", &change->value, err) < 0 ||
-        json_read_string_map(request->body, "metadata", &metadata, err) < 0 ||
-        secret_terms_read(metadata, terms, err) < 0)
+    secret_terms_done(&content->terms);
+    wipe_json(content->value);
+}
+
+#define cleanup_content __attribute__((cleanup(content_done)))
+
+/* Takes the value out of the body, to wipe it, and since a stored fingerprint of it would confirm a guess. */
+static int read_content(const struct request *request, struct content *content, struct error *err)
+{
+    if (json_read_string(request->body, "value", &content->change.value, err) < 0)
         return -EINVAL;
-    change->terms = metadata ? terms : NULL;
-    return change->value ? 0 : error_say(err, EINVAL, "'value' is required");
+    content->value = json_incref(json_object_get(request->body, "value"));
+    json_object_del(request->body, "value");
+
+    json_t *metadata = NULL;
+    if (json_read_string_map(request->body, "metadata", &metadata, err) < 0 ||
+        secret_terms_read(metadata, &content->terms, err) < 0)
+        return -EINVAL;
+    content->change.terms = metadata ? &content->terms : NULL;
+    return content->change.value ? 0 : error_say(err, EINVAL, "'value' is required");
 }
 
 int handle_create_secret(const struct request *request, struct error *err)
 {
     struct secrets *secrets = begin(request);
-    cleanup_wiped_json json_t *value = json_incref(json_object_get(request->body, "value"));
-    __attribute__((cleanup(secret_terms_done))) struct secret_terms terms = {0};
-    struct secret_request create = {.ref.tenant = request->tenant};
+    cleanup_content struct content content = {.change.ref.tenant = request->tenant};
+    struct secret_request *create = &content.change;
     const char *name = "";
-    if (json_read_string(request->body, "name", &name, err) < 0 || secret_name_parse(name, create.ref.name, err) < 0 ||
-        json_read_bool(request->body, "randomizedPlaceholder", &create.randomized, err) < 0 ||
-        read_content(request, &create, &terms, err) < 0)
-        return -EINVAL;
-
-    /* The fingerprint is stored, so with the value in it, it would confirm a guess. */
     char fingerprint[DIGEST_SIZE];
-    json_object_del(request->body, "value");
-    if (read_idempotency_key(request, &create.idempotency, fingerprint, err) < 0)
+    if (read_content(request, &content, err) < 0 || json_read_string(request->body, "name", &name, err) < 0 ||
+        secret_name_parse(name, create->ref.name, err) < 0 ||
+        json_read_bool(request->body, "randomizedPlaceholder", &create->randomized, err) < 0 ||
+        read_idempotency_key(request, &create->idempotency, fingerprint, err) < 0)
         return -EINVAL;
-    secrets_create(secrets, &create, on_changed, pending_new(request, 201));
+    secrets_create(secrets, create, on_changed, pending_new(request, 201));
     return 0;
 }
 
 int handle_update_secret(const struct request *request, struct error *err)
 {
     struct secrets *secrets = begin(request);
-    cleanup_wiped_json json_t *value = json_incref(json_object_get(request->body, "value"));
-    __attribute__((cleanup(secret_terms_done))) struct secret_terms terms = {0};
-    struct secret_request update = {0};
-    if (read_ref(request, &update.ref, err) < 0 || read_content(request, &update, &terms, err) < 0)
+    cleanup_content struct content content = {0};
+    if (read_content(request, &content, err) < 0 || read_ref(request, &content.change.ref, err) < 0)
         return -EINVAL;
-    secrets_update(secrets, &update, on_changed, pending_new(request, 200));
+    secrets_update(secrets, &content.change, on_changed, pending_new(request, 200));
     return 0;
 }
 

@@ -30,7 +30,7 @@ struct change {
 
     secret_change_callback *done;
     void *data;
-    TAILQ_ENTRY(change) link;
+    STAILQ_ENTRY(change) link;
 };
 
 int secret_draft(const struct secret_ref *ref, const struct secret_terms *terms, struct secret **ret, struct error *err)
@@ -161,7 +161,6 @@ static void change_free(struct change *change)
 
 static void finish(struct change *change, const struct secret *secret)
 {
-    TAILQ_REMOVE(&change->secrets->changes, change, link);
     change->done(change->data, (const struct secret_record *)secret, change->result < 0 ? &change->error : NULL);
     change_free(change);
 }
@@ -173,7 +172,8 @@ static void advance(struct secrets *secrets)
     static const char *const events[] = {
         [CHANGE_CREATE] = "created", [CHANGE_UPDATE] = "updated", [CHANGE_DELETE] = "deleted"};
 
-    for (struct change *change; !workers_busy(secrets->writer) && (change = TAILQ_FIRST(&secrets->changes));) {
+    for (struct change *change; !workers_busy(secrets->writer) && (change = STAILQ_FIRST(&secrets->changes));) {
+        STAILQ_REMOVE_HEAD(&secrets->changes, link);
         change->result = judge(change, &change->error);
         if (change->result != 0) {
             finish(change, change->result > 0 ? change->old : NULL);
@@ -227,7 +227,7 @@ static void submit(struct secrets *secrets, enum change_kind kind, const struct 
     };
     TEXT_COPY(change->tenant, request->ref.tenant);
     change->ref.tenant = change->tenant;
-    TAILQ_INSERT_TAIL(&secrets->changes, change, link);
+    STAILQ_INSERT_TAIL(&secrets->changes, change, link);
     advance(secrets);
 }
 

@@ -107,10 +107,9 @@ int secrets_define(struct secrets *secrets, json_t *definitions, struct error *e
     }
     if (r >= 0)
         r = delete_undefined(secrets, drafts, err);
-    for (size_t i = 0; i < count; i++) {
-        if (r >= 0)
-            r = put(secrets, &drafts[i], err);
+    for (struct secret **draft = drafts; r >= 0 && *draft; draft++)
+        r = put(secrets, draft, err);
+    for (size_t i = 0; i < count; i++)
         secret_free(drafts[i]);
-    }
     return r;
 }

@@ -28,7 +28,7 @@ struct secrets {
     struct cipher_key key; /* Empty until a value has needed one. */
 
     TAILQ_HEAD(, secret) all;
-    TAILQ_HEAD(, change) changes; /* The first is under way. */
+    STAILQ_HEAD(, change) changes; /* That wait for the writer. */
     struct workers *writer;
 };
 

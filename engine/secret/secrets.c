@@ -176,7 +176,7 @@ int secrets_open(const json_t *settings, const char *issuer, const struct datadi
         .writer = workers_new(1),
     };
     TAILQ_INIT(&secrets->all);
-    TAILQ_INIT(&secrets->changes);
+    STAILQ_INIT(&secrets->changes);
     int r = open_keys(secrets, json_get_string(settings, "key_file"), issuer ? issuer : "", datadir, err);
     if (r >= 0)
         r = enable_backends(secrets, settings, err);

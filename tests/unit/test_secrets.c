@@ -43,16 +43,14 @@ static void close_secrets(void)
 static void on_changed(void *data, const struct secret_record *secret, const struct error *error)
 {
     require_text(error ? error->message : NULL, NULL);
-    *(bool *)data = true;
 }
 
 static void create(const char *name, const char *value, struct secret_terms terms)
 {
-    bool done = false;
     struct secret_request request = {.ref.tenant = ours.tenant, .value = value, .terms = &terms};
     TEXT_COPY(request.ref.name, name);
-    secrets_create(secrets, &request, on_changed, &done);
-    run_until(done);
+    secrets_create(secrets, &request, on_changed, NULL);
+    run_until(!secrets_busy(secrets));
 }
 
 static void create_for_file(const char *name)
@@ -154,10 +152,9 @@ TEST(secrets, a_cached_value_lasts_until_an_update)
     write_file("allowed/key", "new");
     require_text(resolve(&ours, "key", NULL), "old");
 
-    bool done = false;
     secrets_update(secrets, &(struct secret_request){.ref = {ours.tenant, .name = "key"}, .value = ""}, on_changed,
-                   &done);
-    run_until(done);
+                   NULL);
+    run_until(!secrets_busy(secrets));
     require_text(resolve(&ours, "key", NULL), "new");
     close_secrets();
 }
@@ -202,7 +199,7 @@ TEST(secrets, refusals_push_nothing_else_out_of_the_trail)
     open_secrets(0);
     cleanup_free char *tally = NULL;
     secrets_read_trail(secrets, &(struct secret_ref){ours.tenant, .name = "key"}, on_trail, &tally);
-    run_until(tally);
+    run_until(!secrets_busy(secrets));
     require_text(tally, "{\"created\": 1, \"refused\": 1000, \"used\": 3}");
     close_secrets();
 }
