@@ -4,6 +4,7 @@
 #include <sys/socket.h>
 
 #define FRAME_FINAL (1U << 31)
+#define FRAME_RESET (1U << 30)
 #define FRAME_SIZE_MASK 0xffffffU
 /* Consumption is reported with any data, and by itself only once this much has built up. */
 #define REPORT_THRESHOLD (STREAM_WINDOW / 4)
@@ -117,8 +118,11 @@ static int finish_frame(struct link *link)
 {
     struct wire *wire = &link->wire;
     wire->header_received = 0;
-    if (!(be32toh(wire->receiving.flags_and_size) & FRAME_FINAL))
+    uint32_t flags = be32toh(wire->receiving.flags_and_size);
+    if (!(flags & FRAME_FINAL))
         return 0;
+    if (flags & FRAME_RESET)
+        return -ECONNABORTED;
     if (wire->position != (uint32_t)link->received)
         return -EPROTO; /* It claims to end before what it has sent. */
     link->stream.eof = link->stream.gone = true;
@@ -167,8 +171,9 @@ static bool begin_frame(struct link *link)
     if (size == 0 && !final && !wire->report_due && (uint32_t)(consumed - wire->reported) < threshold)
         return false;
 
+    uint32_t ending = FRAME_FINAL | (stream->reset ? FRAME_RESET : 0);
     wire->sending = (struct frame){
-        .flags_and_size = htobe32((uint32_t)size | (final ? FRAME_FINAL : 0)),
+        .flags_and_size = htobe32((uint32_t)size | (final ? ending : 0)),
         .offset = htobe32(link->out_offset + (uint32_t)wire->sent),
         .consumed = htobe32(consumed),
     };

@@ -3,7 +3,8 @@
  *
  * On the wire, each frame is three big-endian 32-bit words and a payload:
  *
- *     flags and size   bit 31: no data follows this frame; the low 24 bits: the size of the payload
+ *     flags and size   bit 31: no data follows this frame; bit 30, with it: because of an error, which breaks the link;
+ *                      the low 24 bits: the size of the payload
  *     offset           where the payload starts in the sender's stream, modulo 2^32
  *     consumed         how much of the other direction the sender's owner has taken, modulo 2^32
  *

@@ -51,6 +51,12 @@ bool stream_join(struct stream *a, struct stream *b)
     return (a->closed || a->broken) && (b->closed || b->broken) && (a->shutdown || b->shutdown);
 }
 
+bool is_shortage(int error)
+{
+    error = abs(error);
+    return error == EMFILE || error == ENFILE || error == ENOMEM || error == ENOBUFS || error == EAGAIN;
+}
+
 /* Connecting to AF_UNSPEC resets a TCP connection. Other sockets refuse it. */
 static bool reset_connection(int fd)
 {

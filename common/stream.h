@@ -16,6 +16,7 @@ struct stream {
     bool gone;     /* The peer has finished or failed. What it sent before may still be on its way to `in`. */
     bool eof;      /* Nothing more will be added to `in`. */
     bool broken;   /* It ended by an error, so the input may be cut short. */
+    int error;     /* With `broken`: the errno that kept it from connecting, or 0. */
     bool closed;   /* All output has left, and its end too; or none can leave any more. */
     bool shutdown; /* Set by the owner: nothing more will be added to `out`. */
     bool reset;    /* Set by the owner, with `shutdown`: end in a way that the peer sees as an error. */
@@ -51,6 +52,9 @@ static inline bool stream_congested(const struct stream *stream)
 /* Passes what each stream has received on to the other, its end or failure included. Call it whenever either has news.
  * Returns true when there is no more to do but free them. */
 bool stream_join(struct stream *a, struct stream *b);
+
+/* Whether an errno, of either sign, says that a connection failed for lack of something on this side. */
+bool is_shortage(int error);
 
 /* For transports. The owner may free the stream, so this must be the last use of it. */
 static inline void stream_notify(struct stream *stream)

@@ -161,6 +161,11 @@ static void tls_destroy(struct stream *stream)
 {
     struct tls_stream *self = (struct tls_stream *)stream;
     self->inner->reset |= stream->reset;
+    if (self->failure && !stream->reset) {
+        /* The owner hears of a failure before the alert has left, and only that tells the peer what was wrong. */
+        stream_set_owner(self->inner, NULL, NULL);
+        self->inner->sync.run(self->inner->sync.data);
+    }
     SSL_free(self->ssl);
     stream_free(self->inner);
     free(self);

@@ -42,7 +42,7 @@ static bool is_passed_on(const char *name, const struct http_relay_options *opti
 }
 
 /* Never to HTTP/2, whose further requests would pass unseen. */
-static bool asks_upgrade(const struct http_head *request)
+bool http_asks_upgrade(const struct http_head *request)
 {
     const char *protocol = http_header(request, "Upgrade"), *connection = http_header(request, "Connection");
     return protocol && connection && strcasestr(connection, "upgrade") && request->length == 0 && !request->http10 &&
@@ -174,6 +174,8 @@ static void relay_free(void *data)
     else if (relay->options.on_idle)
         http_finish(relay->exchange);
     stream_free(relay->upstream);
+    if (relay->options.on_end)
+        relay->options.on_end(relay->options.data);
     http_reader_done(&relay->reply);
     buf_done(&relay->part);
     free(relay);
@@ -185,7 +187,7 @@ void http_relay(struct http_exchange *exchange, struct stream *upstream, const s
     relay->exchange = exchange;
     relay->upstream = upstream;
     relay->options = *options;
-    relay->upgrading = options->upgrades && asks_upgrade(http_request(exchange));
+    relay->upgrading = options->upgrades && http_asks_upgrade(http_request(exchange));
     http_reader_expect_reply(&relay->reply);
     stream_set_owner(upstream, on_upstream_news, relay);
     send_head(relay, options);

@@ -17,10 +17,14 @@ struct http_relay_options {
      * with this exchange. */
     void (*on_idle)(struct stream *upstream, void *data);
     void *data;
+    callback *on_end; /* May be NULL. Runs last, however the exchange ended. */
 };
 
 /* Whether a header describes one connection or its framing, and so is never passed on. */
 bool http_is_hop_header(const char *name);
+
+/* Whether a request asks for a switch of protocols that `upgrades` would let through. */
+bool http_asks_upgrade(const struct http_head *request);
 
 /* Takes the stream. Reply headers that were set before are kept. */
 void http_relay(struct http_exchange *exchange, struct stream *upstream, const struct http_relay_options *options);

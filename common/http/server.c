@@ -154,6 +154,15 @@ static void linger(struct http_exchange *exchange)
     }
 }
 
+/* The two may be silent for ever, but once one has left, the other must not hold the connection by doing nothing. */
+static void join(struct http_exchange *exchange)
+{
+    if (stream_join(exchange->stream, exchange->joined))
+        close_connection(exchange);
+    else if (exchange->stream->gone || exchange->joined->gone)
+        set_timeout(exchange, exchange->service->idle_timeout);
+}
+
 static void drive(void *data)
 {
     struct http_exchange *exchange = data;
@@ -176,8 +185,7 @@ static void drive(void *data)
             again = false;
             break;
         case PHASE_SWITCHED:
-            if (stream_join(stream, exchange->joined))
-                close_connection(exchange);
+            join(exchange);
             return;
         }
     }
