@@ -1,6 +1,9 @@
+#include <endian.h>
 #include <search.h>
 
+#include "egress/addresses.h"
 #include "engine/internal.h"
+#include "engine/ports.h"
 
 #define DELETED_MAX 64
 
@@ -112,4 +115,33 @@ const struct journal *engine_journal(const struct sandbox_record *sandbox)
 struct stream *engine_dial(const struct sandbox_record *sandbox)
 {
     return channel_dial(sandbox_of(sandbox)->channel, ENVD_HTTP);
+}
+
+size_t engine_stream_count(const struct sandbox_record *sandbox, bool to_ports)
+{
+    return channel_count(sandbox_of(sandbox)->channel, to_ports ? ENVD_TUNNEL : ENVD_HTTP);
+}
+
+struct stream *engine_dial_port(const struct sandbox_record *sandbox, uint16_t port)
+{
+    struct envd_tunnel request = {htobe32(GUEST_ADDRESS), htobe16(port),
+                                  htobe16(sandbox->ingress.hides_loopback ? 0 : ENVD_TUNNEL_LOOPBACK)};
+    struct stream *stream = channel_dial(sandbox_of(sandbox)->channel, ENVD_TUNNEL);
+    buf_append(&stream->out, &request, sizeof(request));
+    stream_kick(stream);
+    return stream;
+}
+
+int engine_port_answer(struct stream *stream)
+{
+    if (stream->in.size == 0)
+        return !stream->eof ? 0 : is_shortage(stream->error) ? -EMFILE : -ECONNRESET;
+    uint8_t answer = (uint8_t)*buf_data(&stream->in);
+    buf_consume(&stream->in, 1);
+    return answer == ENVD_CONNECTED ? 1 : answer == ENVD_EXHAUSTED ? -ENOBUFS : -ECONNREFUSED;
+}
+
+bool engine_envd_is_current(const struct sandbox_record *sandbox)
+{
+    return streq(sandbox->makeup.envd_digest, sandbox_of(sandbox)->engine->envd_digest);
 }

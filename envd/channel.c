@@ -10,6 +10,7 @@
 #include "envd/process/process.h"
 #include "envd/protocol.h"
 #include "envd/routes.h"
+#include "envd/tunnel.h"
 
 /* The host redials at once after "open". A link still parked after this long lost its client during the park. */
 #define REDIAL_TIMEOUT SECONDS(10)
@@ -104,6 +105,18 @@ static void forget_link(void *data)
     free(named);
 }
 
+static void serve_http(struct stream *stream)
+{
+    http_serve(&host_service, stream);
+}
+
+/* Each takes the stream of a new link. */
+static void (*const servers[])(struct stream *stream) = {
+    [ENVD_HTTP] = serve_http,
+    [ENVD_EVENTS] = events_attach,
+    [ENVD_TUNNEL] = tunnel_serve,
+};
+
 static struct link *find_or_serve(uint32_t name, enum envd_kind kind)
 {
     struct named_link *named;
@@ -115,10 +128,7 @@ static struct link *find_or_serve(uint32_t name, enum envd_kind kind)
     named->name = name;
     named->link = link_new(forget_link, named);
     TAILQ_INSERT_HEAD(&links, named, entry);
-    if (kind == ENVD_HTTP)
-        http_serve(&host_service, link_stream(named->link));
-    else
-        events_attach(link_stream(named->link));
+    servers[kind](link_stream(named->link));
     return named->link;
 }
 
@@ -146,7 +156,7 @@ static bool advance(struct arrival *arrival)
         if (received->size == sizeof(hello) || buf_data(received)[received->size - 1] != '\n')
             return false;
         answer_control(fd, buf_data(received) + sizeof(hello), received->size - sizeof(hello));
-    } else if ((kind == ENVD_HTTP || kind == ENVD_EVENTS) && epoch != 0 && be32toh(hello.epoch) == epoch) {
+    } else if (kind < ARRAY_SIZE(servers) && servers[kind] && epoch != 0 && be32toh(hello.epoch) == epoch) {
         link_attach(find_or_serve(be32toh(hello.name), kind), watch_release(TAKE(arrival->watch)));
     }
     return true;

@@ -12,6 +12,9 @@
  *              {"op": "open", "epoch", "fresh"}  envd accepts links of that epoch; with `fresh`, the old ones end
  * HTTP     A link (common/link.h) that carries requests for E2B's endpoints, already authorised.
  * EVENTS   A link on which envd writes lines of JSON: {"log": {"level", "message", "fields"}} and {"metrics": {...}}.
+ * TUNNEL   A link to a TCP port of the guest. The host writes a struct envd_tunnel, and envd answers with one byte, an
+ *          enum envd_answer. After ENVD_CONNECTED the link carries the connection. An envd from before this kind closes
+ *          the socket without a word.
  *
  * A hello with the name of a link that envd has continues that link. The epoch changes with every "open", so that a
  * connection dialled before a park cannot be taken for a new link after it. */
@@ -35,11 +38,25 @@
 enum envd_kind {
     ENVD_CONTROL = 1,
     ENVD_HTTP = 2,
-    ENVD_EVENTS = 3
+    ENVD_EVENTS = 3,
+    ENVD_TUNNEL = 4
 };
 
 struct envd_hello { /* Big-endian. */
     uint32_t magic;
     uint16_t protocol, kind;
     uint32_t epoch, name;
+};
+
+#define ENVD_TUNNEL_LOOPBACK 1 /* Try the loopback, IPv4 and then IPv6, ahead of the address. */
+
+struct envd_tunnel {  /* Big-endian. */
+    uint32_t address; /* The guest's own. */
+    uint16_t port, flags;
+};
+
+enum envd_answer {
+    ENVD_CONNECTED = 1,
+    ENVD_PORT_CLOSED = 2,
+    ENVD_EXHAUSTED = 3 /* The guest is out of descriptors or memory. */
 };

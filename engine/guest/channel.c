@@ -46,6 +46,7 @@ static void connect_line(struct line *line)
         link_attach(line->link, fd);
     } else {
         log_debug("%s", err.message);
+        link_stream(line->link)->error = -fd;
         link_break(line->link);
     }
 }
@@ -87,4 +88,13 @@ struct stream *channel_dial(struct channel *channel, enum envd_kind kind)
     if (channel->open)
         connect_line(line);
     return link_stream(line->link);
+}
+
+size_t channel_count(const struct channel *channel, enum envd_kind kind)
+{
+    size_t count = 0;
+    const struct line *line;
+    TAILQ_FOREACH(line, &channel->lines, entry)
+        count += line->kind == kind;
+    return count;
 }

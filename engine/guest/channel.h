@@ -19,3 +19,5 @@ void channel_expect_park(struct channel *channel);
 
 /* If envd cannot be reached, the stream breaks. */
 struct stream *channel_dial(struct channel *channel, enum envd_kind kind);
+/* The streams of that kind that their owners have not freed. */
+size_t channel_count(const struct channel *channel, enum envd_kind kind);
