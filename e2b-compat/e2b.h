@@ -1,4 +1,5 @@
-/* E2B's API on the engine: the control plane, and the rules for reaching a sandbox's envd. Loop thread only. */
+/* E2B's API on the engine: the control plane, and the rules for reaching a sandbox's envd and ports. Loop thread only.
+ */
 #pragma once
 
 #include "common/http/call.h"
@@ -7,7 +8,9 @@
 
 struct e2b {
     struct engine *engine;
-    const char *domain;
+    const char *scheme, *domain; /* As clients know the server. The domain may end in a port. */
+    const char *host_mask;       /* For sandboxes that have none of their own. May be NULL. */
+    size_t max_streams;          /* To one sandbox's ports together, and as many again to its envd. */
 };
 
 /* Judges a control-plane request by its head alone. Returns false after it has refused it. */
@@ -15,7 +18,21 @@ bool e2b_admit(const struct e2b *e2b, struct http_exchange *exchange);
 /* A call_handler. */
 void e2b_handle(void *e2b, struct call *call);
 
-/* Whether a request is meant for a sandbox, not for the control plane. */
-bool e2b_is_for_sandbox(const struct http_head *head);
-/* Checks its token or signature, and relays it. */
-void e2b_serve_sandbox(const struct e2b *e2b, struct http_exchange *exchange);
+/* Who is at the other end of a connection. */
+struct e2b_client {
+    const char *address; /* NULL for a sandbox, which reaches nothing but sandboxes, and those only by name. */
+    bool is_proxy;       /* The operator's, whose X-Forwarded-For is believed. */
+};
+
+enum e2b_target {
+    E2B_CONTROL_PLANE,
+    E2B_ENVD,
+    E2B_PORT
+};
+
+enum e2b_target e2b_target_of(const struct e2b *e2b, const struct e2b_client *client, const struct http_head *head);
+/* For any target but the control plane: checks the request's token or signature, and relays it. The client must last
+ * as long as the exchange. */
+void e2b_serve_sandbox(const struct e2b *e2b, const struct e2b_client *client, struct http_exchange *exchange);
+/* Fails with -EINVAL unless this is a host, with a port if wanted, once each "${PORT}" in it is a number. */
+int e2b_check_host_mask(const char *mask, struct error *err);

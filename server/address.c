@@ -29,6 +29,8 @@ int address_listen(struct address *address, struct error *err)
 {
     socklen_t size = address->any.sa_family == AF_INET6 ? sizeof(address->v6) : sizeof(address->v4);
     cleanup_close int fd = socket(address->any.sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    if (fd >= 0 && address->any.sa_family == AF_INET6) /* [::] takes IPv4 too, whatever the host's default. */
+        setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &(int){0}, sizeof(int));
     if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)) < 0 ||
         bind(fd, &address->any, size) < 0 || listen(fd, SOMAXCONN) < 0 || getsockname(fd, &address->any, &size) < 0) {
         int r = error_set(err, errno, "cannot listen on port %u", ntohs(address->v4.sin_port));
@@ -48,4 +50,18 @@ char *address_for_clients(const struct address *address)
     }
     inet_ntop(AF_INET, &address->v4.sin_addr, host, sizeof(host));
     return xasprintf("%s:%u", address->v4.sin_addr.s_addr == INADDR_ANY ? "127.0.0.1" : host, port);
+}
+
+char *address_of_peer(int fd, char text[static INET6_ADDRSTRLEN])
+{
+    struct address peer = {0};
+    getpeername(fd, &peer.any, &(socklen_t){sizeof(peer)});
+    const struct in6_addr *v6 = &peer.v6.sin6_addr;
+    if (peer.any.sa_family != AF_INET6)
+        inet_ntop(AF_INET, &peer.v4.sin_addr, text, INET6_ADDRSTRLEN);
+    else if (IN6_IS_ADDR_V4MAPPED(v6))
+        inet_ntop(AF_INET, &v6->s6_addr32[3], text, INET6_ADDRSTRLEN);
+    else
+        inet_ntop(AF_INET6, v6, text, INET6_ADDRSTRLEN);
+    return text;
 }

@@ -20,3 +20,5 @@ bool address_is_loopback(const struct address *address);
 int address_listen(struct address *address, struct error *err);
 /* "host:port" as a client on this machine would dial it. */
 char *address_for_clients(const struct address *address);
+/* The IP address at the other end of a socket. */
+char *address_of_peer(int fd, char text[static INET6_ADDRSTRLEN]);

@@ -14,9 +14,9 @@ enum runtime_choice {
 };
 
 struct config {
-    const char *listen;
-    const char *public_url, *host_mask; /* These four may be NULL. */
+    const char *listen, *public_url, *host_mask; /* These five may be NULL. */
     const char *tls_certificate, *tls_key;
+    int behind_proxy;
     int runtime;   /* enum runtime_choice */
     int log_level; /* enum log_level */
     struct engine_options engine;

@@ -1,10 +1,12 @@
 #include "server/config_keys.h"
 
 #include "common/clock.h"
+#include "e2b-compat/e2b.h"
 #include "egress/proxy.h"
 #include "engine/disk/pool.h"
 #include "server/address.h"
 #include "server/config.h"
+#include "server/site.h"
 
 #define YEAR_SECONDS (366L * 24 * 3600)
 
@@ -25,11 +27,17 @@
 
 static const char *const runtime_names[] = {"auto", "container", "firecracker", NULL};
 static const char *const sharing_names[] = {"none", "trust", "all", NULL};
+static const char *const truth_names[] = {"false", "true", NULL};
 static const char *const verdict_names[] = {"allow", "deny", NULL};
 
 static int check_listen(const char *text, struct error *err)
 {
     return address_parse(text, &(struct address){0}, err);
+}
+
+static int check_public_url(const char *text, struct error *err)
+{
+    return site_parse(text, &(struct site){0}, err);
 }
 
 static int check_target(const char *text, struct error *err)
@@ -63,7 +71,8 @@ static int check_time(const char *text, struct error *err)
 
 const struct config_key config_keys[] = {
     CHECKED("listen", TEXT, FIELD(listen), check_listen),
-    PLAIN("public_url", TEXT, FIELD(public_url)),
+    CHECKED("public_url", TEXT, FIELD(public_url), check_public_url),
+    CHOICE("behind_proxy", FIELD(behind_proxy), truth_names),
     PLAIN("data_dir", PATH, FIELD(engine.data_dir)),
     PLAIN("cache_dir", PATH, FIELD(engine.cache_dir)),
     CHOICE("runtime", FIELD(runtime), runtime_names),
@@ -71,7 +80,7 @@ const struct config_key config_keys[] = {
 
     PLAIN("tls.certificate", PATH, FIELD(tls_certificate)),
     PLAIN("tls.key", PATH, FIELD(tls_key)),
-    PLAIN("ports.mask_request_host", TEXT, FIELD(host_mask)),
+    CHECKED("ports.mask_request_host", TEXT, FIELD(host_mask), e2b_check_host_mask),
 
     NUMBER("sandbox.cpus", FIELD(engine.defaults.cpus), 1, 1024),
     NUMBER("sandbox.memory_mib", FIELD(engine.defaults.memory_mib), 64, 16 << 20),

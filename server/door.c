@@ -1,22 +1,41 @@
+/* Clients come in by the port, over TLS if there is a certificate. Sandboxes come in through the gateway, in plain
+ * HTTP, and for them there is nothing here but other sandboxes. */
 #include "server/door.h"
 
 #include <netinet/tcp.h>
 
+#include "common/clock.h"
 #include "common/http/relay.h"
 #include "common/listener.h"
+#include "server/address.h"
 
 #define HEAD_TIMEOUT SECONDS(20)
 #define IDLE_TIMEOUT SECONDS(620) /* Longer than any SDK keeps an idle connection, so the client closes first. */
 #define KEEPALIVE_SECONDS 60
 #define CONNECTIONS_MAX 16384
+#define SANDBOX_STREAMS_MAX 1024
 #define HEADERS_MAX 100 /* h2o's limit. It would refuse more in plain text, which no SDK can read. */
+#define TLS_HANDSHAKE_RECORD 22
 
 struct door {
-    struct http_service service;
     struct listener *listener; /* NULL once closed. */
+    struct certificate *certificate;
+    bool behind_proxy;
     struct call_server *api;
     struct e2b *e2b;
-    size_t max_connections;
+    size_t connections, max_connections;
+    size_t visitors; /* Those of the connections that sandboxes have made. */
+};
+
+struct connection {
+    struct door *door;
+    struct http_service service;
+    struct e2b_client client;
+    char address[INET6_ADDRSTRLEN];
+
+    /* Until its first byte shows whether it speaks TLS. */
+    struct stream *undecided;
+    struct timer *patience;
 };
 
 /* Any origin may call: credentials travel in headers, which a browser never adds by itself. */
@@ -55,32 +74,104 @@ static void relay_to_api(struct door *door, struct http_exchange *exchange)
 
 static void route(struct http_exchange *exchange, void *data)
 {
-    struct door *door = data;
+    struct connection *connection = data;
+    struct door *door = connection->door;
     const struct http_head *head = http_request(exchange);
-    if (answer_cors(exchange))
+    enum e2b_target target = e2b_target_of(door->e2b, &connection->client, head);
+    if (target == E2B_CONTROL_PLANE && !connection->client.address) {
+        http_reply_error(exchange, 421, "from a sandbox, only <port>-<id>.%s can be reached", door->e2b->domain);
         return;
+    }
+    if (target != E2B_PORT && answer_cors(exchange)) /* Who may call a sandbox's own server is for that to say. */
+        return;
+
     if (!door->listener)
         http_reply_error(exchange, 503, "the server is stopping");
     else if (head->header_count > HEADERS_MAX)
         http_reply_error(exchange, 431, "more than %d headers", HEADERS_MAX);
-    else if (e2b_is_for_sandbox(head)) /* First, since a sandbox has a /health too. */
-        e2b_serve_sandbox(door->e2b, exchange);
+    else if (target != E2B_CONTROL_PLANE) /* First, since a sandbox has a /health too. */
+        e2b_serve_sandbox(door->e2b, &connection->client, exchange);
     else if (streq(head->path, "/health") && (streq(head->method, "GET") || streq(head->method, "HEAD")))
         http_reply_json(exchange, 200, json_pack("{s:s}", "status", "ok"));
     else if (e2b_admit(door->e2b, exchange))
         relay_to_api(door, exchange);
 }
 
-static void on_connection(void *data, int fd)
+/* Not a redirect: a client that followed it would go on sending its key in clear text first. */
+static void refuse_plain_http(struct http_exchange *exchange, void *data)
 {
-    struct door *door = data;
-    if (http_connection_count() < door->max_connections)
-        http_serve(&door->service, stream_new_socket(fd));
-    else
-        close(fd);
+    const struct connection *connection = data;
+    http_finish(exchange);
+    http_reply_error(exchange, 400,
+                     "this port speaks HTTPS: use https://%s, or if a proxy ends TLS, start alcove with --behind-proxy",
+                     connection->door->e2b->domain);
 }
 
-struct door *door_open(int fd, struct e2b *e2b)
+static void connection_free(void *data)
+{
+    struct connection *connection = data;
+    connection->door->connections--;
+    connection->door->visitors -= !connection->client.address;
+    stream_free(connection->undecided);
+    timer_free(connection->patience);
+    free(connection);
+}
+
+static struct connection *connection_new(struct door *door)
+{
+    struct connection *connection = xzalloc(sizeof(*connection));
+    connection->door = door;
+    connection->service = (struct http_service){route, connection, HEAD_TIMEOUT, IDLE_TIMEOUT, connection_free};
+    door->connections++;
+    return connection;
+}
+
+static void on_first_byte(void *data)
+{
+    struct connection *connection = data;
+    if (connection->undecided->in.size == 0 && !connection->undecided->eof)
+        return;
+    timer_free(TAKE(connection->patience));
+    struct stream *stream = TAKE(connection->undecided);
+    if (stream->in.size > 0 && *buf_data(&stream->in) == TLS_HANDSHAKE_RECORD)
+        stream = tls_accept(stream, certificate_context(connection->door->certificate, clock_wall()));
+    else
+        connection->service.handle = refuse_plain_http;
+    http_serve(&connection->service, stream);
+}
+
+static void on_client(void *data, int fd)
+{
+    struct door *door = data;
+    if (door->connections >= door->max_connections) {
+        close(fd);
+        return;
+    }
+    struct connection *connection = connection_new(door);
+    connection->client = (struct e2b_client){address_of_peer(fd, connection->address), door->behind_proxy};
+    if (!door->certificate) {
+        http_serve(&connection->service, stream_new_socket(fd));
+        return;
+    }
+    connection->undecided = stream_new_socket(fd);
+    stream_set_owner(connection->undecided, on_first_byte, connection);
+    connection->patience = timer_new(connection_free, connection);
+    timer_start(connection->patience, HEAD_TIMEOUT);
+}
+
+/* All sandboxes together must not be able to shut the clients out. */
+static void on_visitor(void *data, int fd)
+{
+    struct door *door = data;
+    if (door->connections >= door->max_connections || door->visitors >= door->max_connections / 2) {
+        close(fd);
+        return;
+    }
+    door->visitors++;
+    http_serve(&connection_new(door)->service, stream_new_socket(fd));
+}
+
+struct door *door_open(int fd, struct e2b *e2b, struct certificate *certificate, bool behind_proxy)
 {
     /* Accepted sockets inherit these. Keep-alive finds the client that vanished without a word. */
     setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
@@ -89,12 +180,15 @@ struct door *door_open(int fd, struct e2b *e2b)
     setsockopt(fd, IPPROTO_TCP, TCP_KEEPINTVL, &(int){KEEPALIVE_SECONDS / 6}, sizeof(int));
 
     struct door *door = xzalloc(sizeof(*door));
-    door->service = (struct http_service){route, door, HEAD_TIMEOUT, IDLE_TIMEOUT, NULL};
-    door->listener = listener_new(fd, on_connection, door);
+    door->listener = listener_new(fd, on_client, door);
+    door->certificate = certificate;
+    door->behind_proxy = behind_proxy;
     door->api = call_server_new(e2b_handle, e2b);
     door->e2b = e2b;
     /* A request takes up to three descriptors, and the engine must be left its own. */
     door->max_connections = (size_t)MIN(sysconf(_SC_OPEN_MAX) / 4, CONNECTIONS_MAX);
+    e2b->max_streams = MIN(door->max_connections / 4, SANDBOX_STREAMS_MAX);
+    engine_accept_visitors(e2b->engine, on_visitor, door);
     return door;
 }
 

@@ -2,10 +2,11 @@
 #pragma once
 
 #include "e2b-compat/e2b.h"
+#include "server/certificate.h"
 
 struct door;
 
-/* Takes the listening socket. */
-struct door *door_open(int fd, struct e2b *e2b);
+/* Takes the listening socket, and lets sandboxes in too. Without a certificate it speaks plain HTTP. */
+struct door *door_open(int fd, struct e2b *e2b, struct certificate *certificate, bool behind_proxy);
 /* Stops accepting, and refuses further requests on connections that are open. */
 void door_close(struct door *door);

@@ -3,6 +3,7 @@
 #include "common/command.h"
 #include "container/container.h"
 #include "engine/template/template.h"
+#include "server/site_report.h"
 
 typedef void reporter(const char *name, const struct error *failure, const char *remedy);
 
@@ -80,8 +81,11 @@ bool host_report(struct config *config)
                err.message);
     else
         print_check("memory snapshots", NULL, NULL);
+    bool reachable = site_report(config);
     printf("\nThis host can run the '%s' runtime: " CONTAINER_CAVEAT ".\n", config->engine.runtime->name);
     if (!template_cached(config->engine.cache_dir))
         printf("The first start builds the template 'base', which takes a few minutes.\n");
-    return true;
+    if (!reachable)
+        printf("Its public URL will not work until the above is mended.\n");
+    return reachable;
 }

@@ -9,5 +9,5 @@
 int host_choose_runtime(struct config *config, struct error *err);
 /* Logs each prerequisite that is missing, with its remedy. */
 int host_verify(const struct config *config, struct error *err);
-/* Prints every check for people. Returns whether the server can run. */
+/* Prints every check for people. Returns whether the server can run, and be reached. */
 bool host_report(struct config *config);

@@ -14,12 +14,13 @@ static const char help[] = "alcove: a self-hosted sandbox server for AI agents\n
                            "\n"
                            "Usage:\n"
                            "  alcove serve [--config FILE] [--data-dir DIR] [--listen ADDRESS] [--print-env]\n"
+                           "               [--public-url URL [--behind-proxy]]\n"
                            "      Run the server.\n"
-                           "  alcove env [--config FILE] [--data-dir DIR]\n"
+                           "  alcove env [--config FILE] [--data-dir DIR] [--remote]\n"
                            "      Print the 'export' lines that point the SDKs at it.\n"
-                           "  alcove run [--config FILE] -- COMMAND...\n"
+                           "  alcove run [--config FILE] [--public-url URL] -- COMMAND...\n"
                            "      Run a command with those variables against a throwaway server.\n"
-                           "  alcove doctor [--config FILE]\n"
+                           "  alcove doctor [--config FILE] [--public-url URL [--behind-proxy]]\n"
                            "      Say what this host can run, and how to mend what it cannot.\n"
                            "  alcove reset --yes [--config FILE] [--data-dir DIR]\n"
                            "      With the server stopped: end its sandboxes and remove its data.\n"
@@ -29,13 +30,20 @@ static const char help[] = "alcove: a self-hosted sandbox server for AI agents\n
                            "  --config FILE     YAML settings; none are needed\n"
                            "  --data-dir DIR    where the server keeps its state (" DEFAULT_DATA_DIR ")\n"
                            "  --listen ADDRESS  where it listens (" DEFAULT_LISTEN "); port 0 picks a free one\n"
-                           "  --print-env       print the 'export' lines once it is ready\n";
+                           "  --public-url URL  how clients reach it, such as https://sandbox.example.com; sets the\n"
+                           "                    listener, TLS and the names of sandboxes' ports\n"
+                           "  --behind-proxy    a proxy serves that URL, and passes plain HTTP to the listener\n"
+                           "  --print-env       print the 'export' lines once it is ready\n"
+                           "  --remote          for a shell on another machine: bring the server's CA along\n";
 
 enum {
     OPT_CONFIG,
     OPT_DATA_DIR,
     OPT_LISTEN,
+    OPT_PUBLIC_URL,
+    OPT_BEHIND_PROXY,
     OPT_PRINT_ENV,
+    OPT_REMOTE,
     OPT_YES,
     OPT_HELP,
     OPT_COUNT
@@ -45,7 +53,10 @@ static const struct option options[] = {
     {"config", required_argument, NULL, OPT_CONFIG},
     {"data-dir", required_argument, NULL, OPT_DATA_DIR},
     {"listen", required_argument, NULL, OPT_LISTEN},
+    {"public-url", required_argument, NULL, OPT_PUBLIC_URL},
+    {"behind-proxy", no_argument, NULL, OPT_BEHIND_PROXY},
     {"print-env", no_argument, NULL, OPT_PRINT_ENV},
+    {"remote", no_argument, NULL, OPT_REMOTE},
     {"yes", no_argument, NULL, OPT_YES},
     {"help", no_argument, NULL, OPT_HELP},
     {0},
@@ -72,13 +83,14 @@ static int command_serve(struct invocation *invocation, struct error *err)
 
 static int command_env(struct invocation *invocation, struct error *err)
 {
-    return environment_print(invocation->config.engine.data_dir, err);
+    return environment_print(invocation->config.engine.data_dir, invocation->values[OPT_REMOTE], err);
 }
 
 static int command_run(struct invocation *invocation, struct error *err)
 {
     int r = prepare_host(&invocation->config, err);
-    return r < 0 ? r : run_with_server(&invocation->config, invocation->operands, err);
+    return r < 0 ? r
+                 : run_with_server(&invocation->config, invocation->values[OPT_PUBLIC_URL], invocation->operands, err);
 }
 
 static int command_doctor(struct invocation *invocation, struct error *err)
@@ -99,10 +111,11 @@ static int command_reset(struct invocation *invocation, struct error *err)
         return 0;
     }
     int r = host_choose_runtime(&invocation->config, err);
-    return r < 0 ? r : engine_reset(engine, err);
+    return r < 0 ? r : serve_reset(&invocation->config, err);
 }
 
 #define TAKES(option) (1U << (option))
+#define TAKES_SITE (TAKES(OPT_PUBLIC_URL) | TAKES(OPT_BEHIND_PROXY))
 
 static const struct command {
     const char *name;
@@ -110,10 +123,10 @@ static const struct command {
     unsigned options;
     bool takes_command;
 } commands[] = {
-    {"serve", command_serve, TAKES(OPT_DATA_DIR) | TAKES(OPT_LISTEN) | TAKES(OPT_PRINT_ENV), false},
-    {"env", command_env, TAKES(OPT_DATA_DIR), false},
-    {"run", command_run, 0, true},
-    {"doctor", command_doctor, 0, false},
+    {"serve", command_serve, TAKES(OPT_DATA_DIR) | TAKES(OPT_LISTEN) | TAKES_SITE | TAKES(OPT_PRINT_ENV), false},
+    {"env", command_env, TAKES(OPT_DATA_DIR) | TAKES(OPT_REMOTE), false},
+    {"run", command_run, TAKES(OPT_PUBLIC_URL), true},
+    {"doctor", command_doctor, TAKES_SITE, false},
     {"reset", command_reset, TAKES(OPT_DATA_DIR) | TAKES(OPT_YES), false},
 };
 
@@ -152,11 +165,16 @@ static int configure(struct invocation *invocation, struct error *err)
 {
     struct config *config = &invocation->config;
     config_init(config);
+    config->listen = NULL; /* Unless someone says, it follows from the public URL. */
     int r = invocation->values[OPT_CONFIG] ? config_load(config, invocation->values[OPT_CONFIG], err) : 0;
     if (invocation->values[OPT_DATA_DIR])
         config->engine.data_dir = invocation->values[OPT_DATA_DIR];
     if (invocation->values[OPT_LISTEN])
         config->listen = invocation->values[OPT_LISTEN];
+    if (invocation->values[OPT_PUBLIC_URL])
+        config->public_url = invocation->values[OPT_PUBLIC_URL];
+    if (invocation->values[OPT_BEHIND_PROXY])
+        config->behind_proxy = true;
     log_set_level(config->log_level);
     return r;
 }

@@ -19,7 +19,7 @@
 static int remove_all(const struct config *config, struct error *err)
 {
     const char *path = config->engine.data_dir;
-    return rmdir(path) == 0 || errno == ENOENT ? 0 : engine_reset(&config->engine, err);
+    return rmdir(path) == 0 || errno == ENOENT ? 0 : serve_reset(config, err);
 }
 
 static _Noreturn void server_main(const struct config *config, int lifeline)
@@ -96,7 +96,7 @@ static int run_in_directory(const struct config *config, char **argv, struct err
     return r;
 }
 
-int run_with_server(struct config *config, char **argv, struct error *err)
+int run_with_server(struct config *config, const char *public_url, char **argv, struct error *err)
 {
     /* Here, where Ctrl-C can still stop a long build. */
     struct template base;
@@ -108,7 +108,11 @@ int run_with_server(struct config *config, char **argv, struct error *err)
     if (!mkdtemp(path))
         return error_set(err, errno, "make %s", path);
     config->engine.data_dir = path;
-    config->listen = "127.0.0.1:0";
+    /* What the file says of these belongs to the real server, which may be running. */
+    config->listen = public_url ? NULL : "127.0.0.1:0";
+    config->public_url = public_url;
+    config->tls_certificate = config->tls_key = NULL;
+    config->behind_proxy = false;
     r = run_in_directory(config, argv, err);
 
     struct error problem;

@@ -3,15 +3,29 @@
 #include <signal.h>
 #include <sys/resource.h>
 #include <sys/signalfd.h>
-#include <sys/stat.h>
 
+#include "common/authority.h"
+#include "common/file.h"
+#include "engine/datadir.h"
 #include "server/address.h"
 #include "server/door.h"
 #include "server/environment.h"
 #include "server/host.h"
+#include "server/trust.h"
 
 /* Time for the replies of the last operations to leave. */
 #define FAREWELL_TURNS 8
+
+struct server {
+    const struct config *config;
+    struct site site;
+    char *url, *domain;
+    struct certificate *certificate; /* NULL for plain HTTP. */
+    char *trust;                     /* NULL unless that is from our own authority. */
+    struct e2b e2b;
+    struct door *door;
+    struct watch *signals;
+};
 
 static void prepare_process(void)
 {
@@ -23,17 +37,71 @@ static void prepare_process(void)
     setrlimit(RLIMIT_NOFILE, &files);
 }
 
-static int open_port(const struct config *config, struct address *address, struct error *err)
+static int open_port(const struct server *server, struct address *address, struct error *err)
 {
-    int r = address_parse(config->listen, address, err);
+    cleanup_free char *text = site_listener(&server->site, server->config);
+    int r = address_parse(text, address, err);
     if (r < 0)
         return r;
-    if (config->runtime == RUNTIME_AUTO && !address_is_loopback(address))
+    if (server->config->runtime == RUNTIME_AUTO && !address_is_loopback(address))
         return error_say(err, EPERM,
                          "will not listen on %s: " CONTAINER_CAVEAT ". To accept that, put 'runtime: container' in a "
                          "config file",
-                         config->listen);
+                         text);
     return address_listen(address, err);
+}
+
+static void choose_names(struct server *server, const struct address *address)
+{
+    struct site *site = &server->site;
+    if (site->port == 0)
+        site->port = ntohs(address->v4.sin_port);
+    server->domain = site_domain(site);
+    if (!server->config->public_url) {
+        cleanup_free char *listener = address_for_clients(address);
+        server->url = xasprintf("http://%s", listener);
+    } else {
+        /* A certificate for "*.domain" alone does not cover the domain itself. */
+        bool only_below = server->certificate && !certificate_covers_host(server->certificate);
+        server->url = xasprintf("%s://%s%s", site_scheme(site), only_below ? "api." : "", server->domain);
+    }
+}
+
+/* Returns the listening socket. All that the operator can have got wrong shows here, before the engine's slow start. */
+static int open_site(struct server *server, struct error *err)
+{
+    const struct config *config = server->config;
+    int r = site_from_config(config, &server->site, err);
+    if (r >= 0 && config->tls_certificate)
+        r = certificate_load(&server->site, config->tls_certificate, config->tls_key, &server->certificate, err);
+    if (r < 0)
+        return r;
+    struct address address;
+    int port = open_port(server, &address, err);
+    if (port < 0)
+        return port;
+    if (server->certificate && !site_is_address(&server->site) && !certificate_covers_sandboxes(server->certificate))
+        log_warn("%s is not for *.%s, so clients will refuse sandboxes' ports", config->tls_certificate,
+                 server->site.host);
+    choose_names(server, &address);
+    return port;
+}
+
+/* The engine must have the data directory by now. */
+static int open_authority(struct server *server, struct error *err)
+{
+    const struct engine_options *engine = &server->config->engine;
+    cleanup_free char *directory = xasprintf("%s/" DATA_TLS, engine->data_dir);
+    cleanup_free char *path = xasprintf("%s/authority.pem", directory), *pem = NULL;
+    int r = dir_make(directory, 0700, (uid_t)-1, (gid_t)-1, err);
+    if (r >= 0)
+        r = authority_load_or_make(path, "alcove server", &pem, err);
+    if (r >= 0)
+        r = certificate_generate(&server->site, pem, &server->certificate, err);
+    if (r < 0)
+        return r;
+    cleanup_free char *public_part = authority_public_part(pem);
+    return trust_publish(engine->cache_dir, public_part, &server->trust, err);
 }
 
 static void on_stop(void *data, int events)
@@ -41,75 +109,104 @@ static void on_stop(void *data, int events)
     uv_stop(uv_default_loop());
 }
 
-static int watch_signals(struct watch **ret, struct error *err)
+static void on_signal(void *data, int events)
+{
+    struct server *server = data;
+    struct signalfd_siginfo info;
+    struct error err;
+    if (read(watch_fd(server->signals), &info, sizeof(info)) != sizeof(info))
+        return;
+    if (info.ssi_signo != SIGHUP || !server->config->tls_certificate)
+        uv_stop(uv_default_loop());
+    else if (certificate_reload(server->certificate, &err) < 0)
+        log_error("keeping the old certificate: %s", err.message);
+    else
+        log_info("reloaded %s", server->config->tls_certificate);
+}
+
+static int watch_signals(struct server *server, struct error *err)
 {
     sigset_t signals;
     sigemptyset(&signals);
     sigaddset(&signals, SIGTERM);
     sigaddset(&signals, SIGINT);
-    if (signal(SIGHUP, SIG_IGN) != SIG_IGN) /* Else nohup has asked us to outlive the terminal. */
+    /* If it was ignored already, nohup has asked us to outlive the terminal. */
+    if (signal(SIGHUP, SIG_IGN) != SIG_IGN || server->config->tls_certificate)
         sigaddset(&signals, SIGHUP);
     sigprocmask(SIG_BLOCK, &signals, NULL);
     int fd = signalfd(-1, &signals, SFD_CLOEXEC);
     if (fd < 0)
         return error_set(err, errno, "watch for signals");
-    *ret = watch_new(fd, UV_READABLE, on_stop, NULL);
+    server->signals = watch_new(fd, UV_READABLE, on_signal, server);
     return 0;
 }
 
-static int run_until_stopped(const struct config *config, const struct serve_options *options, const char *address,
-                             struct error *err)
+static int run_until_stopped(struct server *server, const struct serve_options *options, struct error *err)
 {
-    struct watch *signals = NULL, *lifeline = NULL;
-    int r = watch_signals(&signals, err);
+    const char *data_dir = server->config->engine.data_dir;
+    struct watch *lifeline = NULL;
+    int r = watch_signals(server, err);
     if (r >= 0)
-        r = environment_publish(config->engine.data_dir, address, err);
+        r = environment_publish(data_dir, server->url, server->domain, server->trust, err);
     if (r >= 0 && options->print_environment)
-        r = environment_print(config->engine.data_dir, err);
+        r = environment_print(data_dir, false, err);
     if (r >= 0 && options->lifeline >= 0) {
         send(options->lifeline, "", 1, MSG_NOSIGNAL);
         lifeline = watch_new(options->lifeline, UV_READABLE, on_stop, NULL);
     } else if (r >= 0) {
-        log_info("ready at http://%s, with its data in %s", address, config->engine.data_dir);
+        if (server->trust)
+            log_info("the certificate is from an authority of its own: %s/" TRUST_AUTHORITY, server->trust);
+        log_info("ready at %s, with its data in %s", server->url, data_dir);
     }
     if (r >= 0)
         uv_run(uv_default_loop(), UV_RUN_DEFAULT);
-    watch_free(signals);
+    watch_free(TAKE(server->signals));
     watch_free(lifeline);
     return r;
 }
 
 int serve(const struct config *config, const struct serve_options *options, struct error *err)
 {
-    /* Connections refer to these until the process ends. */
-    static struct e2b e2b;
-    static struct door *door;
+    static struct server server; /* Connections refer to it until the process ends. */
+    server.config = config;
 
     prepare_process();
-    struct address address;
-    cleanup_close int port = open_port(config, &address, err);
+    cleanup_close int port = open_site(&server, err);
     if (port < 0)
         return port;
     if (config->runtime == RUNTIME_AUTO)
         log_warn(CONTAINER_CAVEAT ": a weaker boundary than a virtual machine");
-    cleanup_free char *text = address_for_clients(&address), *url = xasprintf("http://%s", text);
+    struct e2b *e2b = &server.e2b;
+    *e2b = (struct e2b){.scheme = site_scheme(&server.site), .domain = server.domain, .host_mask = config->host_mask};
     struct engine_options engine = config->engine;
-    engine.public_url = url;
-    engine.public_domain = e2b.domain = environment_domain(text);
-    int r = engine_open(&engine, &e2b.engine, err);
+    engine.public_url = server.url;
+    engine.public_domain = server.domain;
+    int r = engine_open(&engine, &e2b->engine, err);
     if (r < 0)
         return r;
 
-    door = door_open(take_fd(&port), &e2b);
-    r = run_until_stopped(config, options, text, err);
-
-    door_close(door);
-    engine_drain(e2b.engine);
+    if (!server.certificate && site_serves_tls(&server.site, config))
+        r = open_authority(&server, err);
+    if (r >= 0) {
+        server.door = door_open(take_fd(&port), e2b, server.certificate, config->behind_proxy);
+        r = run_until_stopped(&server, options, err);
+        door_close(server.door);
+    }
+    engine_drain(e2b->engine);
     for (int turn = 0; turn < FAREWELL_TURNS; turn++)
         uv_run(uv_default_loop(), UV_RUN_NOWAIT);
-    size_t count = engine_close(e2b.engine);
+    size_t count = engine_close(e2b->engine);
     if (count > 0 && options->lifeline < 0)
         log_info("stopped; %zu sandbox%s will be taken up at the next start, or ended by 'alcove reset'", count,
                  count == 1 ? "" : "es");
+    return r;
+}
+
+int serve_reset(const struct config *config, struct error *err)
+{
+    cleanup_free char *trust = environment_trust(config->engine.data_dir);
+    int r = engine_reset(&config->engine, err);
+    if (r >= 0 && trust)
+        trust_withdraw(trust);
     return r;
 }

@@ -10,3 +10,5 @@ struct serve_options {
 
 /* Runs the server until SIGTERM or SIGINT. The runtime must be chosen and the host verified. */
 int serve(const struct config *config, const struct serve_options *options, struct error *err);
+/* With no server running: removes all that one made. */
+int serve_reset(const struct config *config, struct error *err);
