@@ -40,7 +40,7 @@ bool certificate_covers_host(const struct certificate *certificate)
 
 bool certificate_covers_sandboxes(const struct certificate *certificate)
 {
-    cleanup_free char *name = xasprintf("80-any.%s", certificate->site.host);
+    cleanup_free char *name = xasprintf("80-any.%s", certificate->site.parent);
     return covers(certificate, name);
 }
 
@@ -95,7 +95,7 @@ static int read_files(struct certificate *certificate, struct error *err)
         return error_say(err, EINVAL, "%s is not valid yet", certificate->path);
     if (!certificate_covers_host(certificate) && !certificate_covers_sandboxes(certificate))
         return error_say(err, EINVAL, "%s is for neither %s nor *.%s", certificate->path, certificate->site.host,
-                         certificate->site.host);
+                         certificate->site.parent);
     return 0;
 }
 
@@ -119,7 +119,7 @@ int certificate_reload(struct certificate *certificate, struct error *err)
     if (certificate_covers_host(fresh) < certificate_covers_host(certificate) ||
         certificate_covers_sandboxes(fresh) < certificate_covers_sandboxes(certificate))
         return error_say(err, EINVAL, "%s lacks a name that clients are using, %s or *.%s", certificate->path,
-                         certificate->site.host, certificate->site.host);
+                         certificate->site.host, certificate->site.parent);
     SSL_CTX_free(certificate->context);
     certificate->context = TAKE(fresh->context);
     return 0;
@@ -128,7 +128,7 @@ int certificate_reload(struct certificate *certificate, struct error *err)
 static bool issue(struct certificate *certificate, int64_t now)
 {
     struct site *site = &certificate->site;
-    cleanup_free char *wildcard = site_is_address(site) ? NULL : xasprintf("*.%s", site->host);
+    cleanup_free char *wildcard = site_is_address(site) ? NULL : xasprintf("*.%s", site->parent);
     char *names[] = {site->host, wildcard, NULL};
     CLEANUP(EVP_PKEY_free) EVP_PKEY *key = authority_new_key();
     CLEANUP(X509_free) X509 *leaf = authority_issue(&certificate->authority, key, names, GENERATED_DAYS);

@@ -100,11 +100,9 @@ static void route(struct http_exchange *exchange, void *data)
 /* Not a redirect: a client that followed it would go on sending its key in clear text first. */
 static void refuse_plain_http(struct http_exchange *exchange, void *data)
 {
-    const struct connection *connection = data;
     http_finish(exchange);
     http_reply_error(exchange, 400,
-                     "this port speaks HTTPS: use https://%s, or if a proxy ends TLS, start alcove with --behind-proxy",
-                     connection->door->e2b->domain);
+                     "this port speaks HTTPS: use https://, or if a proxy ends TLS, start alcove with --behind-proxy");
 }
 
 static void connection_free(void *data)

@@ -56,15 +56,14 @@ static void choose_names(struct server *server, const struct address *address)
     struct site *site = &server->site;
     if (site->port == 0)
         site->port = ntohs(address->v4.sin_port);
-    server->domain = site_domain(site);
-    if (!server->config->public_url) {
-        cleanup_free char *listener = address_for_clients(address);
-        server->url = xasprintf("http://%s", listener);
-    } else {
-        /* A certificate for "*.domain" alone does not cover the domain itself. */
-        bool only_below = server->certificate && !certificate_covers_host(server->certificate);
-        server->url = xasprintf("%s://%s%s", site_scheme(site), only_below ? "api." : "", server->domain);
-    }
+    server->domain = site_authority(site, site->parent);
+    cleanup_free char *host =
+        server->config->public_url ? site_authority(site, site->host) : address_for_clients(address);
+    /* A certificate for "*.domain" alone does not cover the domain itself. */
+    if (server->certificate && !certificate_covers_host(server->certificate))
+        server->url = xasprintf("https://api.%s", server->domain);
+    else
+        server->url = xasprintf("%s://%s", site_scheme(site), host);
 }
 
 /* Returns the listening socket. All that the operator can have got wrong shows here, before the engine's slow start. */
@@ -82,7 +81,7 @@ static int open_site(struct server *server, struct error *err)
         return port;
     if (server->certificate && !site_is_address(&server->site) && !certificate_covers_sandboxes(server->certificate))
         log_warn("%s is not for *.%s, so clients will refuse sandboxes' ports", config->tls_certificate,
-                 server->site.host);
+                 server->site.parent);
     choose_names(server, &address);
     return port;
 }

@@ -62,6 +62,9 @@ int site_parse(const char *url, struct site *ret, struct error *err)
         return error_say(err, EINVAL, "'%.200s' is not a URL such as https://sandbox.example.com:8443", url);
     if (streq(site.host, "0.0.0.0") || streq(site.host, "::"))
         return error_say(err, EINVAL, "'%.200s' must name the server as its clients do", url);
+    /* No client accepts a certificate for "*.localhost", or a wildcard over any other single label. */
+    bool single = site.https && !strpbrk(site.host, ".:");
+    snprintf(site.parent, sizeof(site.parent), "%s%s", single ? "alcove." : "", site.host);
     *ret = site;
     return 0;
 }
@@ -121,12 +124,12 @@ char *site_listener(const struct site *site, const struct config *config)
     return join_port(host_has_ipv6() ? "::" : "0.0.0.0", site->port);
 }
 
-char *site_domain(const struct site *site)
+char *site_authority(const struct site *site, const char *host)
 {
-    char *domain = join_port(site->host, site->port);
+    char *text = join_port(host, site->port);
     if (site->port == default_port(site))
-        *strrchr(domain, ':') = '\0';
-    return domain;
+        *strrchr(text, ':') = '\0';
+    return text;
 }
 
 const char *site_scheme(const struct site *site)

@@ -8,6 +8,7 @@
 struct site {
     bool https;
     char host[SITE_HOST_SIZE]; /* In lowercase. An IPv6 address has no brackets. */
+    char parent[SITE_HOST_SIZE + 8]; /* Sandboxes have their names below this. Nearly always the host itself. */
     unsigned port;             /* 0: the one that the listener gets. */
 };
 
@@ -25,6 +26,6 @@ bool site_serves_tls(const struct site *site, const struct config *config);
 
 /* Where to listen, for address_parse(). */
 char *site_listener(const struct site *site, const struct config *config);
-/* The host, and the port unless that is the scheme's own. */
-char *site_domain(const struct site *site);
+/* A host of the site, and its port unless that is the scheme's own. */
+char *site_authority(const struct site *site, const char *host);
 const char *site_scheme(const struct site *site);

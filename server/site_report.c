@@ -52,8 +52,8 @@ static bool check_dns(const struct site *site, bool host_is_used)
                       "DNS: %s is an address, so getHost() and SDKs before 2.7 will not work", site->host);
     /* A name that nobody has asked for, so that no cache answers. */
     char id[ID_SIZE];
-    cleanup_free char *sandbox = xasprintf("80-%s.%s", hex_random(id, sizeof(id)), site->host);
-    cleanup_free char *wildcard = xasprintf("*.%s", site->host);
+    cleanup_free char *sandbox = xasprintf("80-%s.%s", hex_random(id, sizeof(id)), site->parent);
+    cleanup_free char *wildcard = xasprintf("*.%s", site->parent);
     bool host_found = !host_is_used || check_name(site, site->host, site->host);
     return check_name(site, sandbox, wildcard) && host_found;
 }
@@ -67,7 +67,7 @@ static bool check_operators(const struct site *site, const struct certificate *c
                "certificate: this host does not trust it: %s", err.message);
     if (!site_is_address(site) && !certificate_covers_sandboxes(certificate))
         return report(GRADE_FAIL, "get a certificate that has that name too",
-                      "certificate: it is not for *.%s, which sandboxes' ports need", site->host);
+                      "certificate: it is not for *.%s, which sandboxes' ports need", site->parent);
     bool expiring = days < EXPIRY_WARNING_DAYS;
     return report(expiring ? GRADE_WARN : GRADE_OK, expiring ? "renew it, and send the server SIGHUP" : NULL,
                   "certificate: valid for %d more day%s", days, days == 1 ? "" : "s");
