@@ -7,9 +7,9 @@
 
 struct site {
     bool https;
-    char host[SITE_HOST_SIZE]; /* In lowercase. An IPv6 address has no brackets. */
+    char host[SITE_HOST_SIZE];       /* In lowercase. An IPv6 address has no brackets. */
     char parent[SITE_HOST_SIZE + 8]; /* Sandboxes have their names below this. Nearly always the host itself. */
-    unsigned port;             /* 0: the one that the listener gets. */
+    unsigned port;                   /* 0: the one that the listener gets. */
 };
 
 /* "https://sandbox.example.com", with a port if wanted. */
