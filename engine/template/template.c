@@ -1,4 +1,5 @@
-/* The cache holds images/<digest>.ext4, and recipes/<digest of a recipe>, which names the image that it made. */
+/* The cache holds images/<digest>.ext4 with images/<digest>.registries beside it, and recipes/<digest of a recipe>,
+ * which names the image that it made. */
 #include "engine/template/template.h"
 
 #include <pthread.h>
@@ -9,6 +10,7 @@
 #include "common/encoding.h"
 #include "common/file.h"
 #include "common/log.h"
+#include "egress/addresses.h"
 
 EMBED_FILE(base_recipe, BASE_RECIPE_PATH);
 
@@ -22,14 +24,19 @@ static char *image_path(const char *cache_dir, const char *digest)
     return xasprintf("%s/images/%s.ext4", cache_dir, digest);
 }
 
+static char *registries_path(const char *cache_dir, const char *digest)
+{
+    return xasprintf("%s/images/%s.registries", cache_dir, digest);
+}
+
 static bool look_up(struct template *template, const char *cache_dir)
 {
     cleanup_free char *path = recipe_path(cache_dir), *digest = NULL;
     if (file_read(AT_FDCWD, path, &digest, NULL) < 0 || !hex_valid(digest, DIGEST_SIZE - 1))
         return false;
-    cleanup_free char *image = image_path(cache_dir, digest);
+    cleanup_free char *image = image_path(cache_dir, digest), *registries = registries_path(cache_dir, digest);
     TEXT_COPY(template->digest, digest);
-    return access(image, F_OK) == 0;
+    return access(image, F_OK) == 0 && access(registries, F_OK) == 0;
 }
 
 bool template_cached(const char *cache_dir)
@@ -37,32 +44,36 @@ bool template_cached(const char *cache_dir)
     return look_up(&(struct template){0}, cache_dir);
 }
 
-static int run_recipe(const char *work_dir, const char *output, struct error *err)
+static int run_recipe(const char *work_dir, const char *output, const char *listed, struct error *err)
 {
     if (!command_exists("mmdebstrap"))
         return error_say(err, ENOENT, "mmdebstrap is not installed: apt-get install mmdebstrap debian-archive-keyring");
     /* In namespaces of its own, its mounts and processes end with it, however it ends. */
     return command_run_shown((const char *[]){"unshare", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc",
-                                              "sh", "-c", base_recipe, "recipe", work_dir, output, NULL},
+                                              "sh", "-c", base_recipe, "recipe", work_dir, output, listed,
+                                              GATEWAY_ADDRESS_TEXT, NULL},
                              err);
 }
 
 static int build(const char *cache_dir, const char *work_dir, struct error *err)
 {
-    cleanup_free char *output = xasprintf("%s/image", work_dir);
+    cleanup_free char *output = xasprintf("%s/image", work_dir), *listed = xasprintf("%s/registries", work_dir);
     char digest[DIGEST_SIZE];
     int r = tree_remove(work_dir, err);
     if (r >= 0)
         r = dir_make(work_dir, 0700, (uid_t)-1, (gid_t)-1, err);
     if (r >= 0)
-        r = run_recipe(work_dir, output, err);
+        r = run_recipe(work_dir, output, listed, err);
     if (r >= 0)
         r = digest_of_file(output, digest, err);
     if (r < 0)
         return r;
 
     cleanup_free char *image = image_path(cache_dir, digest), *recipe = recipe_path(cache_dir);
+    cleanup_free char *registries = registries_path(cache_dir, digest);
     r = chmod(output, 0444) < 0 ? error_set(err, errno, "protect %s", output) : file_commit(output, image, err);
+    if (r >= 0)
+        r = file_commit(listed, registries, err);
     return r < 0 ? r : file_replace(recipe, 0644, digest, strlen(digest), err);
 }
 
@@ -98,6 +109,12 @@ int template_open_base(struct template *template, const char *cache_dir, struct 
     *template = (struct template){.id = TEMPLATE_BASE, .user = "user", .workdir = ""};
     int r = look_up(template, cache_dir) ? 0 : build_once(template, cache_dir, err);
     return r < 0 ? error_wrap(err, r, "cannot build the template '%s'", template->id) : 0;
+}
+
+int template_registries(const struct template *template, const char *cache_dir, char **ret, struct error *err)
+{
+    cleanup_free char *path = registries_path(cache_dir, template->digest);
+    return file_read(AT_FDCWD, path, ret, err);
 }
 
 static char *pinned_path(const struct datadir *datadir, const char *digest)

@@ -16,6 +16,8 @@ struct template
 bool template_cached(const char *cache_dir);
 /* Blocks for minutes if it has to build, showing progress on stderr. */
 int template_open_base(struct template *template, const char *cache_dir, struct error *err);
+/* The URLs that a built-in template's package clients go to, one on each line, as they said when it was built. */
+int template_registries(const struct template *template, const char *cache_dir, char **ret, struct error *err);
 
 /* Where the image with that digest is: in the data directory if it is pinned there, else in the cache. */
 char *template_image(const struct datadir *datadir, const char *cache_dir, const char *digest);
