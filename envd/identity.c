@@ -3,7 +3,9 @@
 #include <limits.h>
 
 #include "common/file.h"
+#include "envd/etc.h"
 #include "envd/protocol.h"
+#include "envd/provision.h"
 
 #define OWN_ADDRESS "127.0.1.1\t"
 
@@ -11,40 +13,37 @@ static json_t *variables;
 static char user[LOGIN_NAME_MAX] = "root";
 static char workdir[PATH_MAX];
 
-/* A new file and a rename: writing in place would make overlayfs copy the old one up, and wait for the disk. */
-static int replace(const char *path, const char *text, struct error *err)
-{
-    cleanup_free char *temporary = xasprintf("%s.envd", path);
-    int r = file_write(AT_FDCWD, temporary, 0644, text, err);
-    if (r >= 0 && rename(temporary, path) < 0)
-        r = error_set(err, errno, "replace %s", path);
-    if (r < 0)
-        unlink(temporary);
-    return r == -ENOSPC ? 0 : r; /* A sandbox whose disk is full must still start, or nobody could make room. */
-}
-
-static int renew_boot_id(struct error *err)
+static void renew_boot_id(void)
 {
     cleanup_free char *uuid = NULL;
-    if (access(ENVD_BOOT_ID, F_OK) < 0 || file_read(AT_FDCWD, "/proc/sys/kernel/random/uuid", &uuid, NULL) < 0)
-        return 0;
-    return file_set(AT_FDCWD, ENVD_BOOT_ID, err, "%s\n", uuid);
+    if (file_read(AT_FDCWD, "/proc/sys/kernel/random/uuid", &uuid, NULL) < 0)
+        return;
+    cleanup_close int fd = open(ENVD_BOOT_ID, O_WRONLY | O_CLOEXEC | O_NOCTTY | O_NOFOLLOW | O_NONBLOCK);
+    if (fd >= 0)
+        dprintf(fd, "%s\n", uuid);
+}
+
+static void write_hostname(const char *hostname)
+{
+    cleanup_buf struct buf line = {0};
+    buf_printf(&line, "%s\n", hostname);
+    etc_write("/etc/hostname", 0644, &line);
 }
 
 /* sudo looks the host name up, and complains on every use if it cannot. */
-static int write_hosts(const char *hostname, struct error *err)
+static void write_hosts(const char *hostname)
 {
-    cleanup_free char *old = NULL;
-    if (file_read(AT_FDCWD, "/etc/hosts", &old, NULL) < 0 || isempty(old)) {
-        free(old);
-        old = xstrdup("127.0.0.1\tlocalhost\n::1\tlocalhost");
-    }
-    cleanup_buf struct buf hosts = {0};
-    for (char *rest = old, *line; (line = strsep(&rest, "\n"));)
+    cleanup_buf struct buf old = {0}, hosts = {0};
+    int r = etc_read("/etc/hosts", &old);
+    if (r < 0 && r != -ENOENT)
+        return;
+    if (old.size == 0)
+        buf_puts(&old, "127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n");
+    for (char *rest = buf_string(&old), *line; !isempty(rest) && (line = strsep(&rest, "\n"));)
         if (!startswith(line, OWN_ADDRESS))
             buf_printf(&hosts, "%s\n", line);
     buf_printf(&hosts, OWN_ADDRESS "%s\n", hostname);
-    return replace("/etc/hosts", buf_string(&hosts), err);
+    etc_write("/etc/hosts", 0644, &hosts);
 }
 
 int identity_claim(const json_t *request, struct error *err)
@@ -61,11 +60,12 @@ int identity_claim(const json_t *request, struct error *err)
 
     if (sethostname(hostname, strlen(hostname)) < 0)
         return error_set(err, errno, "set the host name");
-    cleanup_free char *line = xasprintf("%s\n", hostname);
-    int r = replace("/etc/hostname", line, err);
-    if (r >= 0)
-        r = write_hosts(hostname, err);
-    return r < 0 ? r : renew_boot_id(err);
+    /* No file may fail the claim: a sandbox with a full disk or a ruined /etc must start, or nobody could mend it. */
+    write_hostname(hostname);
+    write_hosts(hostname);
+    renew_boot_id();
+    provision_install(json_object_get(request, "files"));
+    return 0;
 }
 
 json_t *identity_variables(void)
