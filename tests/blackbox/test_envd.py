@@ -108,6 +108,8 @@ def test_failed_compose_changes_nothing(box, sources, status):
 
 def test_envs(shared):
     expected = {"A": "1", "E2B_SANDBOX": "true", "E2B_SANDBOX_ID": shared.id, "E2B_TEMPLATE_ID": "base"}
+    expected |= dict.fromkeys(["SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"], "/etc/ssl/certs/ca-certificates.crt")
+    expected |= {"NODE_EXTRA_CA_CERTS": "/etc/alcove/authorities.crt"}
     assert shared.request("GET", "/envs").json == expected
     assert json.loads(shared.output("curl -s localhost:49983/envs")) == expected
 
