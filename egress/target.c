@@ -183,6 +183,14 @@ bool targets_have(const struct targets *targets, const char *name, uint32_t addr
     return false;
 }
 
+bool targets_have_name(const struct targets *targets, const char *name)
+{
+    for (size_t i = 0; i < targets->count; i++)
+        if (name ? target_has_name(&targets->items[i], name) : targets->items[i].name != NULL)
+            return true;
+    return false;
+}
+
 int endpoint_parse(const char *text, uint16_t default_port, struct endpoint *ret, struct error *err)
 {
     const char *colon = strchr(text, ':');

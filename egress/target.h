@@ -42,6 +42,8 @@ int targets_add(struct targets *targets, const json_t *texts, struct error *err)
 void targets_done(struct targets *targets);
 /* Whether one has the port, and the name or the address. */
 bool targets_have(const struct targets *targets, const char *name, uint32_t address, uint16_t port);
+/* Whether one has the name, on some port. With NULL, whether one is a name or a wildcard at all. */
+bool targets_have_name(const struct targets *targets, const char *name);
 
 /* Lowercases a name and drops a final dot. Fails for anything else than labels of letters, digits, "-" and "_". */
 int host_name_parse(const char *text, size_t size, char ret[static HOST_NAME_SIZE]);

@@ -1,0 +1,48 @@
+/* Guests' way out, as the engine sees it: the hub, the links, and a gateway that is kept running and told of every
+ * policy. Calls block and may come from any thread, unless they say otherwise. */
+#pragma once
+
+#include "common/listener.h"
+#include "egress/session.h"
+#include "egress/settings.h"
+#include "egress/supervisor.h"
+
+struct egress;
+
+struct egress_options {
+    const char *directory; /* Its own. */
+    json_t *settings;      /* As settings.h describes them. */
+    const char *authority; /* Under which TLS is intercepted, in the stored form of common/authority.h. */
+    const char *public_domain;
+    struct gateway_program program;
+    struct session_handlers handlers;
+};
+
+/* On the loop. Takes up the hub and the gateway that an earlier server left, whose flows go on. */
+int egress_open(const struct egress_options *options, struct egress **ret, struct error *err);
+/* On the loop, once the guests that were adopted are connected: the gateway forgets all others. */
+void egress_settle(struct egress *egress);
+/* On the loop. Whether work is under way that closing has to wait for. */
+bool egress_busy(const struct egress *egress);
+/* On the loop. The hub and the gateway stay if any guest is connected. */
+void egress_close(struct egress *egress);
+/* With no server running: removes both. */
+int egress_purge(const char *directory, struct error *err);
+
+/* Does not block. */
+const struct settings *egress_settings(const struct egress *egress);
+/* On the loop. `on_visitor` gets the connections that the gateway makes to sandboxes' public names. */
+void egress_accept_visitors(struct egress *egress, accept_callback *on_visitor, void *data);
+
+struct egress_guest {
+    const char *slot, *sandbox;
+    json_t *policy;
+    const char *inherit; /* The sandbox whose memory it has, or NULL. */
+};
+
+/* Links the guest in that network namespace, and returns once its policy is in force. It can be repeated. */
+int egress_connect(struct egress *egress, const struct egress_guest *guest, int namespace, struct error *err);
+/* Returns once the policy is in force and the flows that it refuses are cut. Without a guest there is nothing to do. */
+int egress_set_policy(struct egress *egress, const char *slot, json_t *policy, struct error *err);
+/* Cuts the slot's flows, and lets it have no more. An empty slot is no error. */
+void egress_disconnect(struct egress *egress, const char *slot);

@@ -1,0 +1,26 @@
+/* The gateway: one unprivileged, single-threaded process that listens in the hub and dials from the host.
+ *
+ *     gate.c ──► tcp.c ──► splice.c     a SYN is judged, then the connection's first bytes, then it is relayed
+ *                      └─► inspect.c    or read as HTTP, under our own TLS if a rule needs that
+ *     udp.c                             datagrams
+ *     dns.c ───► lookup.c               queries on port 53, of either protocol
+ *
+ * It holds a secret only while it puts it into one request (uplink.h). Addresses and ports are in host byte order. */
+#pragma once
+
+#include "egress/verdict.h"
+
+extern struct gateway {
+    const char *program;       /* Its digest. */
+    struct settings *settings; /* Set before there is any guest. */
+    struct endpoint public;    /* Sandboxes' public names are below its host. */
+    char *door;                /* The server's socket for those. */
+    int routes;                /* A netlink socket of the host's. */
+} gateway;
+
+/* Asks the kernel each time, since addresses come and go. */
+bool host_has_address(uint32_t address);
+/* Whether it has the form "<port>-<id>.<public host>". */
+bool is_public_name(const char *name);
+/* Whether the operator's proxy is to look it up, and we are not. */
+bool proxy_resolves(const char *name);
