@@ -44,8 +44,16 @@ target_link_libraries(envd-program PRIVATE llhttp jansson uv_a z)
 target_link_options(envd-program PRIVATE -static -s -Wl,--wrap=getpwuid_r,--defsym=__wrap_getpwuid_r=without_nss)
 set_target_properties(envd-program PROPERTIES OUTPUT_NAME envd)
 
+# The gateway parses what guests send, so it is a small program of its own, which the server carries inside it.
+add_executable(gateway-program egress/gateway/main.c)
+use_project_options(gateway-program)
+target_link_libraries(gateway-program PRIVATE egress)
+target_link_options(gateway-program PRIVATE -Wl,--as-needed $<$<NOT:$<BOOL:${ALCOVE_UNIT_TESTS}>>:-s>)
+set_target_properties(gateway-program PROPERTIES OUTPUT_NAME alcove-gateway)
+
+embed(engine/network.c GATEWAY_PATH ${PROJECT_BINARY_DIR}/alcove-gateway)
 embed(engine/guest/envd.c ENVD_PATH ${PROJECT_BINARY_DIR}/envd)
-add_dependencies(engine envd-program)
+add_dependencies(engine envd-program gateway-program)
 embed(container/criu_find.c UNPACK_DEBIAN_PATH ${PROJECT_SOURCE_DIR}/scripts/unpack-debian)
 embed(engine/template/template.c BASE_RECIPE_PATH ${PROJECT_SOURCE_DIR}/templates/base/build.sh)
 

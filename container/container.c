@@ -113,6 +113,8 @@ static int container_adopt(const struct guest_spec *spec, struct guest **ret, st
         r = guest->pidfd = cgroups_find_init(&cgroups, spec->slot, err);
     if (r >= 0)
         r = disk_reopen(&guest->disk, spec->disk, err);
+    if (r >= 0)
+        r = spec->network.connect(spec->network.data, guest->pidfd, err);
     return hand_over(guest, r, false, ret);
 }
 

@@ -102,7 +102,9 @@ static int start_init(const struct launch_plan *plan, int cgroup, struct error *
     }
     close_fd(&theirs);
 
-    int r = idmap_write(pid, err);
+    int r = plan->connect(plan, pidfd, false, err); /* The server does that while the guest sets itself up. */
+    if (r >= 0)
+        r = idmap_write(pid, err);
     if (r >= 0)
         r = limit_segments(plan, pidfd, err);
     if (r < 0)

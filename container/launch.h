@@ -22,6 +22,9 @@ struct launch_plan {
     const char *memory; /* NULL to boot. */
     int64_t memory_mib, deadline;
     int template_mount, disk_mount;
+    /* Has the server give the guest its link. With `wait`, it returns once that is there. */
+    int (*connect)(const struct launch_plan *plan, int pidfd, bool wait, struct error *err);
+    int server;
 };
 
 /* Returns a pidfd. */

@@ -155,6 +155,8 @@ static int serve_hook(const struct launch_plan *plan, const struct criu_run *run
     cleanup_close int pidfd = pidfd_open((pid_t)strtol(text, NULL, 10), 0);
     int r = pidfd < 0 || setns(pidfd, CLONE_NEWNET) < 0 ? error_set(err, errno, "enter the guest's network")
                                                         : init_raise_loopback(plan, err);
+    if (r >= 0)
+        r = plan->connect(plan, pidfd, true, err); /* Its sockets may be bound to the link's address. */
     dprintf(answer, "%d\n", r < 0);
     return r < 0 ? r : take_fd(&pidfd);
 }

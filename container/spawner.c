@@ -28,6 +28,12 @@ struct request {
     int64_t memory_mib, deadline;
 };
 
+/* A launcher first asks for the link, and then gives its result. A pidfd comes with both. */
+struct reply {
+    bool wants_link, waits;
+    struct error error;
+};
+
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct launch_plan plan; /* What all launches share. */
 static pid_t helper = -1;
@@ -70,6 +76,14 @@ static int receive_message(int socket, void *data, size_t size, int fds[static F
     return 0;
 }
 
+static int ask_for_link(const struct launch_plan *launching, int pidfd, bool wait, struct error *err)
+{
+    int r = send_message(launching->server, &(struct reply){true, wait, {0}}, sizeof(struct reply), &pidfd, 1);
+    if (r >= 0 && wait && TEMP_FAILURE_RETRY(recv(launching->server, &(char){0}, 1, 0)) != 1)
+        r = -ECONNRESET;
+    return r < 0 ? error_set(err, r, "ask the server for the link") : 0;
+}
+
 static void serve_request(const struct request *request, const int fds[static FD_COUNT])
 {
     plan.slot = request->slot;
@@ -79,8 +93,10 @@ static void serve_request(const struct request *request, const int fds[static FD
     plan.deadline = request->deadline;
     plan.template_mount = fds[FD_TEMPLATE];
     plan.disk_mount = fds[FD_DISK];
-    struct error reply = {0};
-    int pidfd = launch(&plan, &reply);
+    plan.connect = ask_for_link;
+    plan.server = fds[FD_REPLY];
+    struct reply reply = {0};
+    int pidfd = launch(&plan, &reply.error);
     send_message(fds[FD_REPLY], &reply, sizeof(reply), &pidfd, pidfd >= 0);
 }
 
@@ -165,6 +181,20 @@ static int submit(const struct request *request, const int fds[static FD_COUNT])
     return r;
 }
 
+/* Returns the pidfd that comes with it. */
+static int await_reply(int socket, int64_t deadline, struct reply *reply, struct error *err)
+{
+    int fds[FD_COUNT];
+    int r = poll(&(struct pollfd){socket, POLLIN, 0}, 1, clock_left(deadline)) == 0
+                ? -ETIMEDOUT
+                : receive_message(socket, reply, sizeof(*reply), fds);
+    if (r < 0)
+        return error_set(err, r, "ask the spawner");
+    if (reply->error.code != 0)
+        return error_say(err, reply->error.code, "%s", reply->error.message);
+    return fds[0] < 0 ? error_set(err, EMFILE, "receive the guest") : fds[0];
+}
+
 int spawner_spawn(const struct guest_spec *spec, int template_mount, int disk_mount, struct error *err)
 {
     int ends[2];
@@ -178,16 +208,18 @@ int spawner_spawn(const struct guest_spec *spec, int template_mount, int disk_mo
     TEXT_COPY(request.memory, spec->memory);
     int r = submit(&request, (int[]){[FD_REPLY] = ends[1], [FD_TEMPLATE] = template_mount, [FD_DISK] = disk_mount});
     close(ends[1]);
-
-    struct error reply;
-    int fds[FD_COUNT];
-    if (r >= 0 && poll(&(struct pollfd){reply_socket, POLLIN, 0}, 1, clock_left(spec->deadline)) == 0)
-        r = -ETIMEDOUT;
-    if (r >= 0)
-        r = receive_message(reply_socket, &reply, sizeof(reply), fds);
     if (r < 0)
         return error_set(err, r, "ask the spawner");
-    if (reply.code != 0)
-        return error_say(err, reply.code, "%s", reply.message);
-    return fds[0] < 0 ? error_set(err, EMFILE, "receive the guest") : fds[0];
+
+    for (struct reply reply;;) {
+        cleanup_close int pidfd = await_reply(reply_socket, spec->deadline, &reply, err);
+        if (pidfd < 0 || !reply.wants_link)
+            return take_fd(&pidfd);
+        r = spec->network.connect(spec->network.data, pidfd, err);
+        /* A guest that is gone already has a reason of its own, which the result will give. */
+        if (r < 0 && (r != -ESRCH || reply.waits))
+            return r;
+        if (reply.waits)
+            send(reply_socket, "", 1, MSG_NOSIGNAL);
+    }
 }

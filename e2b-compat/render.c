@@ -1,5 +1,6 @@
 #include "e2b-compat/render.h"
 
+#include "e2b-compat/network.h"
 #include "envd/protocol.h"
 
 static json_t *merge(json_t *object, json_t *more)
@@ -21,7 +22,9 @@ static json_t *render_identity(const struct sandbox_record *sandbox)
 json_t *render_connection(const struct e2b *e2b, const struct sandbox_record *sandbox)
 {
     return merge(render_identity(sandbox),
-                 json_pack("{s:s, s:s}", "envdAccessToken", sandbox->access_token, "domain", e2b->domain));
+                 json_pack("{s:s, s:s*, s:s}", "envdAccessToken", sandbox->access_token, "trafficAccessToken",
+                           isempty(sandbox->ingress.traffic_token) ? NULL : sandbox->ingress.traffic_token, "domain",
+                           e2b->domain));
 }
 
 json_t *render_listed(const struct sandbox_record *sandbox)
@@ -43,8 +46,8 @@ json_t *render_detail(const struct e2b *e2b, const struct sandbox_record *sandbo
 {
     const char *pause_mode = engine_has_memory(sandbox) ? "full" : "filesystem";
     return merge(merge(render_listed(sandbox), render_connection(e2b, sandbox)),
-                 json_pack("{s:b, s:{s:s, s:b}, s:s*}", "allowInternetAccess",
-                           !json_is_true(json_object_get(sandbox->policy, "offline")), "lifecycle", "onTimeout",
+                 json_pack("{s:b, s:o, s:{s:s, s:b}, s:s*}", "allowInternetAccess", network_has_internet(sandbox),
+                           "network", network_render(sandbox), "lifecycle", "onTimeout",
                            sandbox->lifecycle.auto_pause ? "pause" : "kill", "autoResume",
                            sandbox->lifecycle.auto_resume, "pauseMode",
                            sandbox->state == STATE_RUNNING ? NULL : pause_mode));

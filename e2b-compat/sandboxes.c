@@ -1,6 +1,7 @@
 /* The routes that make, show, prolong, pause, wake and end one sandbox. Each waits for its operation. */
 #include <inttypes.h>
 
+#include "e2b-compat/network.h"
 #include "e2b-compat/render.h"
 #include "e2b-compat/request.h"
 
@@ -39,16 +40,6 @@ static struct completion answer_with(const struct request *request, int status)
     return (struct completion){on_outcome, waiting_new(request, status)};
 }
 
-static int refuse_members(const char *field, json_t *object, const char *served, struct error *err)
-{
-    const char *name;
-    json_t *value;
-    json_object_foreach(object, name, value)
-        if (!json_is_null(value) && !streq(name, served))
-            return error_say(err, EINVAL, "this release of alcove does not support the field '%s.%.100s'", field, name);
-    return 0;
-}
-
 static int read_retention(const json_t *body, int64_t *ret, struct error *err)
 {
     int64_t seconds = 0;
@@ -69,7 +60,7 @@ static int read_lifecycle(const json_t *body, struct lifecycle *ret, struct erro
         return -EINVAL;
     if (!ret->auto_pause_memory && (!ret->auto_pause || ret->auto_resume))
         return error_say(err, EINVAL, "'autoPauseMemory: false' needs 'autoPause', and excludes 'autoResume'");
-    return refuse_members("autoResume", auto_resume, "enabled", err);
+    return json_refuse_others(auto_resume, "enabled", err) < 0 ? error_wrap(err, -EINVAL, "'autoResume'") : 0;
 }
 
 /* The fingerprint does not depend on how the JSON was spaced or ordered. */
@@ -92,7 +83,6 @@ static int create_sandbox(const struct request *request, int64_t timeout, struct
     const json_t *body = request->body;
     struct create_request create = {.tenant = request->tenant, .token_required = true};
     char fingerprint[DIGEST_SIZE];
-    json_t *network = NULL;
     timeout = MIN(timeout, longest_timeout(request));
     if (json_read_string(body, "templateID", &create.template, err) < 0 ||
         json_read_int(body, "timeout", 1, longest_timeout(request), &timeout, err) < 0 ||
@@ -101,8 +91,6 @@ static int create_sandbox(const struct request *request, int64_t timeout, struct
         json_read_string_map(body, "metadata", &create.metadata, err) < 0 ||
         json_read_variables(body, "envVars", &create.variables, err) < 0 ||
         json_read_bool(body, "secure", &create.token_required, err) < 0 ||
-        json_read_bool(body, "allow_internet_access", &(bool){0}, err) < 0 ||
-        json_read_object(body, "network", &network, err) < 0 || refuse_members("network", network, NULL, err) < 0 ||
         read_lifecycle(body, &create.lifecycle, err) < 0 || read_idempotency(request, &create, fingerprint, err) < 0)
         return -EINVAL;
     if (!create.template)
@@ -110,7 +98,10 @@ static int create_sandbox(const struct request *request, int64_t timeout, struct
 
     create.lifecycle.lifetime = SECONDS(timeout);
     struct completion completion = {on_created, waiting_new(request, 201)};
-    int r = engine_create(request->e2b->engine, &create, completion, err);
+    int r = network_read_create(body, &create, err);
+    if (r >= 0)
+        r = engine_create(request->e2b->engine, &create, completion, err);
+    json_decref(create.policy);
     if (r < 0)
         free(completion.data);
     return r;
@@ -223,5 +214,12 @@ int handle_retention(const struct request *request, struct error *err)
 
 int handle_network(const struct request *request, struct error *err)
 {
-    return error_say(err, EINVAL, "this release of alcove does not support network policy");
+    cleanup_json json_t *policy = NULL;
+    struct completion completion = answer_with(request, 204);
+    int r = network_read_update(request->body, request->sandbox, &policy, err);
+    if (r >= 0)
+        r = engine_set_policy(request->sandbox, policy, completion, err);
+    if (r < 0)
+        free(completion.data);
+    return r;
 }

@@ -6,7 +6,7 @@
 #include "common/clock.h"
 #include "common/file.h"
 #include "engine/guest/envd.h"
-#include "engine/internal.h"
+#include "engine/network.h"
 
 static int measure_host(struct engine *engine, struct error *err)
 {
@@ -98,7 +98,10 @@ static int open_parts(struct engine *engine, struct error *err)
         &pool_chore, &memory_chore, &quarantine_chore, &prune_chore, &archive_chore, &collect_chore, NULL,
     };
     engine->janitor = janitor_new(engine, chores);
-    return recover(engine, err);
+    r = recover(engine, err);
+    if (r >= 0)
+        egress_settle(engine->egress);
+    return r;
 }
 
 int engine_open(const struct engine_options *options, struct engine **ret, struct error *err)
@@ -146,7 +149,8 @@ void engine_drain(struct engine *engine)
     janitor_stop(engine->janitor);
     for (;; clock_sleep(1)) {
         bool quiet = !has_operations(&engine->live) && !has_operations(&engine->deleted) &&
-                     !workers_busy(engine->crews[CREW_REMOVERS]) && !secrets_busy(engine->secrets);
+                     !workers_busy(engine->crews[CREW_REMOVERS]) && !secrets_busy(engine->secrets) &&
+                     !egress_busy(engine->egress);
         if (quiet && !janitor_busy(engine->janitor))
             return;
         if (quiet)
@@ -174,6 +178,8 @@ size_t engine_close(struct engine *engine)
     if (engine->pool.path && !pool_in_use(&engine->pool) && pool_unmount(&engine->datadir, &err) < 0)
         log_warn("%s", err.message);
     pool_close(&engine->pool);
+    if (engine->egress)
+        egress_close(engine->egress);
     provision_close(&engine->provision);
     if (engine->secrets)
         secrets_close(engine->secrets);
@@ -204,6 +210,8 @@ int engine_reset(const struct engine_options *options, struct error *err)
     int r = datadir_open(&datadir, options->data_dir, false, err);
     if (r >= 0)
         r = options->runtime->purge(datadir.server, err);
+    if (r >= 0)
+        r = network_purge(&datadir, err);
     if (r >= 0)
         r = pool_unmount(&datadir, err);
     if (r >= 0)

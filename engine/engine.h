@@ -102,14 +102,17 @@ struct create_request {
     const char *idempotency_key, *fingerprint; /* Both NULL, or neither. */
 };
 
-/* Fails at once with -ENOENT for an unknown template or -EINVAL for a size that this host cannot give. Its outcome may
- * also be EEXIST or EINPROGRESS, for the key. */
+/* Fails at once with -ENOENT for an unknown template or -EINVAL for a bad policy or a size that this host cannot give.
+ * Its outcome may also be EEXIST or EINPROGRESS, for the key. */
 int engine_create(struct engine *engine, const struct create_request *request, struct completion completion,
                   struct error *err);
 /* Moves a running sandbox's end to `lifetime` from now, within the longest lifetime. */
 void engine_set_lifetime(const struct sandbox_record *sandbox, int64_t lifetime, bool only_extend,
                          struct completion completion);
 void engine_set_retention(const struct sandbox_record *sandbox, int64_t retention, struct completion completion);
+/* Replaces its policy (egress/policy.h) and cuts the flows that are now refused. Fails at once with -EINVAL. */
+int engine_set_policy(const struct sandbox_record *sandbox, json_t *policy, struct completion completion,
+                      struct error *err);
 void engine_delete(const struct sandbox_record *sandbox, struct completion completion);
 /* Deletes a sandbox whose creator never learnt of it, and frees its idempotency key for a retry. */
 void engine_abandon(struct engine *engine, const char *id);

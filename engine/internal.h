@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/worker.h"
+#include "egress/egress.h"
 #include "engine/datadir.h"
 #include "engine/disk/pool.h"
 #include "engine/engine.h"
@@ -63,9 +64,10 @@ struct engine {
     struct keyring keyring;
     struct secrets *secrets;
     struct provision provision;
+    struct egress *egress;
     struct pool pool;
     struct template base;
-    char envd_digest[DIGEST_SIZE];
+    char envd_digest[DIGEST_SIZE], gateway_digest[DIGEST_SIZE];
     char *host_boot;
     int64_t host_cpus, memory_max;
 
@@ -111,13 +113,12 @@ struct slot {
 struct slot slot_of(const struct engine *engine, const struct sandbox_record *record, int64_t deadline);
 void slot_done(struct slot *slot);
 #define cleanup_slot __attribute__((cleanup(slot_done)))
-/* Kills what runs there, and removes its disk. */
+/* Cuts its connections and kills what runs there. */
+int slot_end(const struct engine *engine, const char *slot, struct error *err);
+/* And removes its disk. */
 int slot_clear(const struct engine *engine, const char *slot, struct error *err);
 /* Fails with -ENOMEM unless that much is free beyond the reserve. */
 int host_has_memory(const struct engine *engine, int64_t mib, struct error *err);
-
-/* network.c */
-int network_open(struct engine *engine, struct error *err);
 
 /* recovery.c */
 int recover(struct engine *engine, struct error *err);

@@ -1,21 +1,107 @@
+#include "engine/network.h"
+
 #include "common/authority.h"
+#include "common/embed.h"
 #include "common/file.h"
-#include "engine/internal.h"
+#include "egress/rules.h"
+
+EMBED_FILE(gateway_program, GATEWAY_PATH);
+
+static void on_log(void *data, const char *id, const char *message, const json_t *fields)
+{
+    struct sandbox *sandbox = sandbox_of(engine_find(data, NULL, id));
+    if (!sandbox)
+        return;
+    journal_log(&sandbox->journal, LEVEL_WARN, message, fields);
+    log_debug("sandbox %s: %s", sandbox->record.id, message);
+}
+
+/* The gateway has checked this already, but a guest that had taken it over must not get every secret by asking. */
+static bool policy_grants(const json_t *policy, const struct session_ask *ask)
+{
+    struct rules rules;
+    if (rules_parse(json_object_get(policy, "rules"), json_object_get(policy, "tokens"), &rules, NULL) < 0)
+        return false;
+    bool granted = true;
+    for (size_t i = 0; granted && i < json_array_size(ask->placeholders); i++)
+        granted = rules_grant(&rules, ask->host, ask->port, json_string_value(json_array_get(ask->placeholders, i)));
+    rules_done(&rules);
+    return granted;
+}
+
+static void on_ask(void *data, struct session_ask *ask)
+{
+    const struct engine *engine = data;
+    const struct sandbox_record *sandbox = engine_find(engine, NULL, ask->sandbox);
+    if (engine->closing)
+        session_drop(ask); /* The gateway will ask the next server. */
+    else if (!sandbox || sandbox->state == STATE_DELETED || !policy_grants(sandbox->policy, ask))
+        session_answer(ask, NULL, &(struct error){EACCES, "the sandbox's rules do not give this secret to this host"});
+    else
+        secrets_resolve(engine->secrets,
+                        &(struct secret_demand){sandbox, ask->host, ask->port, ask->placeholders,
+                                                json_object_get(sandbox->policy, "tokens")},
+                        session_answer, ask);
+}
 
 int network_open(struct engine *engine, struct error *err)
 {
+    const struct engine_options *options = &engine->options;
     cleanup_free char *directory = datadir_path(&engine->datadir, DATA_NETWORK);
-    cleanup_free char *path = xasprintf("%s/authority.pem", directory), *pem = NULL;
+    cleanup_free char *path = xasprintf("%s/authority.pem", directory), *authority = NULL;
     int r = dir_make(directory, 0700, (uid_t)-1, (gid_t)-1, err);
     if (r >= 0)
-        r = authority_load_or_make(path, "alcove gateway", &pem, err);
+        r = authority_load_or_make(path, "alcove gateway", &authority, err);
     if (r < 0)
         return r;
-    cleanup_free char *certificate = authority_public_part(pem);
-    return provision_open(&engine->provision, engine->options.sharing, &engine->base, engine->options.cache_dir,
-                          certificate, err);
+    cleanup_free char *certificate = authority_public_part(authority);
+    r = provision_open(&engine->provision, options->sharing, &engine->base, options->cache_dir, certificate, err);
+    if (r < 0)
+        return r;
+
+    cleanup_json json_t *settings = options->network ? json_copy(options->network) : json_object();
+    json_object_set(settings, "registries", engine->provision.registries);
+    size_t size = (uintptr_t)gateway_program_end - (uintptr_t)gateway_program;
+    struct egress_options egress = {
+        .directory = directory,
+        .settings = settings,
+        .authority = authority,
+        .public_domain = options->public_domain,
+        .program = {gateway_program, size, digest_of(gateway_program, size, engine->gateway_digest)},
+        .handlers = {on_log, on_ask, engine},
+    };
+    return egress_open(&egress, &engine->egress, err);
+}
+
+int network_purge(const struct datadir *datadir, struct error *err)
+{
+    cleanup_free char *directory = datadir_path(datadir, DATA_NETWORK);
+    return egress_purge(directory, err);
+}
+
+json_t *network_complete_policy(const struct engine *engine, json_t *policy, const struct sandbox_record *sandbox)
+{
+    json_t *copy = policy ? json_copy(policy) : json_object();
+    if (!json_object_get(copy, "profiles"))
+        json_object_set_new(copy, "profiles",
+                            json_pack("[s]", settings_default_profile(egress_settings(engine->egress),
+                                                                      sandbox->template_id, sandbox->template_name)));
+    return copy;
+}
+
+struct network_link network_link_for(const struct engine *engine, const struct sandbox_record *sandbox,
+                                     const char *inherit)
+{
+    return (struct network_link){engine, {sandbox->slot, sandbox->id, sandbox->policy, inherit}};
+}
+
+int network_connect(void *data, int namespace, struct error *err)
+{
+    const struct network_link *link = data;
+    return egress_connect(link->engine->egress, &link->guest, namespace, err);
 }
 
 void engine_accept_visitors(struct engine *engine, accept_callback *on_visitor, void *data)
 {
+    egress_accept_visitors(engine->egress, on_visitor, data);
 }

@@ -151,6 +151,7 @@ static void complete(struct operation *operation)
         snapshot_release(sandbox->engine, operation->capture);
     record_done(&operation->record);
     record_done(&operation->earlier);
+    json_decref(operation->policy);
     free(operation->idempotency_key);
     free(operation->fingerprint);
     free(operation);

@@ -51,6 +51,7 @@ struct operation {
     enum wake_kind wake;
     char crashed_slot[SLOT_SIZE];
     struct pause_request pause;
+    json_t *policy;
     char *idempotency_key, *fingerprint;
     struct snapshot *source;  /* Held: what the new guest is made from. */
     bool with_memory;         /* Restore that of the source. */

@@ -2,7 +2,7 @@
  * and put back in the state that their records give, and whatever no record names is removed. */
 #include "common/clock.h"
 #include "common/file.h"
-#include "engine/internal.h"
+#include "engine/network.h"
 
 #define ENVD_TIMEOUT SECONDS(1)
 #define ADOPT_TIMEOUT SECONDS(600) /* A dump may still be under way. */
@@ -39,6 +39,15 @@ static bool was_deleted(const struct engine *engine, const struct sandbox_record
     return access(disk, F_OK) < 0 && errno == ENOENT && !(rebooted && has_snapshot);
 }
 
+/* A guest with no network is better than none. */
+static int reconnect(void *data, int namespace, struct error *err)
+{
+    const struct network_link *link = data;
+    if (network_connect(data, namespace, err) < 0)
+        log_error("sandbox %s has no network: %s", link->guest.sandbox, err->message);
+    return 0;
+}
+
 static void recover_sandbox(struct sandbox *sandbox)
 {
     const struct engine *engine = sandbox->engine;
@@ -47,6 +56,8 @@ static void recover_sandbox(struct sandbox *sandbox)
         lifecycle_delete(sandbox, state == STATE_CREATING ? END_ABANDONED : END_KILLED, (struct completion){0});
     } else if (state == STATE_RUNNING || state == STATE_PAUSED) {
         cleanup_slot struct slot slot = slot_of(engine, &sandbox->record, clock_monotonic() + ADOPT_TIMEOUT);
+        struct network_link link = network_link_for(engine, &sandbox->record, NULL);
+        slot.spec.network = (struct network_hook){reconnect, &link};
         struct guest *guest;
         struct error err;
         int r = engine->runtime->adopt(&slot.spec, &guest, &err);

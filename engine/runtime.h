@@ -24,6 +24,12 @@ struct runtime_options {
     int64_t memory_max;    /* For all guests together, in bytes. */
 };
 
+/* Puts the guest's link, "eth0", into a network namespace, given by its file or by a pidfd. */
+struct network_hook {
+    int (*connect)(void *data, int namespace, struct error *err);
+    void *data;
+};
+
 struct guest_spec {
     const char *slot;
     const char *template_image; /* Read-only ext4. */
@@ -31,7 +37,8 @@ struct guest_spec {
     const char *envd;           /* The program that the guest runs first. */
     const char *memory;         /* NULL to boot; else where save_memory() wrote, when this disk was as it is now. */
     struct resources resources;
-    int64_t deadline; /* Monotonic, as all deadlines here. */
+    struct network_hook network; /* For start(), which calls it before any restored process runs, and for adopt(). */
+    int64_t deadline;            /* Monotonic, as all deadlines here. */
 };
 
 struct guest;

@@ -32,10 +32,16 @@ void slot_done(struct slot *slot)
     free(slot->envd);
 }
 
+int slot_end(const struct engine *engine, const char *slot, struct error *err)
+{
+    egress_disconnect(engine->egress, slot);
+    return engine->runtime->end(slot, clock_monotonic() + CLEAR_TIMEOUT, err);
+}
+
 int slot_clear(const struct engine *engine, const char *slot, struct error *err)
 {
     cleanup_free char *disk = pool_disk_path(&engine->pool, slot);
-    int r = engine->runtime->end(slot, clock_monotonic() + CLEAR_TIMEOUT, err);
+    int r = slot_end(engine, slot, err);
     return r < 0 ? r : tree_remove(disk, err);
 }
 

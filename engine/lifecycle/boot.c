@@ -6,6 +6,7 @@
 #include "common/encoding.h"
 #include "common/file.h"
 #include "engine/lifecycle/steps.h"
+#include "engine/network.h"
 #include "engine/snapshot/manifest.h"
 
 static int64_t count_other_guests(const struct sandbox *self)
@@ -85,6 +86,9 @@ int step_prepare(struct operation *operation, struct error *err)
     cleanup_slot struct slot slot =
         slot_of(operation->engine, &operation->record, memory ? clock_monotonic() + SLOW : operation->deadline);
     slot.spec.memory = memory;
+    struct network_link link = network_link_for(operation->engine, &operation->record,
+                                                memory ? operation->source->stored.record.sandbox : NULL);
+    slot.spec.network = (struct network_hook){network_connect, &link};
     int r = operation->engine->runtime->start(&slot.spec, &operation->born, err);
     if (r < 0 && memory && operation->type->event == EVENT_RESTORE)
         return error_advise(err, r, "Nothing is lost: try again, or resume without memory to boot from the disk");

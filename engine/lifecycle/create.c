@@ -3,7 +3,9 @@
 
 #include "common/clock.h"
 #include "common/encoding.h"
+#include "egress/policy.h"
 #include "engine/lifecycle/steps.h"
+#include "engine/network.h"
 
 #define MEMORY_MIN_MIB 64
 
@@ -84,13 +86,16 @@ int engine_create(struct engine *engine, const struct create_request *request, s
         .lifecycle = request->lifecycle,
     };
     use_template(&record, engine, snapshot);
+    cleanup_json json_t *policy = network_complete_policy(engine, request->policy, &record);
     r = choose_size(engine, request, snapshot && snapshot->has_memory, &record.makeup.resources, err);
+    if (r >= 0)
+        r = policy_check(policy, egress_settings(engine->egress), err);
     if (r < 0)
         return r;
 
     TEXT_COPY(record.tenant, request->tenant);
     record.metadata = request->metadata ? json_incref(request->metadata) : json_object();
-    record.policy = request->policy ? json_incref(request->policy) : json_object();
+    record.policy = TAKE(policy);
     record.ingress.https_ports =
         request->ingress.https_ports ? json_incref(request->ingress.https_ports) : json_array();
     TEXT_COPY(record.ingress.traffic_token, request->ports_private ? "wanted" : "");

@@ -99,7 +99,7 @@ static int keep_disk(struct operation *operation, struct error *err)
     if (operation->guest)
         engine->runtime->release(TAKE(operation->guest), false);
     cleanup_free char *disk = pool_disk_path(&engine->pool, slot);
-    int r = engine->runtime->end(slot, operation->deadline, err);
+    int r = slot_end(engine, slot, err);
     return r < 0 ? r : file_sync(disk, err);
 }
 

@@ -1,0 +1,22 @@
+/* The engine's side of the network: it gives the gateway its settings, files what that reports, and answers its
+ * requests for secrets. */
+#pragma once
+
+#include "engine/internal.h"
+
+int network_open(struct engine *engine, struct error *err);
+/* With no server running. */
+int network_purge(const struct datadir *datadir, struct error *err);
+
+/* Returns a copy of a policy, which may be NULL, with the template's default profile unless it names its own. */
+json_t *network_complete_policy(const struct engine *engine, json_t *policy, const struct sandbox_record *sandbox);
+
+/* For guest_spec.connect. */
+struct network_link {
+    const struct engine *engine;
+    struct egress_guest guest;
+};
+
+struct network_link network_link_for(const struct engine *engine, const struct sandbox_record *sandbox,
+                                     const char *inherit);
+int network_connect(void *link, int namespace, struct error *err);
