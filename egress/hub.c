@@ -190,8 +190,9 @@ int hub_link(int hub, const char *slot, int namespace, struct error *err)
     TEXT_COPY(name, slot);
     int r = find_device(outside, name) > 0 ? 0 : make_pair(inside, hub, name);
     int device = r < 0 ? r : find_device(outside, name);
-    r = device < 0 ? device : set_up_hub_end(outside, device);
+    /* The end that comes up first learns of its carrier at once. The other may show none for a second. */
+    r = device < 0 ? device : set_up_guest_end(inside);
     if (r >= 0)
-        r = set_up_guest_end(inside);
+        r = set_up_hub_end(outside, device);
     return r < 0 ? error_set(err, r, "make the guest's link") : device;
 }

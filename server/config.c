@@ -12,7 +12,6 @@
 void config_init(struct config *config)
 {
     *config = (struct config){
-        .listen = DEFAULT_LISTEN,
         .log_level = LEVEL_INFO,
         .engine =
             {
