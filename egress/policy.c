@@ -1,5 +1,6 @@
 #include "egress/policy.h"
 
+#include "egress/host.h"
 #include "egress/verdict.h"
 
 int policy_parse(json_t *source, struct policy **ret, struct error *err)
@@ -42,12 +43,13 @@ void policy_free(struct policy *policy)
     free(policy);
 }
 
-/* The gateway checks again at each use, when it also knows the host's addresses and what a name resolves to. */
+/* The gateway checks again at each use, when it also knows what a name resolves to. */
 static int check_helper(const struct settings *settings, const char *what, struct destination destination,
                         struct error *err)
 {
     char address[ADDRESS_TEXT_SIZE];
     struct error why;
+    destination.on_host = destination.address != 0 && host_has_address(destination.address);
     if (operator_allows(settings, &destination, &why))
         return 0;
     return error_say(err, EINVAL, "the %s %s cannot be used: %s", what,

@@ -35,7 +35,7 @@ int policy_parse(json_t *source, struct policy **ret, struct error *err);
 void policy_free(struct policy *policy);
 DEFINE_CLEANUP(struct policy *, policy_free)
 
-/* Whether it is valid, and asks for nothing that these settings lack or forbid. */
+/* Whether it is valid, and asks for nothing that these settings lack or forbid. Loop thread only. */
 int policy_check(json_t *source, const struct settings *settings, struct error *err);
 /* Whether TLS to that name and port ends at the gateway. Only a proved name can be exempt. */
 bool policy_intercepts(const struct policy *policy, const char *name, bool proved, uint32_t address, uint16_t port);

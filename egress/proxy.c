@@ -53,7 +53,7 @@ static int set_credentials(struct proxy *proxy, const char *username, const char
     if (isempty(username))
         return isempty(password) ? 0 : error_say(err, EINVAL, "a password needs a user name");
     if (strlen(username) > CREDENTIAL_MAX || (password && strlen(password) > CREDENTIAL_MAX))
-        return error_say(err, EINVAL, "the user name and the password may have at most %d bytes", CREDENTIAL_MAX);
+        return error_say(err, EINVAL, "the username and the password may have at most %d bytes", CREDENTIAL_MAX);
     proxy->username = xstrdup(username);
     proxy->password = xstrdup(password ? password : "");
     return 0;

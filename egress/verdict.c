@@ -105,21 +105,40 @@ bool verdict_allows(const struct settings *settings, const struct policy *policy
     return profiles_allow(settings, policy, destination, why);
 }
 
+static bool lists_name(const struct targets *targets, const char *name)
+{
+    for (size_t i = 0; i < targets->count; i++)
+        if (target_has_name(&targets->items[i], name) && target_has_all_ports(&targets->items[i]))
+            return true;
+    return false;
+}
+
+static bool some_deny_list(const struct settings *settings, const struct policy *policy,
+                           bool (*has)(const struct targets *targets, const char *name), const char *name)
+{
+    bool found = has(&settings->deny, name) || has(&policy->deny, name);
+    for (size_t i = 0; i < count_profiles(policy); i++) {
+        const struct profile *profile = settings_find_profile(settings, profile_name(settings, policy, i));
+        found |= profile && has(&profile->deny, name);
+    }
+    return found;
+}
+
+bool verdict_denies_name(const struct settings *settings, const struct policy *policy, const char *name)
+{
+    return some_deny_list(settings, policy, lists_name, name);
+}
+
+bool verdict_heeds_names(const struct settings *settings, const struct policy *policy)
+{
+    return some_deny_list(settings, policy, targets_have_name, NULL);
+}
+
 bool verdict_allows_lookup(const struct settings *settings, const struct policy *policy, const char *name,
                            struct error *why)
 {
     struct destination destination = {.name = name, .proof = PROOF_VOUCHED, .port = PORT_ANY};
     return verdict_allows(settings, policy, &destination, why) ||
            (policy->any_name && operator_allows(settings, &destination, NULL) &&
-            !targets_have_name(&policy->deny, name));
-}
-
-bool verdict_heeds_names(const struct settings *settings, const struct policy *policy)
-{
-    bool heeds = targets_have_name(&settings->deny, NULL) || targets_have_name(&policy->deny, NULL);
-    for (size_t i = 0; i < count_profiles(policy); i++) {
-        const struct profile *profile = settings_find_profile(settings, profile_name(settings, policy, i));
-        heeds |= profile && targets_have_name(&profile->deny, NULL);
-    }
-    return heeds;
+            !verdict_denies_name(settings, policy, name));
 }

@@ -27,5 +27,7 @@ bool verdict_allows(const struct settings *settings, const struct policy *policy
 bool verdict_allows_lookup(const struct settings *settings, const struct policy *policy, const char *name,
                            struct error *why);
 
+/* Whether a list denies it as a name, and not just with everything else. */
+bool verdict_denies_name(const struct settings *settings, const struct policy *policy, const char *name);
 /* Whether a name could get a connection refused that its address would allow. */
 bool verdict_heeds_names(const struct settings *settings, const struct policy *policy);

@@ -165,7 +165,6 @@ static int configure(struct invocation *invocation, struct error *err)
 {
     struct config *config = &invocation->config;
     config_init(config);
-    config->listen = NULL; /* Unless someone says, it follows from the public URL. */
     int r = invocation->values[OPT_CONFIG] ? config_load(config, invocation->values[OPT_CONFIG], err) : 0;
     if (invocation->values[OPT_DATA_DIR])
         config->engine.data_dir = invocation->values[OPT_DATA_DIR];

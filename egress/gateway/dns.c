@@ -105,12 +105,11 @@ static void answer_usable(struct dns_query *query, struct lookup_result *result)
             result->addresses[count++] = destination.address;
         ipv4_format(destination.address, text);
     }
-    if (count > 0) {
-        answer_with(query, ns_r_noerror, result->addresses, count, result->ttl);
-        return;
+    if (count == 0) {
+        error_prepend(&why, "it is at %s", text);
+        report_denied_lookup(query->guest, query->question.name, why.message);
     }
-    error_prepend(&why, "it is at %s", text);
-    refuse(query, why.message);
+    answer_with(query, ns_r_noerror, result->addresses, count, result->ttl);
 }
 
 static void on_result(void *data, struct lookup_result *result)
@@ -161,10 +160,13 @@ static void resolve(struct dns_query *query, uint32_t asked)
     struct error why = {.message = "it is not a host name"};
     struct dns_servers servers;
     enum standing standing = isempty(name) ? SERVER_REFUSED : standing_of(policy, asked, &why);
-    struct destination direct = {.name = name, .address = asked, .port = DNS_PORT};
-    bool reachable = standing > SERVER_OURS && verdict_allows(gateway.settings, policy, &direct, &why);
-    bool allowed = reachable || ((standing == SERVER_OURS || standing == SERVER_LISTED) &&
-                                 verdict_allows_lookup(gateway.settings, policy, name, &why));
+    bool allowed = false;
+    if (standing != SERVER_REFUSED) {
+        struct destination server = {.address = asked, .port = DNS_PORT};
+        bool reachable = standing != SERVER_OURS && verdict_allows(gateway.settings, policy, &server, NULL);
+        allowed = verdict_allows_lookup(gateway.settings, policy, name, &why) ||
+                  (reachable && !verdict_denies_name(gateway.settings, policy, name));
+    }
     if (!allowed || !choose_servers(policy, asked, &servers, &why)) {
         refuse(query, why.message);
         return;

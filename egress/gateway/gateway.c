@@ -1,31 +1,6 @@
 #include "egress/gateway/gateway.h"
 
-#include <arpa/inet.h>
-#include <linux/rtnetlink.h>
-
-#include "egress/netlink.h"
-
-struct gateway gateway = {.routes = -1};
-
-/* In doubt, it is the host's. An error for an answer means that there is no route, and a local one always has that. */
-bool host_has_address(uint32_t address)
-{
-    _Alignas(struct nlmsghdr) char buffer[KIB(4)];
-    struct nlmsghdr *message = mnl_nlmsg_put_header(buffer);
-    message->nlmsg_type = RTM_GETROUTE;
-    message->nlmsg_flags = NLM_F_REQUEST;
-    struct rtmsg *route = mnl_nlmsg_put_extra_header(message, sizeof(*route));
-    *route = (struct rtmsg){.rtm_family = AF_INET, .rtm_dst_len = 32};
-    mnl_attr_put_u32(message, RTA_DST, htonl(address));
-    if (send(gateway.routes, buffer, message->nlmsg_len, 0) < 0 ||
-        recv(gateway.routes, buffer, sizeof(buffer), MSG_DONTWAIT) < (ssize_t)NLMSG_LENGTH(sizeof(*route)))
-        return true;
-    if (message->nlmsg_type == NLMSG_ERROR) {
-        int error = -((const struct nlmsgerr *)mnl_nlmsg_get_payload(message))->error;
-        return error == ENOBUFS || error == ENOMEM;
-    }
-    return route->rtm_type != RTN_UNICAST;
-}
+struct gateway gateway;
 
 bool is_public_name(const char *name)
 {

@@ -8,6 +8,7 @@
  * It holds a secret only while it puts it into one request (uplink.h). Addresses and ports are in host byte order. */
 #pragma once
 
+#include "egress/host.h"
 #include "egress/verdict.h"
 
 extern struct gateway {
@@ -15,11 +16,8 @@ extern struct gateway {
     struct settings *settings; /* Set before there is any guest. */
     struct endpoint public;    /* Sandboxes' public names are below its host. */
     char *door;                /* The server's socket for those. */
-    int routes;                /* A netlink socket of the host's. */
 } gateway;
 
-/* Asks the kernel each time, since addresses come and go. */
-bool host_has_address(uint32_t address);
 /* Whether it has the form "<port>-<id>.<public host>". */
 bool is_public_name(const char *name);
 /* Whether the operator's proxy is to look it up, and we are not. */

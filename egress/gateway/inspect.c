@@ -120,7 +120,11 @@ static void prepare(void *data)
     if (self->ask)
         return;
     if (far_failure(self)) {
-        cleanup_free char *why = xasprintf("TLS to the server failed: %s", far_failure(self));
+        cleanup_free char *why = xasprintf("%s: %s",
+                                           SSL_get_verify_result(tls_session(self->far)) != X509_V_OK
+                                               ? "the server's certificate does not verify"
+                                               : "TLS to the server failed",
+                                           far_failure(self));
         http_finish(self->connection);
         fail(self, 502, why);
         return;

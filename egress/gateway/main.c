@@ -85,9 +85,8 @@ static int start(struct error *err)
     prctl(PR_SET_NAME, "alcove-gateway");
     signal(SIGPIPE, SIG_IGN);
     OPENSSL_init_ssl(OPENSSL_INIT_NO_LOAD_CONFIG, NULL); /* That could name modules, which it can no longer load. */
-    gateway.routes = socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_ROUTE);
-    int r =
-        gateway.routes < 0 ? error_set(err, errno, "make a socket") : netns_run(GATEWAY_HUB_FD, open_in_hub, NULL, err);
+    host_has_address(INADDR_LOOPBACK);                   /* While it may still open that kind of socket. */
+    int r = netns_run(GATEWAY_HUB_FD, open_in_hub, NULL, err);
     close(GATEWAY_HUB_FD);
     return r < 0 ? r : confine(err);
 }

@@ -101,6 +101,9 @@ void rewrite_done(struct rewrite *rewrite)
 {
     json_decref(rewrite->templates);
     json_decref(rewrite->swaps);
+    explicit_bzero(buf_data(&rewrite->body), rewrite->body.size);
+    for (char **string = rewrite->strings; string && *string; string++)
+        explicit_bzero(*string, strlen(*string));
     buf_done(&rewrite->body);
     strv_free(rewrite->strings);
     free(rewrite->headers);

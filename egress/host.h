@@ -1,0 +1,7 @@
+/* The host's own addresses. One thread only. */
+#pragma once
+
+#include "common/base.h"
+
+/* Asks the kernel each time, since addresses come and go. The first call opens a socket, which stays. */
+bool host_has_address(uint32_t address);
