@@ -8,6 +8,7 @@
 #include "common/tls.h"
 #include "e2b-compat/visit.h"
 
+#define CLIENT_HEADER "X-Forwarded-For"
 #define PORT_PLACEHOLDER "${PORT}"
 #define HOST_CHARACTERS "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-._"
 #define SECURED "Sandbox is secured with traffic access token. "
@@ -36,13 +37,20 @@ static bool carries_our_credential(const struct visit *visit, const struct sandb
     return false;
 }
 
+/* Whether the operator's proxy has said who the client is. From anyone else, that is only a claim. */
+static bool proxy_names_client(const struct visit *visit)
+{
+    return visit->client->is_proxy && http_header(http_request(visit->exchange), CLIENT_HEADER);
+}
+
 static char **withheld_headers(const struct visit *visit, const struct sandbox_record *sandbox)
 {
-    static const char *const always[] = {TRAFFIC_HEADER, "Forwarded", "X-Forwarded-For"};
     static const char *const if_ours[] = {ACCESS_HEADER, "X-API-Key", "Authorization"};
     char **names = NULL;
-    for (size_t i = 0; i < ARRAY_SIZE(always); i++)
-        strv_push(&names, xstrdup(always[i]));
+    strv_push(&names, xstrdup(TRAFFIC_HEADER));
+    strv_push(&names, xstrdup("Forwarded"));
+    if (!proxy_names_client(visit))
+        strv_push(&names, xstrdup(CLIENT_HEADER));
     for (size_t i = 0; i < ARRAY_SIZE(if_ours); i++)
         if (carries_our_credential(visit, sandbox, if_ours[i]))
             strv_push(&names, xstrdup(if_ours[i]));
@@ -78,13 +86,6 @@ static char *host_for_guest(const struct visit *visit, const struct sandbox_reco
 {
     const char *mask = isempty(sandbox->ingress.host_mask) ? visit->e2b->host_mask : sandbox->ingress.host_mask;
     return isempty(mask) ? xstrdup(public_host(visit)) : expand_mask(mask, visit->to.port);
-}
-
-/* NULL for a sandbox, whose address is that of every other. */
-static const char *client_address(const struct visit *visit)
-{
-    const char *told = visit->client->is_proxy ? http_header(http_request(visit->exchange), "X-Forwarded-For") : NULL;
-    return told ? told : visit->client->address;
 }
 
 static bool speaks_tls(const struct sandbox_record *sandbox, int port)
@@ -138,8 +139,8 @@ static void relay(struct visit *visit, const struct sandbox_record *sandbox)
         {"X-Forwarded-Proto", visit->e2b->scheme},
     };
     size_t count = 3;
-    if (client_address(visit))
-        added[count++] = (struct http_header){"X-Forwarded-For", client_address(visit)};
+    if (visit->client->address && !proxy_names_client(visit))
+        added[count++] = (struct http_header){CLIENT_HEADER, visit->client->address};
     if (!http_asks_upgrade(http_request(visit->exchange)))
         added[count++] = (struct http_header){"Connection", "close"};
 

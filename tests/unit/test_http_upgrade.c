@@ -101,7 +101,7 @@ TEST(http_upgrade, has_no_idle_timeout_until_one_side_has_left)
 {
     service.idle_timeout = IDLE_TIMEOUT;
     upgrade();
-    bool later = false;
+    static bool later;
     struct timer *timer = timer_new(set, &later);
     timer_start(timer, 2L * IDLE_TIMEOUT);
     run_until(later);
@@ -130,7 +130,7 @@ TEST(http_upgrade, a_switch_that_nobody_may_ask_for_is_a_failure)
     static const char *const requests[] = {
         "GET / HTTP/1.1\r\n\r\n",
         "GET / HTTP/1.1\r\nConnection: Upgrade\r\nUpgrade: h2c\r\n\r\n",
-        "GET / HTTP/1.0\r\n" ASKS,
+        "GET / HTTP/1.0\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n",
     };
     for (size_t i = 0; i < ARRAY_SIZE(requests); i++) {
         ask(requests[i], FORWARDED "\r\n");
