@@ -20,6 +20,7 @@ struct server {
     const struct config *config;
     struct site site;
     char *url, *domain;
+    char *domain_and_port;           /* For the gateway, which cannot know the scheme's own. */
     struct certificate *certificate; /* NULL for plain HTTP. */
     char *trust;                     /* NULL unless that is from our own authority. */
     struct e2b e2b;
@@ -57,6 +58,7 @@ static void choose_names(struct server *server, const struct address *address)
     if (site->port == 0)
         site->port = ntohs(address->v4.sin_port);
     server->domain = site_authority(site, site->parent);
+    server->domain_and_port = xasprintf("%s:%u", site->parent, site->port);
     cleanup_free char *host =
         server->config->public_url ? site_authority(site, site->host) : address_for_clients(address);
     /* A certificate for "*.domain" alone does not cover the domain itself. */
@@ -179,7 +181,7 @@ int serve(const struct config *config, const struct serve_options *options, stru
     *e2b = (struct e2b){.scheme = site_scheme(&server.site), .domain = server.domain, .host_mask = config->host_mask};
     struct engine_options engine = config->engine;
     engine.public_url = server.url;
-    engine.public_domain = server.domain;
+    engine.public_domain = server.domain_and_port;
     int r = engine_open(&engine, &e2b->engine, err);
     if (r < 0)
         return r;
