@@ -38,13 +38,6 @@ struct http_exchange {
     bool idle; /* The timer counts the wait for the client's next move, not for the rest of a head. */
 };
 
-static size_t connection_count;
-
-size_t http_connection_count(void)
-{
-    return connection_count;
-}
-
 static void set_timeout(struct http_exchange *exchange, int64_t timeout)
 {
     if (timeout > 0)
@@ -70,7 +63,6 @@ static void close_connection(struct http_exchange *exchange)
     timer_free(exchange->timer);
     stream_free(exchange->stream);
     stream_free(exchange->joined);
-    connection_count--;
     const struct http_service *service = exchange->service;
     free(exchange);
     if (service->on_close)
@@ -207,7 +199,6 @@ static void on_timeout(void *data)
 struct http_exchange *http_serve(const struct http_service *service, struct stream *stream)
 {
     struct http_exchange *exchange = xzalloc(sizeof(*exchange));
-    connection_count++;
     exchange->service = service;
     exchange->stream = stream;
     exchange->timer = timer_new(on_timeout, exchange);

@@ -26,9 +26,6 @@ void http_disconnect(struct http_exchange *connection);
 /* Takes no further request on it: it closes in good order, after the reply under way. */
 void http_finish(struct http_exchange *connection);
 
-/* Of all services. */
-size_t http_connection_count(void);
-
 const struct http_head *http_request(const struct http_exchange *exchange);
 
 /* `progress`, which may be NULL, runs right after the handler, and whenever body has arrived or output has drained.
