@@ -19,8 +19,8 @@ class PublicConnection(Connection):
 
 class Site(Box):
     def stream(self, method: str, message, headers=None, service: str = "process.Process") -> Connection:
-        request = head("POST", f"/{service}/{method}", {**self.headers, **FRAMES, **(headers or {})}, frame(message))
-        return PublicConnection(self.server, request)
+        all_headers = {"Host": self.host(49983), **self.headers, **FRAMES, **(headers or {})}
+        return PublicConnection(self.server, head("POST", f"/{service}/{method}", all_headers, frame(message)))
 
     def launch(self, command: str, port: int) -> None:
         """Leaves a command running, once it listens."""

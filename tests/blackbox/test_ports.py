@@ -207,13 +207,14 @@ def test_the_apps_close_reaches_the_client(site):
         assert connection.closed_by_server()
 
 
-def test_a_websocket_lives_through_a_checkpoint_and_a_fork(server, own_site):
+@pytest.mark.parametrize("address", ["127.0.0.1", "169.254.0.21"])
+def test_a_websocket_lives_through_a_checkpoint_and_a_fork(server, address):
     need_criu(server)
-    with own_site.switch() as connection, ThreadPoolExecutor() as pool:
-        snapshot, fork = pool.submit(own_site.post, "snapshots"), pool.submit(own_site.post, "fork")
+    with Site(server) as site, site.serve(address).switch() as connection, ThreadPoolExecutor() as pool:
+        snapshot, fork = pool.submit(site.post, "snapshots"), pool.submit(site.post, "fork")
         while not (snapshot.done() and fork.done()):
             assert echoes(connection, os.urandom(1000))
-            assert own_site.visit().status == 200
+            assert site.visit().status == 200
         assert echoes(connection)
         server.api("DELETE", f"/templates/{snapshot.result().json['snapshotID']}")
 

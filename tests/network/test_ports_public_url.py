@@ -203,8 +203,8 @@ def test_the_manuals_proxy_settings_work(lab, tmp_path, name):
     arguments = ["--public-url", "https://alcove.test", "--behind-proxy"]
     with lab.server(arguments=arguments, listen=False) as server, proxy(lab, name, tmp_path):
         variables = server.env | dict.fromkeys(["NODE_EXTRA_CA_CERTS", "SSL_CERT_FILE"], str(lab.ca.file))
-        for app in APPS.values():
-            assert lab.client.run(app, variables, cwd=JS) == PRINTED
+        for app in ("js-1.13.2", "js"):  # By name, and by routing headers.
+            assert lab.client.run(APPS[app], variables, cwd=JS) == PRINTED
         with Site(server) as site:
             assert site.upload("/tmp/large", bytes(8 << 20)).status == 200
             seen = site.serve().visit(headers={"X-Forwarded-For": "192.0.2.1"}).json["headers"]

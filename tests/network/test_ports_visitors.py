@@ -7,11 +7,12 @@ import pytest
 from tests.blackbox.ports_support import Site
 from tests.lab import plan
 
+SECURE = "https://alcove.test:8443"
 TOKEN = "e2b-traffic-access-token"
 CLOSED = {"denyOut": ["0.0.0.0/0"]}
 
 
-@pytest.fixture(scope="module", params=["https://alcove.test:8443", "http://alcove.test"])
+@pytest.fixture(scope="module", params=[SECURE, "http://alcove.test"])
 def public(lab, request):
     with lab.server(arguments=["--public-url", request.param], listen=False) as server:
         yield server
@@ -88,9 +89,8 @@ def test_tokens_are_needed_as_from_outside(caller, private):
     assert call(caller, files, {"X-Access-Token": private.token})[0] == 200
 
 
+@pytest.mark.parametrize("public", [SECURE], indirect=True)
 def test_a_rule_keyed_by_the_host_and_its_port_brings_the_token(public, private):
-    if public.url.startswith("http:"):
-        pytest.skip("rules apply to HTTPS")
     headers = {TOKEN: private.created["trafficAccessToken"], "X-Added": "yes"}
     with Site(public, network={"rules": {private.host(): [{"transform": {"headers": headers}}]}}) as caller:
         status, body = call(caller, url(private))
