@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from tests.harness import wait_for
-from tests.lab import Contact, Query, plan
+from tests.lab import Contact, plan
 from tests.lab.plan import COM, ECHO, HTTP, HTTPS, ORG
 from tests.network.guest import GLANCE, MIB, NO_REPLY, gateway_pids, only, unseen
 from tests.network.probe import RESOLVER, head, question
@@ -161,12 +161,14 @@ def test_connections_that_prove_nothing_count_too(lab, create):
 def test_new_flows_and_queries_are_limited_for_each_sandbox(lab, create):
     with lab.server("network: {flows_per_second: 10}") as server:
         guest, neighbour = create(server), create(server)
-        assert set(guest.repeat(200, "tcp", COM, ECHO)) == {"ok", "refused"}
-        assert neighbour.repeat(5, "tcp", COM, ECHO) == ["ok"] * 5
         mark = lab.mark()
+        guest.repeat(200, "hold", COM, ECHO, patience=0)
         guest.datagrams(RESOLVER, 53, *(question(f"{number}.example.com") for number in range(200)))
-        wait_for(lambda: guest.tcp(COM, ECHO) == "ok", "the allowance to come back")
-        assert len(lab.since(mark, Query)) < 100
+        assert neighbour.repeat(5, "tcp", ORG, ECHO) == ["ok"] * 5
+        guest.await_event("egress_denied", "10 flows a second")
+        assert guest.tcp(ORG, ECHO) == "ok"  # It only has to wait.
+        assert len(lab.since(mark, Contact)) < 100
+        assert neighbour.events("egress_denied") == []
 
 
 def test_bandwidth_can_be_limited(lab, create):

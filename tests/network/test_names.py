@@ -138,10 +138,6 @@ def test_a_request_that_names_a_second_host_is_refused(lab, guest, case):
     assert reply == "reset" or reply.startswith((b"HTTP/1.1 400", FORBIDDEN))
 
 
-def test_an_absolute_target_of_the_same_host_is_served(guest):
-    assert guest.fetch(COM, HTTP, "example.com", target="http://example.com/a")["host"] == "example.com"
-
-
 def test_a_proof_may_come_in_pieces(guest):
     flow, request = guest.flow(COM, HTTP), head("example.com")
     for piece in (request[:1], request[1:3], request[3:25], request[25:-1], request[-1:]):

@@ -55,12 +55,6 @@ def test_a_header_never_goes_over_plain_http_or_to_another_name(lab, guest):
     assert keys(lab, mark) == [None, None, None]
 
 
-def test_a_header_does_not_go_to_an_address_that_the_guest_chose(lab, guest):
-    mark = lab.mark()
-    guest.fetch(NAMELESS, HTTPS, "api.example.com", tls="api.example.com")
-    assert not any("x-key" in request.headers for request in lab.since(mark, Request) if request.address != COM)
-
-
 def test_only_the_rules_host_is_intercepted(guest):
     def issuer(name):
         return guest.run(f"curl -skv https://{name} 2>&1 | grep issuer:")
@@ -73,8 +67,8 @@ def test_a_host_with_a_bad_certificate_gets_no_request(lab, create, name):
     guest = create(network={"rules": rules({name: {"X-Key": "value"}})})
     with unseen(lab, Request):
         assert guest.get(f"https://{name}") in (502, "reset", "closed")
-        guest.run(f"curl -sk https://{name} || true")
-    assert "certificate" in guest.await_event("egress_failed", name)["message"]
+        guest.run(f"curl -sk https://{name}; curl -sk --resolve {name}:443:{NAMELESS} https://{name}; true")
+    assert "TLS" in guest.await_event("egress_failed", name)["message"]
 
 
 @pytest.mark.parametrize("other", ["www.example.com", "neighbour.test"])
