@@ -1,6 +1,7 @@
 """Allowed traffic arrives as it was sent, and one sandbox's excesses cost no other anything."""
 
 import ipaddress
+import resource
 import socket
 import struct
 import time
@@ -149,6 +150,15 @@ def test_a_sandbox_at_its_cap_leaves_its_neighbour_alone(lab, create):
         assert guest.echo(flows[0]) == guest.echo(flows[-1]) == "ok"
         guest.release(flows[-1])
         wait_for(lambda: guest.tcp(COM, ECHO) == "ok", "the flow to be given back")
+
+
+def test_a_gateway_that_is_short_of_descriptors_serves_the_modest(new_server, create):
+    greedy, modest = create(new_server), create(new_server)
+    (gateway,) = gateway_pids(new_server)
+    resource.prlimit(gateway, resource.RLIMIT_NOFILE, (600, 600))
+    flows = greedy.hold_many(400, COM, ECHO)
+    assert flows[-1] == "refused" and greedy.echo(flows[0]) == "ok"
+    assert modest.hold_many(33, COM, ECHO) == [*range(32), "refused"]
 
 
 def test_connections_that_prove_nothing_count_too(lab, create):

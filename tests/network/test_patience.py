@@ -9,12 +9,13 @@ from tests.network.guest import Guest, only, rules
 from tests.network.probe import head
 
 SECONDS = 90
+QUIET = plan.MANY[50]
 
 
 @pytest.fixture(scope="session")
 def waiting(lab):
     """A guest on a server that no other test disturbs, and its flows."""
-    network = only("*.example.com", plan.ORG, rules=rules({"slow.example.com": {"X-Key": "value"}}))
+    network = only("*.example.com", plan.ORG, QUIET, rules=rules({"slow.example.com": {"X-Key": "value"}}))
     with lab.server() as server:
         guest, mark = Guest(server, Sandbox.create(network=network, timeout=3600, **server.sdk_options)), lab.mark()
         guest.install(lab)
@@ -23,16 +24,22 @@ def waiting(lab):
             "plain": guest.flow("slow.example.com", plan.HTTP),
             "idle": guest.flow(plan.ORG),
             "unproved": guest.flow("slow.example.com", plan.BANNER),
+            "datagrams": guest.flow(QUIET, udp=True),
         }
+        assert guest.echo(flows["datagrams"]) == "ok"
         for name in ("intercepted", "plain"):
             guest.send(flows[name], head("slow.example.com", f"/slow/{SECONDS}"))
         wait_for(lambda: len(lab.since(mark, Request)) == 2, "the requests to arrive")
         yield guest, flows
 
 
+def quiet_sockets(lab):
+    return lab.host.run(["ss", "-Hun", "dst", QUIET])
+
+
 @pytest.mark.first
-def test_the_long_waits_begin(waiting):
-    pass
+def test_the_long_waits_begin(lab, waiting):
+    assert quiet_sockets(lab)
 
 
 @pytest.mark.last
@@ -48,3 +55,10 @@ def test_a_connection_that_never_proves_its_name_is_reset(waiting):
     guest, flows = waiting
     assert guest.receive(flows["unproved"]) == "reset"
     guest.await_event("egress_denied", f"{plan.COM}:{plan.BANNER}")
+
+
+@pytest.mark.last
+def test_a_silent_udp_flow_ends_and_can_begin_again(lab, waiting):
+    guest, flows = waiting
+    wait_for(lambda: not quiet_sockets(lab), "the flow to end", 150)
+    assert guest.echo(flows["datagrams"]) == "ok"
