@@ -47,6 +47,7 @@ BAD_POLICIES = [
     ({"allowOut": ["example.com"]}, ALL),
     ({"dnsServers": ["example.com"]}, "example.com"),
     ({"dnsServers": [plan.PRIVATE]}, plan.PRIVATE),
+    ({"dnsServers": [plan.HOST]}, plan.HOST),
     ({"dnsServers": ["127.0.0.1"]}, "127.0.0.1"),
     ({"egressProxy": {}}, "address"),
     ({"egressProxy": {"address": "proxy.test"}}, "proxy.test"),

@@ -78,13 +78,6 @@ def test_dns_servers_replace_the_hosts(lab, create, tcp):
     assert guest.reaches("https://a.example.com")
 
 
-def test_the_host_cannot_be_a_sandboxs_dns_server(create):
-    guest = create(network=only("example.com", dns_servers=[plan.HOST]))
-    assert guest.dns("example.com") == "REFUSED"
-    assert guest.dns("example.com", server=plan.HOST, tcp=True) == "refused"
-    guest.await_event("egress_denied", "an address of the host")
-
-
 def test_no_dns_servers_turns_dns_off(lab, create):
     guest = create(network=only("example.com", dns_servers=[]))
     with unseen(lab):

@@ -65,7 +65,7 @@ def test_a_name_that_turns_to_a_closed_address_leads_nowhere(lab, create, monkey
     guest = create(network=only("example.com"))
     assert guest.reaches("http://example.com")
     monkeypatch.setitem(lab.dns.records, "example.com", [address])
-    assert guest.dns("example.com") == "REFUSED"
+    assert guest.dns("example.com") == []
     with unseen(lab):
         assert guest.fetch(address, ECHO, "example.com") == "refused"
     mark = lab.mark()
@@ -101,7 +101,7 @@ def test_an_open_name_must_be_proved(lab, strict, create):
 
 def test_a_sandboxs_own_resolver_cannot_prove_an_open_name(lab, strict, create):
     guest = create(strict, network=only("private.test", dns_servers=["1.1.1.1"]))
-    assert guest.dns("private.test") == "REFUSED"
+    assert guest.dns("private.test") == []
     with unseen(lab):
         assert guest.fetch(PRIVATE, HTTPS, "private.test", tls="private.test") in ("refused", "reset")
 

@@ -68,7 +68,7 @@ def test_a_host_with_a_bad_certificate_gets_no_request(lab, create, name):
     with unseen(lab, Request):
         assert guest.get(f"https://{name}") in (502, "reset", "closed")
         guest.run(f"curl -sk https://{name}; curl -sk --resolve {name}:443:{NAMELESS} https://{name}; true")
-    assert "TLS" in guest.await_event("egress_failed", name)["message"]
+    assert "certificate" in guest.await_event("egress_failed", name)["message"]
 
 
 @pytest.mark.parametrize("other", ["www.example.com", "neighbour.test"])

@@ -19,10 +19,7 @@ DESTINATIONS = {
 
 
 class Row(NamedTuple):
-    """What a program gets that knows the address, whatever the resolver said. ICMP is always refused.
-
-    A name is "hidden" if it is looked up, and then refused for its address.
-    """
+    """What a program gets that knows the address, whatever the resolver said. ICMP is always refused."""
 
     dns: str
     tcp: str
@@ -35,7 +32,7 @@ class Row(NamedTuple):
 #                 DNS        TCP        UDP        HTTP       HTTPS
 OPEN        = Row("ok",      "ok",      "ok",      "ok",      "ok")
 SHUT        = Row("REFUSED", "refused", "refused", "refused", "refused")
-FILTERED    = Row("hidden",  "refused", "refused", "refused", "refused")
+FILTERED    = Row("empty",   "refused", "refused", "refused", "refused")
 BY_ADDRESS  = Row("REFUSED", "ok",      "ok",      "ok",      "ok")
 BY_NAME     = Row("ok",      "reset",   "refused", "ok",      "ok")
 WRONG_NAME  = Row("REFUSED", "reset",   "refused", "403",     "reset")
@@ -103,15 +100,14 @@ def word(result):
 
 def ask_resolver(guest, name, tcp):
     found = guest.dns(name, tcp=tcp)
-    return "ok" if found == [DESTINATIONS[name]] else str(found)
+    return "ok" if found == [DESTINATIONS[name]] else str(found or "empty")
 
 
 def attempt(guest, protocol, name, expected):
     address = DESTINATIONS[name]
     match protocol:
         case "dns/udp" | "dns/tcp":
-            answer = ask_resolver(guest, name, protocol == "dns/tcp")
-            return "hidden" if answer == "REFUSED" and expected == "hidden" else answer
+            return ask_resolver(guest, name, protocol == "dns/tcp")
         case "tcp":
             return guest.tcp(address, ECHO)
         case "http":
