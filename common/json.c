@@ -56,13 +56,13 @@ const char *json_get_string(const json_t *object, const char *key)
     return json_string_value(json_object_get(object, key));
 }
 
-int json_refuse_others(json_t *object, const char *served, struct error *err)
+int json_refuse_others(json_t *object, const char *path, const char *served, struct error *err)
 {
     const char *name;
     json_t *value;
     json_object_foreach(object, name, value)
         if (!json_is_null(value) && !words_contain(served, name))
-            return error_say(err, EINVAL, "this release of alcove does not support the field '%.100s'", name);
+            return error_say(err, EINVAL, "this release of alcove does not support the field '%s%.100s'", path, name);
     return 0;
 }
 

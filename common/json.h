@@ -21,8 +21,8 @@ json_t *json_time(int64_t time);
 /* The member if it is a string, else NULL. */
 const char *json_get_string(const json_t *object, const char *key);
 
-/* Fails with -EINVAL, naming it, if a member that is not null is not among these words. */
-int json_refuse_others(json_t *object, const char *served, struct error *err);
+/* Fails with -EINVAL if a member that is not null is not among these words. The error names it, after `path`. */
+int json_refuse_others(json_t *object, const char *path, const char *served, struct error *err);
 
 /* Each reader returns 1 and sets *ret; or returns 0 and leaves it, if the member is absent or null; or fails with
  * -EINVAL. What it hands out belongs to `object`. */

@@ -56,11 +56,11 @@ static int read_proxy(json_t *proxy, json_t *policy, struct error *err)
     const char *address = NULL, *username = NULL, *password = NULL, *server_name = NULL, *authorities = NULL;
     json_t *tls = NULL;
     bool secure = false;
-    if (json_refuse_others(proxy, "address username password tls", err) < 0 ||
+    if (json_refuse_others(proxy, "", "address username password tls", err) < 0 ||
         json_read_string(proxy, "address", &address, err) < 0 ||
         json_read_string(proxy, "username", &username, err) < 0 ||
         json_read_string(proxy, "password", &password, err) < 0 || json_read_object(proxy, "tls", &tls, err) < 0 ||
-        json_refuse_others(tls, "enabled serverName caCert", err) < 0 ||
+        json_refuse_others(tls, "tls.", "enabled serverName caCert", err) < 0 ||
         json_read_bool(tls, "enabled", &secure, err) < 0 ||
         json_read_string(tls, "serverName", &server_name, err) < 0 ||
         json_read_string(tls, "caCert", &authorities, err) < 0)
@@ -105,13 +105,13 @@ static int read_token(const char *name, json_t *token, json_t *tokens, struct er
     if (!streq(json_get_string(token, "tokenType"), TOKEN_TYPE))
         return error_say(err, EINVAL, "'tokenType' must be " TOKEN_TYPE);
     json_object_set_new(tokens, name, json_string(audience));
-    return json_refuse_others(token, "audience tokenType", err);
+    return json_refuse_others(token, "", "audience tokenType", err);
 }
 
 static int read_iam(const json_t *body, json_t *policy, struct error *err)
 {
     json_t *iam = NULL, *given = NULL, *token;
-    if (json_read_object(body, "iam", &iam, err) < 0 || json_refuse_others(iam, "tokens", err) < 0 ||
+    if (json_read_object(body, "iam", &iam, err) < 0 || json_refuse_others(iam, "iam.", "tokens", err) < 0 ||
         json_read_object(iam, "tokens", &given, err) < 0)
         return -EINVAL;
     if (json_object_size(given) > TOKENS_MAX)
@@ -166,8 +166,8 @@ int network_read_create(const json_t *body, struct create_request *create, struc
         json_object_set_new(policy, "profiles", json_pack("[s]", profile));
     if (json_read_object(body, "network", &network, err) < 0)
         return -EINVAL;
-    if (json_refuse_others(network, EGRESS_FIELDS " " INGRESS_FIELDS, err) < 0)
-        return error_wrap(err, -EINVAL, "'network'");
+    if (json_refuse_others(network, "network.", EGRESS_FIELDS " " INGRESS_FIELDS, err) < 0)
+        return -EINVAL;
     return read_egress(body, network, create->metadata, policy, err) < 0 || read_iam(body, policy, err) < 0
                ? -EINVAL
                : read_ingress(network, create, err);

@@ -60,22 +60,7 @@ static int read_lifecycle(const json_t *body, struct lifecycle *ret, struct erro
         return -EINVAL;
     if (!ret->auto_pause_memory && (!ret->auto_pause || ret->auto_resume))
         return error_say(err, EINVAL, "'autoPauseMemory: false' needs 'autoPause', and excludes 'autoResume'");
-    return json_refuse_others(auto_resume, "enabled", err) < 0 ? error_wrap(err, -EINVAL, "'autoResume'") : 0;
-}
-
-/* The fingerprint does not depend on how the JSON was spaced or ordered. */
-static int read_idempotency(const struct request *request, struct create_request *create,
-                            char fingerprint[static DIGEST_SIZE], struct error *err)
-{
-    const char *key = http_header(&request->call->head, "Idempotency-Key");
-    if (!key)
-        return 0;
-    if (isempty(key) || strlen(key) > 255 || key[strspn(key, "abcdefghijklmnopqrstuvwxyz0123456789-")])
-        return error_say(err, EINVAL, "Idempotency-Key must be 1 to 255 lowercase letters, digits and hyphens");
-    cleanup_free char *canonical = json_dumps(request->body, JSON_COMPACT | JSON_SORT_KEYS);
-    create->idempotency_key = key;
-    create->fingerprint = digest_of(canonical, strlen(canonical), fingerprint);
-    return 0;
+    return json_refuse_others(auto_resume, "autoResume.", "enabled", err);
 }
 
 static int create_sandbox(const struct request *request, int64_t timeout, struct error *err)
@@ -91,7 +76,8 @@ static int create_sandbox(const struct request *request, int64_t timeout, struct
         json_read_string_map(body, "metadata", &create.metadata, err) < 0 ||
         json_read_variables(body, "envVars", &create.variables, err) < 0 ||
         json_read_bool(body, "secure", &create.token_required, err) < 0 ||
-        read_lifecycle(body, &create.lifecycle, err) < 0 || read_idempotency(request, &create, fingerprint, err) < 0)
+        read_lifecycle(body, &create.lifecycle, err) < 0 ||
+        read_idempotency_key(request, &create.idempotency, fingerprint, err) < 0)
         return -EINVAL;
     if (!create.template)
         return error_say(err, EINVAL, "'templateID' is required");

@@ -64,8 +64,9 @@ static int read_domain(const char *host, json_t *list, json_t *rules, struct err
     for (size_t i = 0; i < json_array_size(rules); i++)
         if (streq(json_get_string(json_array_get(rules, i), "host"), host))
             return error_say(err, EINVAL, "it is given twice");
-    if (json_refuse_others(rule, "transform", err) < 0 || json_read_object(rule, "transform", &transform, err) < 0 ||
-        json_refuse_others(transform, "headers", err) < 0 ||
+    if (json_refuse_others(rule, "", "transform", err) < 0 ||
+        json_read_object(rule, "transform", &transform, err) < 0 ||
+        json_refuse_others(transform, "transform.", "headers", err) < 0 ||
         json_read_string_map(transform, "headers", &headers, err) < 0)
         return -EINVAL;
     return read_headers(host, headers, rules, err);

@@ -226,8 +226,8 @@ static int open_parts(struct egress *egress, const struct egress_options *option
         r = open_door(egress, door, err);
     if (r >= 0)
         r = egress->supervisor.hub = egress->hub = hub_open(egress->pin, true, err);
-    if (r >= 0)
-        r = firewall_install(egress->hub, egress->settings, err);
+    if (r >= 0 && (r = firewall_install(egress->hub, egress->settings, err)) < 0)
+        return error_advise(err, r, "Remedy: " EGRESS_REMEDY);
     if (r < 0)
         return r;
     egress->configuration = json_pack("{s:s, s:o, s:s, s:o, s:s*, s:s}", "op", "configure", "settings",

@@ -7,6 +7,9 @@
 #include "egress/settings.h"
 #include "egress/supervisor.h"
 
+#define EGRESS_REMEDY \
+    "modprobe -a veth nf_tables nft_tproxy nft_log nft_limit nfnetlink_log, or boot a kernel that has them"
+
 struct egress;
 
 struct egress_options {
@@ -26,6 +29,8 @@ void egress_settle(struct egress *egress);
 bool egress_busy(const struct egress *egress);
 /* On the loop. The hub and the gateway stay if any guest is connected. */
 void egress_close(struct egress *egress);
+/* Tries what it needs of the kernel, in namespaces that it throws away. */
+int egress_probe(struct error *err);
 /* With no server running: removes both. */
 int egress_purge(const char *directory, struct error *err);
 

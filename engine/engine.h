@@ -99,7 +99,7 @@ struct create_request {
     json_t *policy;         /* egress/policy.h, or NULL. If it names no profiles, the operator's default is added. */
     struct ingress ingress; /* Its token is made here, and its array may be NULL. */
     bool ports_private, token_required;
-    const char *idempotency_key, *fingerprint; /* Both NULL, or neither. */
+    struct idempotency idempotency; /* Its key may be NULL. */
 };
 
 /* Fails at once with -ENOENT for an unknown template or -EINVAL for a bad policy or a size that this host cannot give.

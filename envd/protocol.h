@@ -5,8 +5,8 @@
  *
  * CONTROL  One line of JSON each way, then envd closes. A reply is {} or {"error": text}.
  *              {"op": "ping"}
- *              {"op": "claim", "hostname", "variables", "user", "workdir", "files"}   envd/provision.h describes the
- * files
+ *              {"op": "claim", "hostname", "variables", "user", "workdir", "files"}
+ *                                                provision.h describes the files
  *              {"op": "park", "drop"}            envd closes every link's socket, accepts no link, and stops the
  *                                                clock of commands' timeouts; with `drop`, the links end
  *              {"op": "open", "epoch", "fresh"}  envd accepts links of that epoch; with `fresh`, the old ones end

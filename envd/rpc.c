@@ -198,7 +198,7 @@ static int next_message(struct rpc *rpc, struct error *err)
     buf_consume(&rpc->in, header + size);
     buf_trim(&rpc->in);
     if (r >= 0)
-        r = json_refuse_others(rpc->request, rpc->method->fields, err);
+        r = json_refuse_others(rpc->request, "", rpc->method->fields, err);
     return r < 0 ? r : MESSAGE_READY;
 }
 

@@ -2,6 +2,7 @@
 
 #include "common/command.h"
 #include "container/container.h"
+#include "egress/egress.h"
 #include "engine/template/template.h"
 #include "server/site_report.h"
 
@@ -69,7 +70,9 @@ bool host_report(struct config *config)
         print_check("runtime", &err, "set 'runtime' to auto or container");
         return false;
     }
-    if (check_all(config, print_check) > 0) {
+    /* A server finds out about the network by making it. */
+    static const struct host_check network[] = {{"veth and nftables", egress_probe, EGRESS_REMEDY}, {0}};
+    if (check_all(config, print_check) + (geteuid() == 0 ? run_checks(network, print_check) : 0) > 0) {
         printf("\nThis host cannot run sandboxes until that is mended.\n");
         return false;
     }

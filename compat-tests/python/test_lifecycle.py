@@ -187,10 +187,10 @@ def test_a_wrong_key_changes_nothing(sandbox):
     [
         ({"template": "absent"}, "template 'absent' not found"),
         ({"timeout": 10**9}, "'timeout'"),
-        ({"network": {"deny_out": ["192.0.2.0/24"]}}, "'network.denyOut'"),
-        ({"network": {"allow_public_traffic": False}}, "'network.allowPublicTraffic'"),
+        ({"network": {"deny_out": ["192.0.2.0/33"]}}, "'denyOut': '192.0.2.0/33'"),
+        ({"network": {"mask_request_host": "a b"}}, "'maskRequestHost'"),
         ({"volume_mounts": {"/data": "data"}}, "'volumeMounts'"),
-        ({"iam": {"tokens": {"t": {"audience": "a", "token_type": "JWT-SVID"}}}}, "'iam'"),
+        ({"iam": {"tokens": {"t": {"audience": "a", "token_type": "SAML"}}}}, "'tokenType'"),
     ],
 )
 def test_create_names_what_it_refuses(create, options, named):

@@ -104,8 +104,8 @@ int engine_create(struct engine *engine, const struct create_request *request, s
         json_object_update(record.variables, request->variables);
 
     struct operation *operation = submit(engine, record, source, completion);
-    operation->idempotency_key = xstrdup(request->idempotency_key);
-    operation->fingerprint = xstrdup(request->fingerprint);
+    operation->idempotency_key = xstrdup(request->idempotency.key);
+    operation->fingerprint = xstrdup(request->idempotency.fingerprint);
     return 0;
 }
 

@@ -62,7 +62,7 @@ static int work(void *data, struct error *err)
     json_t *names = NULL;
     const char *target = NULL, *username = NULL;
     if (json_parse_object(buf_data(&compose->body), compose->body.size, &request, err) < 0 ||
-        json_refuse_others(request, "source_paths destination username", err) < 0 ||
+        json_refuse_others(request, "", "source_paths destination username", err) < 0 ||
         json_read_string_array(request, "source_paths", &names, err) < 0 ||
         json_read_string(request, "destination", &target, err) < 0 ||
         json_read_string(request, "username", &username, err) < 0)

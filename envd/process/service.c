@@ -99,7 +99,7 @@ static int call_start(struct rpc *rpc, struct error *err)
     cleanup_free char *directory = NULL;
     int terminal = read_terminal(rpc->request, &size, err);
     if (terminal < 0 || json_read_object(rpc->request, "process", &config, err) < 0 ||
-        json_refuse_others(config, "cmd args envs cwd", err) < 0 ||
+        json_refuse_others(config, "", "cmd args envs cwd", err) < 0 ||
         json_read_string(rpc->request, "tag", &tag, err) < 0 ||
         json_read_bool(rpc->request, "stdin", &with_input, err) < 0 || build_argv(config, &argv, err) < 0 ||
         merge_variables(config, &user, &variables, err) < 0 || find_directory(config, &user, &directory, err) < 0)

@@ -19,7 +19,7 @@ HOST_MIB = int(re.search(r"MemTotal: +(\d+)", Path("/proc/meminfo").read_text())
     [
         (
             "\n\ncolour: red",
-            "3: colour: unknown key; expected one of: listen, public_url, data_dir, cache_dir,",
+            "3: colour: unknown key; expected one of: listen, public_url, behind_proxy, data_dir,",
         ),
         ("sandbox:\n  cpus: 1\n  gpus: 1", "3: sandbox.gpus: unknown key; expected one of: cpus, memory_mib,"),
         ("sandbox:\n  cpus: many", "2: sandbox.cpus: must be a whole number from 1 to 1024, not 'many'"),

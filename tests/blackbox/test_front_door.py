@@ -189,7 +189,7 @@ def test_unserved_route(server, method, path, status, message):
     [
         ({"colour": "red"}, "colour"),
         ({"autoResume": {"enabled": False, "after": 5}}, "autoResume.after"),
-        ({"network": {"allowPublicTraffic": False}}, "network.allowPublicTraffic"),
+        ({"network": {"allowIn": []}}, "network.allowIn"),
         ({"volumeMounts": [{"name": "a", "path": "/a"}]}, "volumeMounts"),
         ({"mcp": {}}, "mcp"),
     ],

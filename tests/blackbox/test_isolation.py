@@ -103,9 +103,9 @@ def test_names_are_its_own(guest, box):
     assert len({*guest.output(script).split(), *box.output(script).split(), *host}) == 6
 
 
-def test_only_its_own_loopback(guest, box):
-    assert [link["ifname"] for link in json.loads(guest.output("ip -j link show up"))] == ["lo"]
-    assert guest.output("ip route; ip -6 route show default") == ""
+def test_its_loopback_is_its_own(guest, box):
+    assert [link["ifname"] for link in json.loads(guest.output("ip -j link show up"))] == ["lo", "eth0"]
+    assert guest.output("ip -6 route show default; ip -6 address show eth0") == ""
     box.start("python3 -m http.server 8000")
     connect = "socket.create_connection(('127.0.0.1', {}))".format
     wait_for(lambda: errno_of(box, connect(8000)) == "allowed", "the neighbour's listener")

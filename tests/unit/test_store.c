@@ -123,6 +123,32 @@ TEST(store, each_migration_runs_once)
     }
 }
 
+TEST(store, sandboxes_of_the_first_schema_keep_their_internet_switch)
+{
+    sqlite3 *db;
+    require_int(sqlite3_open(scratch_path("store.db"), &db), SQLITE_OK);
+    require_int(sqlite3_exec(db, migrations[0], NULL, NULL, NULL), SQLITE_OK);
+    sqlite3_close(db);
+    sql("CREATE TABLE schema_versions AS SELECT 1 AS version, 0 AS applied_at");
+    sql("INSERT INTO tenants VALUES ('ours', 'ours', 0)");
+    sql("INSERT INTO sandboxes SELECT column1, 'ours', 'here', 1, 'suspended', 'base', 'base', 'container', 'digest', "
+        "'envd', "
+        "2, 1024, 10240, 4096, '{}', '{}', column2, 0, 1, 0, 300000, 0, 'token', 1, '', 'boot', 'latest', 0, column2, "
+        "0, 0, 0 "
+        "FROM (VALUES ('closed', 0), ('open', 1))");
+
+    require_ok(open_store(), err);
+    cleanup_free struct sandbox_record *loaded = NULL;
+    size_t count;
+    require_ok(store_recover(store, "here", &loaded, &count, &err), err);
+    require_int(count, 2);
+    for (size_t i = 0; i < count; i++) {
+        require_int(json_is_true(json_object_get(loaded[i].policy, "offline")), streq(loaded[i].id, "closed"));
+        require(streq(loaded[i].snapshot, "latest") && isempty(loaded[i].ingress.traffic_token));
+        record_done(&loaded[i]);
+    }
+}
+
 TEST(store, a_migration_that_fails_changes_nothing)
 {
     sql("CREATE TABLE operations (in_the_way TEXT)");
