@@ -43,7 +43,7 @@ class Dns:
         if found is None:
             reply.header.rcode = RCODE.NXDOMAIN
         else:
-            values = {QTYPE.A: [*map(A, found)], QTYPE.AAAA: [AAAA("2001:db8::1")], QTYPE.TXT: [TXT(name)]}
+            values = {QTYPE.A: [*map(A, found)], QTYPE.AAAA: [AAAA("2001:db8::1")], QTYPE.TXT: [*map(TXT, found)]}
             reply.add_answer(*(RR(owner, kind, ttl=TTL, rdata=value) for value in values.get(kind, [])))
 
         room = max([512, *(extra.rclass for extra in query.ar if extra.rtype == QTYPE.OPT)])

@@ -26,16 +26,23 @@ def test_the_resolver_passes_on_what_the_hosts_resolver_says(lab, create, tcp):
     assert asked(lab, mark) == {(plan.RESOLVER, "example.com")}
     assert guest.dns("alias.test", tcp=tcp) == [ORG]
     assert guest.dns("missing.test", tcp=tcp) == "NXDOMAIN"
-    assert guest.dns("example.com", "TXT", tcp=tcp) == [b"\x0bexample.com"]
+    assert guest.dns("example.com", "TXT", tcp=tcp) == [bytes([len(COM)]) + COM.encode()]
     assert guest.dns("example.com", "AAAA", tcp=tcp) == []
     assert guest.dns("mixed.test", tcp=tcp) == [ORG]
 
 
 def test_a_large_answer_comes_whole_over_tcp(create):
     guest = create(network=only("large.test"))
-    assert guest.dns("large.test") == "truncated"
-    assert guest.dns("large.test", tcp=True) == guest.lookup("large.test") == plan.MANY
-    for address in (plan.MANY[0], plan.MANY[-1]):
+    assert guest.dns("large.test", "TXT") == "truncated"
+    assert [text[1:].decode() for text in guest.dns("large.test", "TXT", tcp=True)] == plan.MANY
+
+
+@over_both
+def test_an_answer_keeps_at_most_14_addresses(create, tcp):
+    guest = create(network=only("large.test"))
+    addresses = guest.dns("large.test", tcp=tcp)
+    assert len(set(addresses) & set(plan.MANY)) == len(addresses) == 14
+    for address in addresses:
         assert guest.fetch(address, plan.HTTP, "large.test")["host"] == "large.test"
 
 

@@ -11,8 +11,8 @@ from tests.blackbox.state import SUSPEND_AT_ONCE, need_criu, query
 from tests.blackbox.wire import alive, guest_pids
 from tests.harness import read_or_empty, wait_for
 from tests.lab import Request
-from tests.lab.plan import COM, ECHO, HTTP, HTTPS, NAMELESS, NET, ORG
-from tests.network.guest import ALL, GLANCE, NO_REPLY, Guest, gateway_pids, only, unseen
+from tests.lab.plan import COM, ECHO, HTTP, HTTPS, NAMELESS, NET, ORG, PROXY, SOCKS
+from tests.network.guest import ALL, GLANCE, NO_REPLY, Guest, gateway_pids, only, rules, unseen
 
 POLICY = only("example.com", ORG)
 
@@ -66,7 +66,22 @@ def test_a_change_tells_names_on_one_address_apart(lab, create, before, port):
     guest.sandbox.update_network(only("a.example.com"))
     with unseen(lab, Request):
         assert guest.ask(flows["b.example.com"], "b.example.com") in ("reset", "closed")
-    assert guest.ask(flows["a.example.com"], "a.example.com")["host"] == "a.example.com"
+    reply = guest.ask(flows["a.example.com"], "a.example.com")
+    if port == HTTP and not before:  # It was not being read, so its next request cannot be judged.
+        assert reply == "reset"
+    else:
+        assert reply["host"] == "a.example.com"
+    assert guest.reaches("http://a.example.com")
+
+
+def test_a_new_rule_or_proxy_cuts_the_flows_that_would_pass_it_by(create):
+    guest = create()
+    ruled, other = (guest.flow(name, HTTPS, tls=name) for name in ("a.example.com", "b.example.com"))
+    guest.sandbox.update_network({"rules": rules({"a.example.com": {"X-Key": "value"}})})
+    assert guest.receive(ruled) in ("reset", "closed")
+    assert guest.ask(other, "b.example.com")["host"] == "b.example.com"
+    guest.sandbox.update_network({"egress_proxy": {"address": f"{PROXY}:{SOCKS}"}})
+    assert guest.receive(other) in ("reset", "closed")
 
 
 def test_the_internet_can_be_turned_off_and_on(create):
@@ -118,7 +133,7 @@ def test_a_suspend_keeps_the_policy_and_lookups_and_resets_flows(own_server, cre
         own_server.start()
     guest.sandbox.connect()
     assert guest.echo(flow) not in ("ok", "silent")
-    assert remembers_its_lookup(guest)
+    assert remembers_its_lookup(guest) != restart  # The gateway ends with a server in which nothing runs.
     assert_policy_holds(guest)
 
 

@@ -120,6 +120,7 @@ def test_a_body_that_looks_like_a_request_is_a_body(guest):
 
 
 AMBIGUOUS = {
+    "absolute target of the same host": head("example.com", "http://example.com/"),
     "absolute target": head("example.com", "http://neighbour.test/"),
     "absolute target with a user": head("example.com", "http://example.com@neighbour.test/"),
     "absolute target and another Host": head("neighbour.test", "http://example.com/"),
@@ -132,7 +133,7 @@ AMBIGUOUS = {
 
 
 @pytest.mark.parametrize("case", AMBIGUOUS)
-def test_a_request_that_names_a_second_host_is_refused(lab, guest, case):
+def test_a_request_that_could_name_a_second_host_is_refused(lab, guest, case):
     with unseen(lab, Request):
         reply = guest.say(COM, HTTP, AMBIGUOUS[case])
     assert reply == "reset" or reply.startswith((b"HTTP/1.1 400", FORBIDDEN))
