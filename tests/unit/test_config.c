@@ -20,7 +20,7 @@ TEST(config, a_file_that_sets_nothing_leaves_the_defaults)
          text++) {
         cleanup_config struct config config;
         require_ok(load(&config, *text), err);
-        require_text(config.listen, "127.0.0.1:4780");
+        require_text(config.listen, NULL);
         require_int(config.runtime, RUNTIME_AUTO);
         require(memcmp(&config.engine.defaults, &(struct resources){2, 1024, 10240, 4096}, sizeof(struct resources)) ==
                 0);
