@@ -1,0 +1,58 @@
+import argparse
+import os
+import signal
+import socket
+import sys
+from pathlib import Path
+
+from tests import vm
+from tests.vm import client, images, machine, relay
+from tests.vm.wire import Wire
+
+ROOT = images.HERE.parent.parent
+
+
+def parse() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="python -m tests.vm", description=vm.__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    mode = parser.add_mutually_exclusive_group()
+    mode.add_argument("--keep", type=Path, metavar="SOCKET", help="boot, and take commands there until killed")
+    mode.add_argument("--in", type=Path, metavar="SOCKET", dest="kept", help="run the command in that VM")
+    parser.add_argument("--share", type=Path, metavar="DIRECTORY", action="append", default=[], help="show this too")
+    parser.add_argument("command", nargs="*")
+    arguments = parser.parse_args()
+    if bool(arguments.keep) == bool(arguments.command):
+        parser.error("give either a command or --keep")
+    if arguments.kept and arguments.share:
+        parser.error("--share goes with the call that boots the VM")
+    if sys.prefix == sys.base_prefix and not arguments.kept:
+        parser.error("run this with the virtual environment's Python")
+    return arguments
+
+
+def main(arguments: argparse.Namespace) -> int:
+    if arguments.kept:
+        with socket.socket(socket.AF_UNIX) as connection:
+            connection.connect(str(arguments.kept))
+            return client.run(Wire(connection.fileno()), arguments.command, ROOT)
+
+    shared = [ROOT, *(path.resolve(strict=True) for path in arguments.share)]
+    if program := os.environ.get("ALCOVE"):
+        shared.append(Path(program).resolve().parent)
+    copied = [images.HOST_CACHE]
+    if binaries := os.environ.get("ALCOVE_FIRECRACKER"):
+        copied.append(Path(binaries).resolve(strict=True))
+    with machine.running(shared, copied) as wire:
+        if arguments.keep:
+            relay.serve(wire, arguments.keep)
+        return client.run(wire, arguments.command, ROOT)
+
+
+signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+try:
+    sys.exit(main(parse()))
+except (machine.LostError, OSError) as error:
+    sys.exit(f"error: {error}")
+except KeyboardInterrupt:
+    sys.exit(128 + signal.SIGINT)

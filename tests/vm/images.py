@@ -1,0 +1,71 @@
+"""The VM's disks. Each is made on the host, where that is quick, and kept until what it was made from changes."""
+
+import fcntl
+import hashlib
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+HERE = Path(__file__).resolve().parent
+KEPT = Path(os.environ.get("ALCOVE_VM_CACHE", HERE.parent.parent / "build" / "vm"))
+HOST_CACHE = Path("/var/cache/alcove")
+SCRATCH_BYTES = 64 << 30  # Sparse.
+
+
+def kept(kind: str, sources: Iterable[object], make: Callable[[Path], None]) -> Path:
+    """The directory that `make` filled for these sources. It replaces any other of its kind."""
+    directory = KEPT / f"{kind}-{hashlib.sha256(repr(list(sources)).encode()).hexdigest()[:16]}"
+    KEPT.mkdir(parents=True, exist_ok=True)
+    with (KEPT / f"{kind}.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not directory.exists():
+            print(f"Making the test VM's {kind} disk in {KEPT}", file=sys.stderr)
+            for stale in KEPT.glob(f"{kind}-*"):
+                shutil.rmtree(stale)
+            unfinished = KEPT / f"{kind}-unfinished"
+            unfinished.mkdir()
+            make(unfinished)
+            unfinished.rename(directory)
+    return directory
+
+
+def quietly(*command: str | Path) -> None:
+    """In namespaces of its own, so that its mounts and processes end when this process does."""
+    contained = ["setpriv", "--pdeathsig=KILL", "unshare", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc"]
+    done = subprocess.run(
+        [*contained, *command], stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+    )
+    if done.returncode != 0:
+        raise RuntimeError(f"{command[0]} failed:\n{done.stdout}")
+
+
+def system() -> Path:
+    """A directory with vmlinuz, initrd and root.ext4."""
+    recipe = HERE / "build-root"
+    return kept("system", [recipe.read_bytes()], lambda directory: quietly(recipe, directory))
+
+
+def venv(prefix: Path) -> Path:
+    """A copy of a virtual environment, since imports over 9p are slow."""
+
+    def make(directory: Path) -> None:
+        quietly("mkfs.ext4", "-q", "-O", "^has_journal", "-d", prefix, directory / "disk", "4G")
+
+    packages = sorted(path.name for path in prefix.glob("lib/*/site-packages/*.dist-info"))
+    return kept("venv", packages, make) / "disk"
+
+
+def scratch() -> Path:
+    """A btrfs for /var/tmp that starts with the host's cache in it. The agent copies what small things it lacks."""
+
+    def make(directory: Path) -> None:
+        with (directory / "disk").open("w") as disk:
+            disk.truncate(SCRATCH_BYTES)
+        quietly("mkfs.btrfs", "-q", "--metadata", "single", "--rootdir", HOST_CACHE, directory / "disk")
+
+    HOST_CACHE.mkdir(parents=True, exist_ok=True)
+    large = sorted(str(path) for pattern in ("criu", "images/*") for path in HOST_CACHE.glob(pattern))
+    return kept("scratch", large, make) / "disk"
