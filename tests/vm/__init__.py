@@ -5,7 +5,7 @@
     python -m tests.vm --keep /tmp/vm.sock &                       # stays up until it is killed
     python -m tests.vm --in /tmp/vm.sock -- build/alcove doctor    # any number of these, also at once
 
-The checkout, the directory of $ALCOVE and each `--share` are the host's own, at the same paths. The virtual environment,
-$ALCOVE_FIRECRACKER and /var/cache/alcove are copies. All else that the VM writes ends with it. /var/tmp and the cache
-are on one btrfs. A command gets the caller's ALCOVE* and PYTEST* variables, and `python` is the virtual environment's.
+The checkout, the directory of $ALCOVE and each `--share` are the host's own, at the same paths. The virtual
+environment, $ALCOVE_FIRECRACKER and /var/cache/alcove are copies. All else that the VM writes ends with it. /var/tmp
+and the cache are on one btrfs. A command gets the caller's ALCOVE* and PYTEST* variables, and the environment's PATH.
 """

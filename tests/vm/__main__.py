@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from tests import vm
-from tests.vm import client, images, machine, relay
+from tests.vm import client, guest_kernel, images, machine, relay
 from tests.vm.wire import Wire
 
 ROOT = images.HERE.parent.parent
@@ -32,6 +32,9 @@ def parse() -> argparse.Namespace:
 
 
 def main(arguments: argparse.Namespace) -> int:
+    binaries = os.environ.get("ALCOVE_FIRECRACKER")
+    if binaries and guest_kernel.RECIPE.exists():
+        guest_kernel.provide()
     if arguments.kept:
         with socket.socket(socket.AF_UNIX) as connection:
             connection.connect(str(arguments.kept))
@@ -41,7 +44,7 @@ def main(arguments: argparse.Namespace) -> int:
     if program := os.environ.get("ALCOVE"):
         shared.append(Path(program).resolve().parent)
     copied = [images.HOST_CACHE]
-    if binaries := os.environ.get("ALCOVE_FIRECRACKER"):
+    if binaries:
         copied.append(Path(binaries).resolve(strict=True))
     with machine.running(shared, copied) as wire:
         if arguments.keep:

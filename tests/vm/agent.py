@@ -38,20 +38,21 @@ class Command:
         """What the command leaves running may hold its pipes. That is read on, but does not delay the status."""
         assert self.process.stdout and self.process.stderr
         ended = os.pidfd_open(self.process.pid)
-        pipes = {self.process.stdout: Kind.STDOUT, self.process.stderr: Kind.STDERR}
+        pipes = {self.process.stdout.fileno(): Kind.STDOUT, self.process.stderr.fileno(): Kind.STDERR}
         while pipes or self.process.returncode is None:
             ready = select.select([*pipes, ended] if self.process.returncode is None else [*pipes], [], [])[0]
             for pipe in pipes.keys() & ready:
-                if data := os.read(pipe.fileno(), CHUNK):
+                if data := os.read(pipe, CHUNK):
                     self.wire.send(self.number, pipes[pipe], data)
                 else:
                     del pipes[pipe]
-                    pipe.close()
             if ready == [ended]:
                 status = self.process.wait()
                 self.input.put(b"")
                 self.wire.send(self.number, Kind.EXIT, b"%d" % (status if status >= 0 else 128 - status))
         os.close(ended)
+        self.process.stdout.close()
+        self.process.stderr.close()
 
     def kill(self) -> None:
         if self.process.returncode is None:
