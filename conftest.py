@@ -1,11 +1,25 @@
-"""Fixtures for tests/blackbox and compat-tests/python."""
+"""Fixtures and markers for every suite that pytest runs."""
 
 import os
 
 import pytest
-from e2b import Sandbox
+from e2b import Sandbox, connection_config
 
-from tests.harness import Server
+from tests.harness import EMULATED, PATIENCE, RUNTIME, Server
+
+connection_config.REQUEST_TIMEOUT *= PATIENCE
+
+
+def pytest_collection_modifyitems(config, items):
+    for item in items:
+        if RUNTIME != "container" and (mark := item.get_closest_marker("container_only")):
+            item.add_marker(pytest.mark.skip(f"only for containers: {mark.args[0]}"))
+        if RUNTIME != "firecracker" and item.get_closest_marker("firecracker_only"):
+            item.add_marker(pytest.mark.skip("only for 'scripts/test firecracker'"))
+        if EMULATED and item.get_closest_marker("heavy"):
+            item.add_marker(pytest.mark.skip("too slow under emulation"))
+        if EMULATED:
+            item.add_marker(pytest.mark.timeout(float(config.getini("timeout")) * PATIENCE))
 
 
 @pytest.fixture(scope="session")

@@ -18,17 +18,22 @@ from urllib.parse import urlsplit
 ROOT = Path(__file__).resolve().parent.parent
 ALCOVE = Path(os.environ.get("ALCOVE", ROOT / "build" / "alcove"))
 CGROUP_ROOT = Path("/sys/fs/cgroup")
+RUNTIME = os.environ.get("ALCOVE_TEST_RUNTIME", "container")
+FIRECRACKER = os.environ.get("ALCOVE_FIRECRACKER")
+EMULATED = bool(os.environ.get("ALCOVE_TEST_EMULATED"))  # Set by tests.vm.
+PATIENCE = 4 if EMULATED else 1  # Multiplies every wait.
 
 T = TypeVar("T")
 
 
 def wait_for(condition: Callable[[], T], what: str, timeout: float = 30) -> T:
     """Returns the condition's first true value."""
+    timeout *= PATIENCE
     deadline = time.monotonic() + timeout
     while not (value := condition()):
         if time.monotonic() > deadline:
             raise TimeoutError(f"still waiting for {what} after {timeout} s")
-        time.sleep(0.02)
+        time.sleep(0.2 if EMULATED else 0.02)
     return value
 
 
@@ -60,7 +65,7 @@ class Reply:
 class Server:
     """A server on a free port with a data directory of its own. Leaving the context removes both.
 
-    Without `listen`, the settings or the `arguments` say where it listens.
+    Without `listen`, the settings or the `arguments` say where it listens. `firecracker` adds to that section.
     """
 
     def __init__(
@@ -70,7 +75,11 @@ class Server:
         arguments: Sequence[str] = (),
         environment: Mapping[str, str] | None = None,
         listen: bool = True,
+        runtime: str = RUNTIME,
+        firecracker: Mapping[str, object] | None = None,
     ) -> None:
+        self.runtime = runtime
+        self.firecracker = dict(firecracker or {})
         self.arguments = list(arguments)
         self.environment = dict(environment or {})
         self.listen = listen
@@ -78,7 +87,7 @@ class Server:
         self.directory = Path(self.scratch.name)
         self.data_dir = self.directory / "data"
         self.config = self.directory / "config.yaml"
-        self.config.write_text(f"runtime: container\n{config}")
+        self.configure(config)
         self.log = self.directory / "server.log"
         self.port = 0
         self.env: dict[str, str] = {}
@@ -96,6 +105,14 @@ class Server:
 
     def __exit__(self, *_: object) -> None:
         self.destroy()
+
+    def configure(self, config: str = "") -> None:
+        """Replaces the settings for its next start. It keeps its runtime."""
+        text = f"runtime: {self.runtime}\n"
+        if self.runtime != "container":
+            section = {"boot_timeout_seconds": 60 * PATIENCE} | ({"directory": FIRECRACKER} if FIRECRACKER else {})
+            text += f"firecracker: {json.dumps(section | self.firecracker)}\n"
+        self.config.write_text(text + config)
 
     def start(self, **variables: str) -> None:
         """Starts it, with these added to its environment. If it has run before, it keeps its port."""
@@ -121,7 +138,7 @@ class Server:
 
     def stop(self, how: signal.Signals = signal.SIGTERM) -> int:
         self.process.send_signal(how)
-        return self.process.wait(60)
+        return self.process.wait(60 * PATIENCE)
 
     def destroy(self) -> None:
         status = self.process.poll()
@@ -140,9 +157,12 @@ class Server:
         return [*CGROUP_ROOT.glob(self.cgroup_name), *CGROUP_ROOT.glob(f"*/{self.cgroup_name}")]
 
     def slots(self) -> set[str]:
-        """The slots that have a cgroup or a disk."""
+        """The slots that have a cgroup, a disk or a jail."""
         groups = {group.name for parent in self.cgroups() for group in parent.glob("*/") if group.is_dir()}
-        return groups | {disk.name for disk in self.data_dir.glob("pool/disks/*")}
+        return groups | {path.name for path in (*self.data_dir.glob("pool/disks/*"), *self.jails())}
+
+    def jails(self) -> list[Path]:
+        return list(self.data_dir.glob("pool/runtime/jails/firecracker/*"))
 
     def loop_devices(self) -> list[str]:
         """The files behind the loop devices of the pool and of sandboxes' disks."""
@@ -158,11 +178,11 @@ class Server:
         """To the API. Over TLS it trusts what this process does, and the CA that the server exports."""
         url = urlsplit(self.url)
         if url.scheme == "http":
-            return http.client.HTTPConnection(url.netloc, timeout=60)
+            return http.client.HTTPConnection(url.netloc, timeout=60 * PATIENCE)
         context = ssl.create_default_context()
         for name in self.env.keys() & {"SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS"}:
             context.load_verify_locations(self.env[name])
-        return http.client.HTTPSConnection(url.netloc, timeout=60, context=context)
+        return http.client.HTTPSConnection(url.netloc, timeout=60 * PATIENCE, context=context)
 
     def request(self, method: str, path: str, body: Any = None, headers: Mapping[str, str] | None = None) -> Reply:
         """One request with just these headers. A body that is not bytes goes as JSON."""

@@ -56,6 +56,7 @@ def test_ctrl_c_still_reaches_a_terminals_job(sandbox):
         assert [process.pid for process in fork.commands.list()] == [pid]
 
 
+@pytest.mark.container_only("a VM can save anything")
 def test_what_could_not_be_restored_is_not_saved(sandbox):
     start(sandbox, "echo a >a; ln a b; exec 3<a; rm a; touch ready; sleep 999", "ready")
     with pytest.raises(SandboxException, match=r"open under a name that was removed.*save only the disk"):

@@ -105,11 +105,14 @@ def test_a_command_inherits_no_signal_state_and_no_descriptors(sh):
     assert sh("ls /proc/$$/fd; true").split() == ["0", "1", "2"]
 
 
+@pytest.mark.heavy
 def test_orphans_are_reaped_and_no_exit_status_is_lost(sh):
     with pytest.raises(CommandExitException) as raised:
         sh("for i in $(seq 500); do (sleep 0.1 &); done; exit 3")
     assert raised.value.exit_code == 3
-    wait_for(lambda: sh("ps -e -o comm=; true").split() == ["envd", "bash", "ps"], "every orphan to be reaped")
+    wait_for(
+        lambda: sh("ps -p 1 --ppid 1,$$ -o comm=; true").split() == ["envd", "bash", "ps"], "every orphan to be reaped"
+    )
 
 
 def test_a_command_that_exhausts_memory_dies_alone(create):
@@ -120,6 +123,7 @@ def test_a_command_that_exhausts_memory_dies_alone(create):
     assert run("echo alive").stdout == "alive\n"
 
 
+@pytest.mark.heavy
 def test_concurrent_commands_keep_their_own_results(sandbox):
     def run(number):
         with pytest.raises(CommandExitException) as raised:

@@ -24,7 +24,7 @@ def trail(server, secret):
 def restart(server, config=None, how=signal.SIGTERM):
     server.stop(how)
     if config is not None:
-        server.config.write_text(f"runtime: container\n{config}")
+        server.configure(config)
     server.start()
 
 

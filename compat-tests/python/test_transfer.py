@@ -145,6 +145,7 @@ def test_a_signature_covers_its_path_its_operation_and_its_time(sandbox):
     assert sandbox.files.read("f") == "f"
 
 
+@pytest.mark.heavy
 def test_a_file_larger_than_memory_is_streamed(create, peak_memory):
     sandbox = create(memory_mb=512)
     small = random.randbytes(20_000)
@@ -170,6 +171,7 @@ def test_a_file_larger_than_memory_is_streamed(create, peak_memory):
         assert later - earlier < 32
 
 
+@pytest.mark.container_only("a VM's disk holds its template too, and cannot be this small")
 def test_a_full_disk_refuses_uploads_until_there_is_room():
     data = random.randbytes(8 * MIB)
     with Server("sandbox: {disk_mib: 128}") as server:

@@ -98,7 +98,7 @@ def need_criu(server: Server) -> None:
 
 def restart(server: Server, config: str = "", **variables: str) -> None:
     server.stop()
-    server.config.write_text(f"runtime: container\n{config}")
+    server.configure(config)
     server.start(**variables)
 
 

@@ -258,6 +258,7 @@ def test_kill_at_every_step(own_server, case):
 
 
 @pytest.mark.parametrize("operation", ["checkpoint", "suspend", "restore"])
+@pytest.mark.container_only("a VM needs no CRIU")
 def test_kill_while_criu_works(own_server, operation):
     """CRIU outlives the server, and may still be at work when the next one starts."""
     need_criu(own_server)

@@ -160,6 +160,7 @@ def test_https_ports_are_reached_over_tls(server):
         assert "httpsPorts" in reply.json["reason"]
 
 
+@pytest.mark.heavy
 def test_large_bodies_stream_in_bounded_memory(server, site):
     before = resident_bytes(server.process.pid)
     part, digest = os.urandom(MIB), hashlib.sha256()
@@ -268,6 +269,7 @@ def test_only_a_person_gets_a_page_and_text_stays_text(server, headers, kind):
     assert (b"&#60;img src=x&#62;&#38;" if kind == "text/html" else b'"<img src=x>&"') in reply.body
 
 
+@pytest.mark.heavy
 def test_a_crowd_at_one_sandbox_leaves_room_for_its_owner_and_for_others(server, site, own_site):
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))

@@ -99,6 +99,7 @@ def test_running_comes_back_from_its_latest_automatic_snapshot(own_server, memor
     assert_empties(own_server)
 
 
+@pytest.mark.container_only("a VM that dies loses what it has not synced")
 def test_running_keeps_its_disk_over_an_orderly_reboot(own_server):
     box = Keeper(own_server)
     box.pause()

@@ -42,6 +42,7 @@ def assert_emptied(server):
 
 
 @either_stop
+@pytest.mark.container_only("it watches the spawner")
 def test_sandbox_is_adopted(own_server, how):
     box = Box(own_server, envVars={"A": "1"}, metadata={"b": "2"})
     box.upload("kept", b"a file")
@@ -63,6 +64,7 @@ def test_sandbox_is_adopted(own_server, how):
 
 
 @either_stop
+@pytest.mark.heavy
 def test_timeouts_fire_after_a_restart(own_server, how):
     lasting, later, meanwhile = Box(own_server), Box(own_server, timeout=4), Box(own_server)
     own_server.api("POST", f"{meanwhile.path}/timeout", {"timeout": 1})
@@ -77,6 +79,7 @@ def test_timeouts_fire_after_a_restart(own_server, how):
 
 @either_stop
 @pytest.mark.parametrize("begun", [2, 12])
+@pytest.mark.heavy
 def test_stop_during_a_burst_of_creates_leaves_no_orphan(own_server, how, begun):
     with ExitStack() as stack:
         connections = [stack.enter_context(Connection(own_server, create_request(own_server))) for _ in range(24)]
@@ -91,6 +94,7 @@ def test_stop_during_a_burst_of_creates_leaves_no_orphan(own_server, how, begun)
     assert_emptied(own_server)
 
 
+@pytest.mark.heavy
 def test_sigkill_during_a_burst_of_kills_leaves_no_orphan(own_server):
     boxes = [Box(own_server) for _ in range(12)]
     with ExitStack() as stack:
@@ -105,6 +109,7 @@ def test_sigkill_during_a_burst_of_kills_leaves_no_orphan(own_server):
 
 
 @pytest.mark.parametrize("server_runs", [True, False], ids=["watched", "while-stopped"])
+@pytest.mark.container_only("a VM that dies loses what it has not synced")
 def test_guest_whose_first_process_dies_is_noticed(own_server, server_runs):
     box = Box(own_server)
     (init,) = guest_pids(own_server)
@@ -127,6 +132,7 @@ def test_guest_whose_first_process_dies_is_noticed(own_server, server_runs):
     assert_emptied(own_server)
 
 
+@pytest.mark.container_only("VMs have no spawner")
 def test_killed_spawner_is_replaced(own_server):
     earlier, helper = Box(own_server), spawner(own_server)
     os.kill(helper, signal.SIGKILL)
@@ -166,6 +172,7 @@ def test_kill_at_rest_lasts_though_the_database_missed_it(own_server, memory):
     assert_tidy(own_server)
 
 
+@pytest.mark.container_only("it watches the spawner")
 def test_many_creates_and_kills_return_to_the_baseline(own_server):
     def live(turn):
         with Box(own_server) as box:

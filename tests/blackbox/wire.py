@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlencode
 
-from tests.harness import ALCOVE, Reply, Server, read_or_empty, wait_for
+from tests.harness import ALCOVE, PATIENCE, Reply, Server, read_or_empty, wait_for
 
 MIB = 1 << 20
 GIB = 1 << 30
@@ -25,7 +25,9 @@ LAST_FRAME = 2
 
 
 def alcove(*arguments, prefix=(), **options) -> subprocess.CompletedProcess:
-    return subprocess.run([*prefix, ALCOVE, *arguments], capture_output=True, text=True, timeout=60, **options)
+    return subprocess.run(
+        [*prefix, ALCOVE, *arguments], capture_output=True, text=True, timeout=60 * PATIENCE, **options
+    )
 
 
 def refusal(reply: Reply) -> tuple[int, str]:
@@ -70,7 +72,7 @@ class Connection:
     """One TCP connection to the server. Replies share a buffer, so pipelined ones are not lost."""
 
     def __init__(self, server: Server, first: bytes = b"") -> None:
-        self.socket = socket.create_connection(("127.0.0.1", server.port), timeout=60)
+        self.socket = socket.create_connection(("127.0.0.1", server.port), timeout=60 * PATIENCE)
         self.input = self.socket.makefile("rb")
         self.send(first)
 
@@ -234,9 +236,10 @@ def create_request(server: Server, headers=None) -> bytes:
 
 
 def guest_pids(server: Server) -> set[int]:
-    """The host's pids of all that runs in this server's sandboxes."""
+    """The host's pids of all that runs in this server's sandboxes, without the threads that KVM puts beside a VM."""
     files = (file for parent in server.cgroups() for file in parent.glob("*/cgroup.procs"))
-    return {int(pid) for file in files for pid in read_or_empty(file).split()}
+    pids = {int(pid) for file in files for pid in read_or_empty(file).split()}
+    return {pid for pid in pids if not read_or_empty(Path(f"/proc/{pid}/comm")).startswith("kvm-")}
 
 
 def alive(pid: int) -> bool:

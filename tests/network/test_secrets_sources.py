@@ -54,7 +54,7 @@ def test_files_and_variables(lab, tmp_path):
         assert fetch(server, caller, "env:AGENT_KEY") == "variable"
 
         server.stop()
-        server.config.write_text("runtime: container")
+        server.configure()
         server.start()
         assert caller.key() == 403
 

@@ -1,0 +1,71 @@
+"""The suites that borrow tests from the others, to run them on another kernel or runtime: -m tests.selection SUITE DIR
+
+Each part of a suite is one pytest, since the lab needs its own, and leaves a JUnit report in DIR.
+"""
+
+import os
+import subprocess
+import sys
+
+from tests.harness import EMULATED
+
+SDK = "compat-tests/python"
+BLACKBOX = "tests/blackbox"
+NETWORK = "tests/network"
+
+
+def pick(directory: str, topic: str, *names: str) -> list[str]:
+    """Those tests of a file, or all."""
+    file = f"{directory}/test_{topic}.py"
+    return [f"{file}::test_{name}" for name in names] or [file]
+
+
+def whole(directory: str, *topics: str) -> list[str]:
+    return [file for topic in topics for file in pick(directory, topic)]
+
+
+CONTAINERS = [
+    [
+        *pick(SDK, "lifecycle", "a_default_sandbox"),
+        *pick(SDK, "filesystem", "rename_moves_a_directory_that_came_with_the_template"),
+        *pick(SDK, "transfer", "bytes_come_back_the_same"),
+        *pick(SDK, "carried_over", "a_unix_socket_keeps_its_file[/tmp/s]"),
+        *pick(BLACKBOX, "limits", "memory", "cpus", "processes[small-32]", "disk"),
+        *pick(BLACKBOX, "recovery", "sandbox_is_adopted[SIGKILL]"),
+        *pick(BLACKBOX, "reboot", "suspended_and_snapshots_come_back_with_memory"),
+    ],
+    [
+        *pick(NETWORK, "verdicts", "verdicts[allow name]"),
+        *pick(NETWORK, "lifetime", "flows_survive_a_pause_in_ram"),
+    ],
+]
+
+FIRECRACKER = [
+    [
+        "tests/firecracker",
+        *whole(SDK, "commands", "background", "pty", "filesystem", "transfer", "watch", "async"),
+        *whole(SDK, "lifecycle", "pause", "snapshots", "carried_over"),
+        *whole(BLACKBOX, "ports", "recovery", "reboot", "crash_matrix"),
+    ],
+    whole(NETWORK, "verdicts", "lifetime", "flows", "dns", "vm_limits"),
+]
+
+# All of that would take hours under emulation.
+FIRECRACKER_EMULATED = FIRECRACKER
+
+
+def main(suite: str, reports: str) -> int:
+    runtime, parts = "container", CONTAINERS
+    if suite == "firecracker":
+        runtime, parts = "firecracker", FIRECRACKER_EMULATED if EMULATED else FIRECRACKER
+    os.environ["ALCOVE_TEST_RUNTIME"] = runtime
+    failed = False
+    for number, tests in enumerate(parts):
+        report = [f"--junitxml={reports}/{suite}-{number}.xml", f"--junit-prefix={suite}"]
+        status = subprocess.call([sys.executable, "-m", "pytest", "-q", *report, *tests])
+        failed |= status not in (0, 5)  # 5: PYTEST_ADDOPTS left no test in this part.
+    return failed
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))
