@@ -4,6 +4,7 @@
 #include <linux/fs.h>
 #include <stdarg.h>
 #include <sys/ioctl.h>
+#include <sys/sendfile.h>
 
 #define SMALL_FILE_MAX MIB(16)
 #define TREE_DEPTH_MAX 900 /* Each level holds a descriptor. */
@@ -132,6 +133,25 @@ int file_reflink(const char *source, const char *path, struct error *err)
         return r;
     }
     return 0;
+}
+
+int file_copy(const char *source, const char *path, struct error *err)
+{
+    if (file_reflink(source, path, NULL) >= 0)
+        return 0;
+    cleanup_close int from = open(source, O_RDONLY | O_CLOEXEC);
+    cleanup_close int to = from < 0 ? -1 : open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    off_t size = to < 0 ? -1 : lseek(from, 0, SEEK_END);
+    if (size < 0 || ftruncate(to, size) < 0)
+        return error_set(err, errno, "copy %s", source);
+    for (off_t at = 0; (at = lseek(from, at, SEEK_DATA)) >= 0;) {
+        off_t end = lseek(from, at, SEEK_HOLE);
+        while (at < end && lseek(to, at, SEEK_SET) >= 0 && sendfile(to, from, &at, (size_t)(end - at)) > 0)
+            continue;
+        if (at != end)
+            break;
+    }
+    return errno == ENXIO ? 0 : error_set(err, errno, "copy %s", source);
 }
 
 int dir_make(const char *path, mode_t mode, uid_t uid, gid_t gid, struct error *err)

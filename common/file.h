@@ -26,6 +26,9 @@ int file_commit(const char *temporary, const char *path, struct error *err);
 /* Makes a new file that shares the blocks of `source`, which must be on the same filesystem. */
 int file_reflink(const char *source, const char *path, struct error *err);
 
+/* The same if it can, and else a copy that keeps the holes. */
+int file_copy(const char *source, const char *path, struct error *err);
+
 /* Makes a directory and its missing parents. Those it makes go to uid and gid, unless these are -1. */
 int dir_make(const char *path, mode_t mode, uid_t uid, gid_t gid, struct error *err);
 /* The names in a directory, sorted, without "." and "..". */

@@ -26,6 +26,7 @@ struct wire {
     uint32_t reported;
     bool report_due, final_sent, write_closed;
 
+    size_t foreign;
     struct frame receiving;
     size_t header_received, payload_expected;
     bool started;
@@ -52,6 +53,11 @@ void link_park(struct link *link)
 void link_expect_park(struct link *link)
 {
     link->wire.park_expected = true;
+}
+
+void link_skip(struct link *link, size_t size)
+{
+    link->wire.foreign = size;
 }
 
 bool link_parked(const struct link *link)
@@ -137,7 +143,10 @@ static int receive(struct link *link)
     if (got <= 0)
         return got < 0 && (errno == EAGAIN || errno == EINTR) ? 0 : -ECONNRESET;
 
-    for (size_t left = (size_t)got, size; left > 0; data += size, left -= size) {
+    size_t skipped = MIN((size_t)got, wire->foreign);
+    wire->foreign -= skipped;
+    data += skipped;
+    for (size_t left = (size_t)got - skipped, size; left > 0; data += size, left -= size) {
         int r;
         if (wire->header_received < sizeof(struct frame)) {
             size = MIN(left, sizeof(struct frame) - wire->header_received);

@@ -23,6 +23,8 @@ struct stream *link_stream(struct link *link);
 
 /* Takes a connected socket, in place of any earlier one. Should it close, the stream breaks. */
 void link_attach(struct link *link, int fd);
+/* Says that the socket just attached begins with that many bytes that are not the link's. */
+void link_skip(struct link *link, size_t size);
 void link_park(struct link *link);
 /* Says that the other end is about to park: when the present socket closes, this end parks too. */
 void link_expect_park(struct link *link);

@@ -5,7 +5,7 @@
 #include <sys/syscall.h>
 #include <sys/utsname.h>
 
-#include "container/cgroup.h"
+#include "cgroup/cgroup.h"
 #include "container/idmap.h"
 
 static int check_kernel(struct error *err)

@@ -5,9 +5,8 @@
 #include <sys/pidfd.h>
 #include <sys/socket.h>
 
-#include "common/clock.h"
 #include "common/file.h"
-#include "container/cgroup.h"
+#include "cgroup/cgroup.h"
 #include "container/checks.h"
 #include "container/init.h"
 #include "container/layers.h"
@@ -15,7 +14,6 @@
 #include "container/seccomp.h"
 #include "container/spawner.h"
 
-#define PURGE_TIMEOUT SECONDS(60)
 #define DIRTY_WORTH_DROPPING MIB(32)
 
 struct guest {
@@ -163,23 +161,9 @@ static int container_restrain_disk(struct guest *guest, bool on, struct error *e
     return disk_restrain(&guest->disk, on, err);
 }
 
-/* Killing pid 1 would end a guest. But a slot may also hold a launcher or a restoring CRIU, which can hang when its
- * processes die under it. */
-static int end_slot(const struct cgroups *groups, const char *slot, int64_t deadline, struct error *err)
-{
-    for (int64_t attempt = 1;; attempt++) {
-        int r = cgroups_remove(groups, slot, err);
-        if (r != -EBUSY || clock_left(deadline) == 0)
-            return r;
-        cgroups_kill(groups, slot);
-        cgroups_freeze(groups, slot, false, deadline, NULL); /* On v1, a frozen process outlives SIGKILL. */
-        clock_sleep(MIN(1 + attempt / 4, 50));
-    }
-}
-
 static int container_end(const char *slot, int64_t deadline, struct error *err)
 {
-    return end_slot(&cgroups, slot, deadline, err);
+    return cgroups_end(&cgroups, slot, deadline, err);
 }
 
 static int64_t container_unwritten(void)
@@ -190,21 +174,6 @@ static int64_t container_unwritten(void)
 static int container_list(char ***ret_slots, struct error *err)
 {
     return cgroups_list(&cgroups, ret_slots, err);
-}
-
-static int container_purge(const char *server, struct error *err)
-{
-    struct cgroups groups;
-    cleanup_strv char **slots = NULL;
-    int r = cgroups_find(&groups, server, err);
-    if (r >= 0)
-        r = cgroups_list(&groups, &slots, err);
-    for (size_t i = 0; r >= 0 && slots && slots[i]; i++)
-        r = end_slot(&groups, slots[i], clock_monotonic() + PURGE_TIMEOUT, err);
-    if (r >= 0)
-        r = cgroups_remove(&groups, "", err);
-    cgroups_done(&groups);
-    return r;
 }
 
 const struct runtime container_runtime = {
@@ -226,5 +195,5 @@ const struct runtime container_runtime = {
     .end = container_end,
     .unwritten = container_unwritten,
     .list = container_list,
-    .purge = container_purge,
+    .purge = cgroups_purge,
 };

@@ -5,7 +5,7 @@
 
 #include <linux/filter.h>
 
-#include "container/cgroup.h"
+#include "cgroup/cgroup.h"
 #include "container/criu.h"
 
 /* In the stage, which is the working directory of the guest's pid 1 when it is born. */

@@ -2,7 +2,7 @@
  * neither, and forks once more for each request. If it dies, the next request starts another. */
 #pragma once
 
-#include "container/cgroup.h"
+#include "cgroup/cgroup.h"
 #include "container/criu.h"
 
 /* `cgroups` and `criu` must outlive it.

@@ -23,7 +23,7 @@
 #include <netinet/udp.h>
 
 #include "egress/addresses.h"
-#include "egress/netlink.h"
+#include "common/netlink.h"
 
 #define TABLE "alcove"
 #define FROM_GUESTS "from_guests"

@@ -9,26 +9,18 @@
 #include <linux/veth.h>
 #include <net/ethernet.h>
 #include <net/if.h>
-#include <sys/ioctl.h>
 #include <sys/mount.h>
 #include <sys/vfs.h>
 
 #include "common/file.h"
 #include "egress/addresses.h"
-#include "egress/netlink.h"
+#include "common/netlink.h"
 
-#define GUEST_DEVICE "eth0"
 #define LOOPBACK_INDEX 1
 #define CREATE (NLM_F_CREATE | NLM_F_REPLACE)
 
 static const uint8_t guest_mac[ETH_ALEN] = {0x02, 'a', 'l', 'c', 0, 21};
 static const uint8_t gateway_mac[ETH_ALEN] = {0x02, 'a', 'l', 'c', 0, 22};
-
-static void add_up(struct batch *batch, int device)
-{
-    struct ifinfomsg link = {.ifi_index = device, .ifi_flags = IFF_UP, .ifi_change = IFF_UP};
-    batch_add(batch, RTM_SETLINK, 0, &link, sizeof(link));
-}
 
 static struct nlmsghdr *add_route(struct batch *batch, int device, uint8_t type, uint8_t scope, uint32_t host)
 {
@@ -60,7 +52,7 @@ static int furnish_and_pin(void *path, struct error *err)
         return r;
     cleanup_close int fd = socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_ROUTE);
     struct batch batch = {0};
-    add_up(&batch, LOOPBACK_INDEX);
+    batch_add_up(&batch, LOOPBACK_INDEX);
     add_route(&batch, LOOPBACK_INDEX, RTN_LOCAL, RT_SCOPE_HOST, 0);
     r = fd < 0 ? -errno : batch_send(&batch, fd);
     if (r < 0)
@@ -91,13 +83,6 @@ int hub_unpin(const char *path, struct error *err)
     return 0;
 }
 
-static int find_device(int fd, const char *name)
-{
-    struct ifreq request = {0};
-    TEXT_COPY(request.ifr_name, name);
-    return ioctl(fd, SIOCGIFINDEX, &request) < 0 ? -errno : request.ifr_ifindex;
-}
-
 /* With more queues, which veth makes for every CPU, a link is slow to make on a large host. */
 static void put_device(struct nlmsghdr *message, const char *name, const uint8_t mac[static ETH_ALEN])
 {
@@ -111,7 +96,7 @@ static void put_device(struct nlmsghdr *message, const char *name, const uint8_t
 static int make_pair(int guest, int hub, const char *name)
 {
     struct batch batch = {0};
-    int stale = find_device(guest, GUEST_DEVICE); /* It leads to a hub that has lost its pin. */
+    int stale = device_find(guest, GUEST_DEVICE); /* It leads to a hub that has lost its pin. */
     if (stale > 0)
         batch_add(&batch, RTM_DELLINK, 0, &(struct ifinfomsg){.ifi_index = stale}, sizeof(struct ifinfomsg));
 
@@ -131,29 +116,14 @@ static int make_pair(int guest, int hub, const char *name)
     return batch_send(&batch, guest);
 }
 
-/* Without a link-local address there are no solicitations, and so no timers in an idle guest. A kernel without IPv6
- * refuses this, which is as good. */
-static void keep_ipv6_off(int guest, int device)
-{
-    struct batch batch = {0};
-    struct nlmsghdr *message =
-        batch_add(&batch, RTM_SETLINK, 0, &(struct ifinfomsg){.ifi_index = device}, sizeof(struct ifinfomsg));
-    struct nlattr *families = mnl_attr_nest_start(message, IFLA_AF_SPEC);
-    struct nlattr *ipv6 = mnl_attr_nest_start(message, AF_INET6);
-    mnl_attr_put_u8(message, IFLA_INET6_ADDR_GEN_MODE, IN6_ADDR_GEN_MODE_NONE);
-    mnl_attr_nest_end(message, ipv6);
-    mnl_attr_nest_end(message, families);
-    batch_send(&batch, guest);
-}
-
 static int set_up_guest_end(int guest)
 {
-    int device = find_device(guest, GUEST_DEVICE);
+    int device = device_find(guest, GUEST_DEVICE);
     if (device < 0)
         return device;
-    keep_ipv6_off(guest, device);
+    device_keep_ipv6_off(guest, device);
     struct batch batch = {0};
-    add_up(&batch, device);
+    batch_add_up(&batch, device);
     struct ifaddrmsg address = {
         .ifa_family = AF_INET, .ifa_prefixlen = LINK_PREFIX_LENGTH, .ifa_index = (uint32_t)device};
     mnl_attr_put_u32(batch_add(&batch, RTM_NEWADDR, CREATE, &address, sizeof(address)), IFA_LOCAL,
@@ -169,7 +139,7 @@ static int set_up_hub_end(int hub, int device)
     if ((uint32_t)device > HUB_LINK_MASK)
         return -EOVERFLOW;
     struct batch batch = {0};
-    add_up(&batch, device);
+    batch_add_up(&batch, device);
     add_route(&batch, device, RTN_UNICAST, RT_SCOPE_LINK, HUB_NETWORK | (uint32_t)device);
     add_neighbour(&batch, device, GUEST_ADDRESS, guest_mac);
     add_neighbour(&batch, device, HUB_NETWORK | (uint32_t)device, guest_mac);
@@ -188,8 +158,8 @@ int hub_link(int hub, const char *slot, int namespace, struct error *err)
 
     char name[IF_NAMESIZE];
     TEXT_COPY(name, slot);
-    int r = find_device(outside, name) > 0 ? 0 : make_pair(inside, hub, name);
-    int device = r < 0 ? r : find_device(outside, name);
+    int r = device_find(outside, name) > 0 ? 0 : make_pair(inside, hub, name);
+    int device = r < 0 ? r : device_find(outside, name);
     /* The end that comes up first learns of its carrier at once. The other may show none for a second. */
     r = device < 0 ? device : set_up_guest_end(inside);
     if (r >= 0)

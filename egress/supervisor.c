@@ -9,7 +9,7 @@
 #include "common/command.h"
 #include "common/file.h"
 #include "common/log.h"
-#include "egress/netlink.h"
+#include "common/netlink.h"
 #include "egress/wire.h"
 
 #define PATIENCE_SECONDS 10

@@ -37,9 +37,9 @@ static int64_t pool_conclude(struct engine *engine, void *pool, const struct err
     struct sandbox *sandbox;
     TAILQ_FOREACH(sandbox, &engine->live, link) {
         struct error problem;
-        if (!sandbox->guest || sandbox->restrained == full)
+        if (!sandbox->guest || sandbox->restrained == full || (engine->runtime->own_kernel && !sandbox->channel))
             continue;
-        if (engine->runtime->restrain_disk(sandbox->guest, full, &problem) < 0)
+        if (control_restrain((struct guest_ref){engine->runtime, sandbox->guest}, full, &problem) < 0)
             log_debug("sandbox %s: %s", sandbox->record.id, problem.message);
         sandbox->restrained = full;
     }

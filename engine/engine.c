@@ -34,13 +34,26 @@ static int open_runtime(struct engine *engine, struct error *err)
         return r;
     engine->runtime = engine->options.runtime;
     struct error problem;
-    if (engine->runtime->enable_memory(engine->options.snapshots.tool, engine->options.cache_dir, true, &problem) < 0) {
+    if (engine->runtime->enable_memory && engine->runtime->enable_memory(engine->options.snapshots.tool, engine->options.cache_dir, true, &problem) < 0) {
         engine->no_memory = problem;
         log_warn("paused sandboxes will stay in RAM, and snapshots and forks will hold only the disk: %s",
                  problem.message);
     }
+    cleanup_free char *envd = envd_path(&engine->datadir, engine->envd_digest);
     return engine->runtime->open(
-        &(struct runtime_options){engine->datadir.server, state_dir, image_dir, engine->memory_max}, err);
+        &(struct runtime_options){engine->datadir.server, state_dir, image_dir, envd, engine->memory_max}, err);
+}
+
+/* Sandboxes that exist do not depend on it, so a failure stops nothing. */
+static void prepare_default_guest(const struct engine *engine)
+{
+    struct resources size = engine->options.defaults;
+    size.cpus = MIN(size.cpus, engine->host_cpus);
+    size.memory_mib = MIN(size.memory_mib, engine->memory_max >> 20);
+    cleanup_free char *image = template_image(&engine->datadir, engine->options.cache_dir, engine->base.digest);
+    struct error err;
+    if (engine->runtime->prepare && engine->runtime->prepare(&(struct guest_spec){.template_image = image, .resources = size}, &err) < 0)
+        log_error("%s", err.message);
 }
 
 static int open_store(struct engine *engine, struct error *err)
@@ -99,9 +112,11 @@ static int open_parts(struct engine *engine, struct error *err)
     };
     engine->janitor = janitor_new(engine, chores);
     r = recover(engine, err);
-    if (r >= 0)
-        egress_settle(engine->egress);
-    return r;
+    if (r < 0)
+        return r;
+    egress_settle(engine->egress);
+    prepare_default_guest(engine);
+    return 0;
 }
 
 int engine_open(const struct engine_options *options, struct engine **ret, struct error *err)
@@ -220,6 +235,19 @@ int engine_reset(const struct engine_options *options, struct error *err)
         r = datadir_remove(&datadir, err);
     datadir_close(&datadir);
     return r;
+}
+
+char *engine_stored_runtime(const char *data_dir)
+{
+    struct datadir datadir;
+    struct store *store = NULL;
+    char *name = NULL;
+    cleanup_free char *database = datadir_open(&datadir, data_dir, false, NULL) < 0 ? NULL : datadir_path(&datadir, DATA_DATABASE);
+    if (database && access(database, F_OK) == 0 && store_open(database, &store, NULL) >= 0)
+        store_find_runtime(store, datadir.node, &name, NULL);
+    store_close(store);
+    datadir_close(&datadir);
+    return name;
 }
 
 const char *engine_authenticate(const struct engine *engine, const char *key)

@@ -48,6 +48,11 @@ size_t engine_close(struct engine *engine);
 /* With no server running: ends a data directory's sandboxes and removes all that is alcove's, in object storage too. */
 int engine_reset(const struct engine_options *options, struct error *err);
 
+/* With no server running: the name of the runtime that a data directory's sandboxes and snapshots need, or NULL. */
+char *engine_stored_runtime(const char *data_dir);
+/* The program that guests run first. */
+const void *engine_envd(size_t *ret_size);
+
 /* Returns the id of the key's tenant, or NULL. */
 const char *engine_authenticate(const struct engine *engine, const char *key);
 /* The namespace of a tenant's templates. */

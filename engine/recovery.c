@@ -18,9 +18,10 @@ static void settle(struct sandbox *sandbox, struct guest *guest)
     if (running &&
         control_open((struct guest_ref){runtime, guest}, true, &epoch, clock_monotonic() + ENVD_TIMEOUT, &err) < 0)
         r = -EIO;
-    if (runtime->restrain_disk(guest, false, &err) < 0 || r < 0)
+    if (r < 0)
         log_warn("sandbox %s: %s", sandbox->record.id, err.message);
 
+    sandbox->restrained = true; /* It may be, so the pool's chore will see to it. */
     journal_log(&sandbox->journal, LEVEL_INFO, "Sandbox adopted after a restart of the server", NULL);
     sandbox_keep_guest(sandbox, guest);
     if (running)

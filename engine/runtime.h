@@ -21,6 +21,7 @@ struct runtime_options {
     const char *server;    /* Names this server's things among those of others on the host. */
     const char *state_dir; /* The runtime's own. */
     const char *image_dir; /* The runtime's own too, in the pool. */
+    const char *envd;      /* That of guests which boot. The file is named by its digest. */
     int64_t memory_max;    /* For all guests together, in bytes. */
 };
 
@@ -46,8 +47,12 @@ struct guest;
 struct runtime {
     const char *name;
     const struct host_check *checks; /* Up to one without a name. */
+    /* Then only envd can flush or restrain its disk, or set its clock; its disk survives a power cut; and its memory
+     * fits just one size. Such a runtime has no flush() or restrain_disk(). */
+    bool own_kernel;
+    size_t greeting_size; /* How many bytes each socket from dial() receives ahead of envd's. */
 
-    /* Before open(): gets ready to save and restore memory, or says why it cannot. `tool` is the operator's setting.
+    /* May be NULL. Before open(): gets ready to save and restore memory, or says why it cannot. `tool` is the operator's setting.
      * With `obtain`, it may download what it needs into the cache. */
     int (*enable_memory)(const char *tool, const char *cache_dir, bool obtain, struct error *err);
 
@@ -55,6 +60,8 @@ struct runtime {
     int (*open)(const struct runtime_options *options, struct error *err);
     void (*close)(void);
 
+    /* May be NULL. Does ahead of time what would make the first guest of that template and size slow. */
+    int (*prepare)(const struct guest_spec *spec, struct error *err);
     /* Creates the file `spec->disk`. */
     int (*make_disk)(const struct guest_spec *spec, struct error *err);
     /* On success envd is listening. On failure the caller must still call end(). */

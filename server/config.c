@@ -13,6 +13,7 @@ void config_init(struct config *config)
 {
     *config = (struct config){
         .log_level = LEVEL_INFO,
+        .firecracker = {.boot_timeout_seconds = 60},
         .engine =
             {
                 .data_dir = DEFAULT_DATA_DIR,

@@ -3,6 +3,7 @@
 
 #include "common/log.h"
 #include "engine/engine.h"
+#include "firecracker/firecracker.h"
 
 #define DEFAULT_DATA_DIR "/var/lib/alcove"
 #define DEFAULT_LISTEN "127.0.0.1:4780"
@@ -20,6 +21,7 @@ struct config {
     int runtime;   /* enum runtime_choice */
     int log_level; /* enum log_level */
     struct engine_options engine;
+    struct firecracker_options firecracker;
     json_t *sections; /* Those that their parts read for themselves. */
     char **strings;   /* Those that came from the file. */
 };

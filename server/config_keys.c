@@ -88,6 +88,14 @@ const struct config_key config_keys[] = {
     NUMBER("sandbox.processes", FIELD(engine.defaults.processes), 16, 4 << 20),
     NUMBER("sandbox.max_lifetime_seconds", FIELD(engine.max_lifetime_seconds), 1, 10 * YEAR_SECONDS),
 
+    PLAIN("firecracker.directory", PATH, FIELD(firecracker.directory)),
+    PLAIN("firecracker.kernel", PATH, FIELD(firecracker.kernel)),
+    PLAIN("firecracker.initrd", PATH, FIELD(firecracker.initrd)),
+    NUMBER("firecracker.boot_timeout_seconds", FIELD(firecracker.boot_timeout_seconds), 1, 3600),
+    NUMBER("firecracker.disk_mib_per_second", FIELD(firecracker.disk_mib_per_second), 1, 1 << 20),
+    NUMBER("firecracker.disk_operations_per_second", FIELD(firecracker.disk_operations_per_second), 1, INT32_MAX),
+    NUMBER("firecracker.network_mib_per_second", FIELD(firecracker.network_mib_per_second), 1, 1 << 20),
+
     PLAIN("snapshots.criu", PROGRAM, FIELD(engine.snapshots.tool)),
     NUMBER("snapshots.suspend_after_seconds", FIELD(engine.snapshots.suspend_after_seconds), 0, YEAR_SECONDS),
     NUMBER("snapshots.keep_local_seconds", FIELD(engine.snapshots.keep_local_seconds), 0, YEAR_SECONDS),

@@ -8,12 +8,38 @@
 
 typedef void reporter(const char *name, const struct error *failure, const char *remedy);
 
+/* `why_not` says why it is not Firecracker, if that was wanted. */
+static int choose_runtime(struct config *config, bool for_doctor, struct error *why_not, struct error *err)
+{
+    static const char *const names[] = {[RUNTIME_CONTAINER] = "container", [RUNTIME_FIRECRACKER] = "firecracker"};
+    cleanup_free char *stored = engine_stored_runtime(config->engine.data_dir);
+    const char *wanted = names[config->runtime] ?: stored;
+    *why_not = (struct error){0};
+    if (stored && !streq(stored, wanted))
+        return error_say(err, EINVAL, "%s has sandboxes or snapshots of the runtime '%s', which '%s' cannot run: delete them first, or use another data directory", config->engine.data_dir, stored, wanted);
+
+    struct firecracker_probe probe = {&config->firecracker, config->engine.cache_dir, .obtain = !for_doctor, .anew = for_doctor};
+    probe.envd = engine_envd(&probe.envd_size);
+    config->engine.runtime = &container_runtime;
+    if (streq(wanted, container_runtime.name) || geteuid() != 0) {
+        if (config->runtime == RUNTIME_AUTO && stored)
+            error_format(why_not, EBUSY, false, "the data directory has sandboxes or snapshots that are containers");
+    } else if (firecracker_probe(&probe, why_not) >= 0) {
+        config->engine.runtime = &firecracker_runtime;
+        *why_not = (struct error){0};
+    } else if (wanted) {
+        return error_say(err, why_not->code, "Firecracker cannot run here: %s", why_not->message);
+    }
+    return 0;
+}
+
 int host_choose_runtime(struct config *config, struct error *err)
 {
-    if (config->runtime == RUNTIME_FIRECRACKER)
-        return error_say(err, ENOTSUP, "this release of alcove has no 'firecracker' runtime: use 'container'");
-    config->engine.runtime = &container_runtime;
-    return 0;
+    struct error why_not;
+    int r = choose_runtime(config, false, &why_not, err);
+    if (r >= 0 && why_not.code != 0)
+        log_warn(CONTAINER_CAVEAT ": a weaker boundary than a virtual machine. No VMs, because %s", why_not.message);
+    return r;
 }
 
 static int run_checks(const struct host_check *checks, reporter *report)
@@ -66,8 +92,9 @@ static void print_check(const char *name, const struct error *failure, const cha
 bool host_report(struct config *config)
 {
     struct error err;
-    if (host_choose_runtime(config, &err) < 0) {
-        print_check("runtime", &err, "set 'runtime' to auto or container");
+    struct error why_not;
+    if (choose_runtime(config, true, &why_not, &err) < 0) {
+        print_check("runtime", &err, "mend that, or change 'runtime'");
         return false;
     }
     /* A server finds out about the network by making it. */
@@ -77,7 +104,11 @@ bool host_report(struct config *config)
         return false;
     }
     const struct engine_options *engine = &config->engine;
-    if (engine->runtime->enable_memory(engine->snapshots.tool, engine->cache_dir, false, &err) < 0)
+    if (why_not.code != 0)
+        printf("warn  Firecracker: %s\n", why_not.message);
+    else if (engine->runtime->own_kernel)
+        print_check("Firecracker: a VM has booted", NULL, NULL);
+    if (engine->runtime->enable_memory && engine->runtime->enable_memory(engine->snapshots.tool, engine->cache_dir, false, &err) < 0)
         printf("warn  memory snapshots: %s\n"
                "      Without them a paused sandbox stays in RAM, and snapshots and forks hold only the disk.\n"
                "      Remedy: let the server fetch CRIU, or install 4.2.1 or later and name it in 'snapshots.criu'\n",
@@ -85,7 +116,7 @@ bool host_report(struct config *config)
     else
         print_check("memory snapshots", NULL, NULL);
     bool reachable = site_report(config);
-    printf("\nThis host can run the '%s' runtime: " CONTAINER_CAVEAT ".\n", config->engine.runtime->name);
+    printf("\nThis host can run the '%s' runtime: %s.\n", engine->runtime->name, engine->runtime->own_kernel ? "each sandbox is a microVM with a kernel of its own" : CONTAINER_CAVEAT);
     if (!template_cached(config->engine.cache_dir))
         printf("The first start builds the template 'base', which takes a few minutes.\n");
     if (!reachable)

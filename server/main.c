@@ -2,6 +2,7 @@
 #include <getopt.h>
 #include <signal.h>
 
+#include "container/container.h"
 #include "server/environment.h"
 #include "server/host.h"
 #include "server/run.h"

@@ -44,7 +44,7 @@ static int open_port(const struct server *server, struct address *address, struc
     int r = address_parse(text, address, err);
     if (r < 0)
         return r;
-    if (server->config->runtime == RUNTIME_AUTO && !address_is_loopback(address))
+    if (server->config->runtime == RUNTIME_AUTO && !server->config->engine.runtime->own_kernel && !address_is_loopback(address))
         return error_say(err, EPERM,
                          "will not listen on %s: " CONTAINER_CAVEAT ". To accept that, put 'runtime: container' in a "
                          "config file",
@@ -175,8 +175,6 @@ int serve(const struct config *config, const struct serve_options *options, stru
     cleanup_close int port = open_site(&server, err);
     if (port < 0)
         return port;
-    if (config->runtime == RUNTIME_AUTO)
-        log_warn(CONTAINER_CAVEAT ": a weaker boundary than a virtual machine");
     struct e2b *e2b = &server.e2b;
     *e2b = (struct e2b){.scheme = site_scheme(&server.site), .domain = server.domain, .host_mask = config->host_mask};
     struct engine_options engine = config->engine;

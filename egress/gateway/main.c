@@ -11,7 +11,7 @@
 #include "egress/gateway/gate.h"
 #include "egress/gateway/packet.h"
 #include "egress/gateway/udp.h"
-#include "egress/netlink.h"
+#include "common/netlink.h"
 #include "egress/wire.h"
 
 #define QUEUE_SIZE MIB(16)

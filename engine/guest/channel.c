@@ -44,6 +44,7 @@ static void connect_line(struct line *line)
     int fd = guest_dial(line->channel->ref, line->kind, line->channel->epoch, line->name, &err);
     if (fd >= 0) {
         link_attach(line->link, fd);
+        link_skip(line->link, line->channel->ref.runtime->greeting_size);
     } else {
         log_debug("%s", err.message);
         link_stream(line->link)->error = -fd;

@@ -5,8 +5,12 @@
 #include <sys/socket.h>
 
 #include "common/clock.h"
+#include "common/encoding.h"
+#include "common/loop.h"
 
 #define REPLY_MAX KIB(4)
+#define ENTROPY_SIZE 32
+#define POSTED_TIMEOUT SECONDS(30)
 
 int guest_dial(struct guest_ref ref, enum envd_kind kind, uint32_t epoch, uint32_t name, struct error *err)
 {
@@ -54,6 +58,7 @@ static int call(struct guest_ref ref, json_t *request, int64_t deadline, struct 
     int r = converse(fd, &out, &in, deadline);
     if (r < 0)
         return error_set(err, r, "talk to envd");
+    buf_consume(&in, MIN(in.size, ref.runtime->greeting_size));
     cleanup_json json_t *reply = NULL;
     if (json_parse_object(buf_data(&in), in.size, &reply, NULL) < 0)
         return error_say(err, EPROTO, "envd's reply is malformed");
@@ -84,6 +89,54 @@ int control_open(struct guest_ref ref, bool fresh, uint32_t *ret_epoch, int64_t 
 {
     for (*ret_epoch = 0; *ret_epoch == 0;)
         random_bytes(ret_epoch, sizeof(*ret_epoch));
-    return call(ref, json_pack("{s:s, s:I, s:b}", "op", "open", "epoch", (json_int_t)*ret_epoch, "fresh", fresh),
-                deadline, err);
+    json_t *request = json_pack("{s:s, s:I, s:b}", "op", "open", "epoch", (json_int_t)*ret_epoch, "fresh", fresh);
+    char entropy[2 * ENTROPY_SIZE + 1];
+    if (ref.runtime->own_kernel)
+        json_object_update_new(request, json_pack("{s:I, s:s}", "time", (json_int_t)clock_wall(), "entropy", hex_random(entropy, sizeof(entropy))));
+    return call(ref, request, deadline, err);
+}
+
+int control_sync(struct guest_ref ref, int64_t deadline, struct error *err)
+{
+    return call(ref, json_pack("{s:s}", "op", "sync"), deadline, err);
+}
+
+/* A request whose reply nobody waits for. The connection must still stand until envd has read it. */
+struct posted {
+    struct watch *watch;
+    struct timer *timer;
+    size_t received;
+};
+
+static void posted_free(void *data)
+{
+    struct posted *posted = data;
+    watch_free(posted->watch);
+    timer_free(posted->timer);
+    free(posted);
+}
+
+static void on_posted_reply(void *data, int events)
+{
+    struct posted *posted = data;
+    char reply[REPLY_MAX];
+    ssize_t size = recv(watch_fd(posted->watch), reply, sizeof(reply), 0);
+    if (size <= 0 || (posted->received += (size_t)size) > REPLY_MAX)
+        posted_free(posted);
+}
+
+int control_restrain(struct guest_ref ref, bool on, struct error *err)
+{
+    if (!ref.runtime->own_kernel)
+        return ref.runtime->restrain_disk(ref.guest, on, err);
+    cleanup_free char *request = xasprintf("{\"op\":\"restrain\",\"on\":%s}\n", on ? "true" : "false");
+    cleanup_close int fd = guest_dial(ref, ENVD_CONTROL, 0, 0, err);
+    if (fd < 0)
+        return fd;
+    if (send(fd, request, strlen(request), MSG_NOSIGNAL) < 0)
+        return error_set(err, errno, "talk to envd");
+    struct posted *posted = xzalloc(sizeof(*posted));
+    *posted = (struct posted){watch_new(take_fd(&fd), UV_READABLE, on_posted_reply, posted), timer_new(posted_free, posted), 0};
+    timer_start(posted->timer, POSTED_TIMEOUT);
+    return 0;
 }

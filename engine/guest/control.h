@@ -20,3 +20,7 @@ int control_claim(struct guest_ref ref, const char *hostname, json_t *variables,
 int control_park(struct guest_ref ref, bool drop, int64_t deadline, struct error *err);
 /* Picks an epoch for channel_open(). With `fresh`, envd drops the links that it has. */
 int control_open(struct guest_ref ref, bool fresh, uint32_t *ret_epoch, int64_t deadline, struct error *err);
+/* Has a guest with a kernel of its own write out what that has cached. */
+int control_sync(struct guest_ref ref, int64_t deadline, struct error *err);
+/* While on, the guest finds its disk full, but can still read and delete. On the loop; does not block. */
+int control_restrain(struct guest_ref ref, bool on, struct error *err);

@@ -2,8 +2,15 @@
 
 #include "common/embed.h"
 #include "common/file.h"
+#include "engine/engine.h"
 
 EMBED_FILE(envd_program, ENVD_PATH);
+
+const void *engine_envd(size_t *ret_size)
+{
+    *ret_size = (uintptr_t)envd_program_end - (uintptr_t)envd_program;
+    return envd_program;
+}
 
 char *envd_path(const struct datadir *datadir, const char *digest)
 {
@@ -12,7 +19,8 @@ char *envd_path(const struct datadir *datadir, const char *digest)
 
 int envd_install(const struct datadir *datadir, char digest[static DIGEST_SIZE], struct error *err)
 {
-    size_t size = (uintptr_t)envd_program_end - (uintptr_t)envd_program;
+    size_t size;
+    engine_envd(&size);
     cleanup_free char *directory = datadir_path(datadir, DATA_ENVD);
     cleanup_free char *path = envd_path(datadir, digest_of(envd_program, size, digest));
     int r = dir_make(directory, 0700, (uid_t)-1, (gid_t)-1, err);

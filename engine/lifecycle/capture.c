@@ -38,6 +38,17 @@ int step_check_room(struct operation *operation, struct error *err)
     return 0;
 }
 
+/* Like a pause, this must not depend on a guest's good will. What it does not write is lost as in a power cut. */
+int step_sync(struct operation *operation, struct error *err)
+{
+    if (!operation->engine->runtime->own_kernel || control_sync(ref_of(operation, operation->guest), clock_monotonic() + QUICK, err) >= 0)
+        return 0;
+    if (operation->pause.strict)
+        return error_wrap(err, -EAGAIN, "the sandbox's agent does not answer");
+    log_warn("sandbox %s: its latest writes may be missing from the snapshot: %s", operation->record.id, err->message);
+    return 0;
+}
+
 static int park(struct operation *operation, bool drop, struct error *err)
 {
     operation->links_dropped = drop;
@@ -127,7 +138,7 @@ int step_save_memory(struct operation *operation, struct error *err)
 {
     cleanup_free char *directory = directory_of(operation);
     int r = operation->engine->runtime->save_memory(operation->guest, directory, operation->deadline, err);
-    return r == -EIO ? error_advise(err, r, "End the program that holds this, or save only the disk") : r;
+    return r == -EIO && !operation->engine->runtime->own_kernel ? error_advise(err, r, "End the program that holds this, or save only the disk") : r;
 }
 
 int step_save_disk(struct operation *operation, struct error *err)
@@ -136,7 +147,8 @@ int step_save_disk(struct operation *operation, struct error *err)
     cleanup_free char *disk = pool_disk_path(&operation->engine->pool, operation->before.slot);
     cleanup_free char *directory = directory_of(operation), *copy = xasprintf("%s/" SNAPSHOT_DISK, directory);
     struct stat st;
-    int r = operation->engine->runtime->flush(operation->guest, err);
+    const struct runtime *runtime = operation->engine->runtime;
+    int r = runtime->own_kernel ? 0 : runtime->flush(operation->guest, err);
     if (r >= 0 && stat(disk, &st) < 0)
         r = error_set(err, errno, "%s", disk);
     if (r < 0)

@@ -25,6 +25,7 @@ static void conclude(struct operation *operation)
 static const struct step disk_steps[] = {
     {"check for room", step_check_room, NULL},
     {"begin the snapshot", step_begin_snapshot, undo_snapshot},
+    {"flush the guest", step_sync, NULL},
     {"save the disk", step_save_disk, NULL},
     {"seal the snapshot", step_seal, NULL},
     {0},
@@ -33,6 +34,7 @@ static const struct step disk_steps[] = {
 static const struct step full_steps[] = {
     {"check for room", step_check_room, NULL},
     {"begin the snapshot", step_begin_snapshot, undo_snapshot},
+    {"flush the guest", step_sync, NULL},
     {"park the streams", step_park, undo_park},
     {"freeze", step_freeze, undo_freeze},
     {"save memory", step_save_memory, NULL},

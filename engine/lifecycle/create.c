@@ -8,6 +8,7 @@
 #include "engine/network.h"
 
 #define MEMORY_MIN_MIB 64
+#define VM_MEMORY_MIN_MIB 128
 
 static const struct operation_type create_type = {
     .name = "create",
@@ -45,14 +46,19 @@ static int choose_size(const struct engine *engine, const struct create_request 
     int64_t most = engine->memory_max >> 20;
     if (fixed && request->memory_mib > 0 && request->memory_mib < size->memory_mib)
         return error_say(err, EINVAL, "this snapshot's processes need its %" PRId64 " MiB of memory", size->memory_mib);
+    if (fixed && engine->runtime->own_kernel) {
+        bool same = (request->cpus == 0 || request->cpus == size->cpus) && (request->memory_mib == 0 || request->memory_mib == size->memory_mib);
+        return same ? 0 : error_say(err, EINVAL, "this snapshot holds a VM with %" PRId64 " CPUs and %" PRId64 " MiB, which cannot change", size->cpus, size->memory_mib);
+    }
     size->cpus = request->cpus > 0 ? request->cpus : MIN(size->cpus, engine->host_cpus);
     if (size->cpus > engine->host_cpus)
         return error_say(err, EINVAL, "cannot give %" PRId64 " CPUs: this host has %" PRId64, size->cpus,
                          engine->host_cpus);
     size->memory_mib = request->memory_mib > 0 ? request->memory_mib : MIN(size->memory_mib, most);
-    if (size->memory_mib < MEMORY_MIN_MIB || size->memory_mib > most)
+    int least = engine->runtime->own_kernel ? VM_MEMORY_MIN_MIB : MEMORY_MIN_MIB;
+    if (size->memory_mib < least || size->memory_mib > most)
         return error_say(err, EINVAL, "cannot give %" PRId64 " MiB of memory: this host gives %d to %" PRId64,
-                         size->memory_mib, MEMORY_MIN_MIB, most);
+                         size->memory_mib, least, most);
     return 0;
 }
 

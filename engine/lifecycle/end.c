@@ -63,7 +63,7 @@ void engine_set_retention(const struct sandbox_record *sandbox, int64_t retentio
     operation_submit(sandbox_of(sandbox), &type, completion)->retention = retention;
 }
 
-/* A running guest's disk is written without barriers, so if the host went down with it mounted, a snapshot is the
+/* A running container's disk is written without barriers, so if the host went down with it mounted, a snapshot is the
  * safer one. Only at start-up can the host have rebooted, and there the loop may read a file. */
 static void begin_crash(struct operation *operation)
 {
@@ -72,7 +72,7 @@ static void begin_crash(struct operation *operation)
     cleanup_free char *disk = pool_disk_path(&operation->engine->pool, record->slot);
     bool rebooted = !streq(record->host_boot, operation->engine->host_boot);
     bool falls_back =
-        operation->before.state == STATE_PAUSED || (rebooted && !isempty(record->snapshot) && !image_is_clean(disk));
+        operation->before.state == STATE_PAUSED || (rebooted && !isempty(record->snapshot) && !operation->engine->runtime->own_kernel && !image_is_clean(disk));
     if (falls_back)
         record->slot[0] = '\0';
 

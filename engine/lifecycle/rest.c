@@ -36,6 +36,7 @@ static void begin_stop(struct operation *operation)
 static const struct step halt_steps[] = {
     {"begin the snapshot", step_begin_snapshot, undo_snapshot},
     {"detach the clients", step_detach, undo_park},
+    {"flush the guest", step_sync, NULL},
     {"freeze", step_freeze, undo_freeze},
     {"save the disk", step_save_disk, NULL},
     {"seal the snapshot", step_seal, NULL},

@@ -29,6 +29,6 @@ undo_function undo_boot;
 /* capture.c: the sandbox's own guest, and `capture`, which capture_new() makes. */
 struct snapshot *capture_new(const struct sandbox *sandbox, enum snapshot_kind kind, bool with_memory);
 undo_function capture_begin;
-step_function step_check_room, step_park, step_detach, step_freeze, step_thaw, step_open_links;
+step_function step_check_room, step_sync, step_park, step_detach, step_freeze, step_thaw, step_open_links;
 step_function step_begin_snapshot, step_save_memory, step_save_disk, step_seal;
 undo_function undo_park, undo_freeze, undo_thaw, undo_snapshot;

@@ -190,6 +190,17 @@ int store_delete_template(struct store *store, const char *tenant, const char *t
     return db_commit(store->db, err);
 }
 
+int store_find_runtime(struct store *store, const char *node, char **ret, struct error *err)
+{
+    db_begin(store->db, false);
+    struct db_rows *rows = db_query(store->db,
+                                    "SELECT runtime FROM sandboxes WHERE node = $1 AND state <> 'deleted' "
+                                    "UNION SELECT runtime FROM snapshots WHERE node = $1 AND kind = 'template' LIMIT 1", "s", node);
+    while (db_next(store->db, rows))
+        *ret = xstrdup(db_text(rows, 0));
+    return db_commit(store->db, err);
+}
+
 int store_prune(struct store *store, int64_t before, struct error *err)
 {
     struct db *db = store->db;

@@ -50,6 +50,8 @@ int store_finish_operation(struct store *store, const struct operation_record *o
  * lists below, what was read is the caller's to free even on failure. */
 int store_recover(struct store *store, const char *node, struct sandbox_record **ret, size_t *ret_count,
                   struct error *err);
+/* That of a node's sandboxes and snapshots. Leaves *ret alone if it has none. */
+int store_find_runtime(struct store *store, const char *node, char **ret, struct error *err);
 /* Drops the operations, idempotency keys and deleted sandboxes that are older than that. */
 int store_prune(struct store *store, int64_t before, struct error *err);
 

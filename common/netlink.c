@@ -1,7 +1,10 @@
-#include "egress/netlink.h"
+#include "common/netlink.h"
 
 #include <fcntl.h>
+#include <linux/rtnetlink.h>
+#include <net/if.h>
 #include <sched.h>
+#include <sys/ioctl.h>
 
 char *batch_next(struct batch *batch)
 {
@@ -45,10 +48,46 @@ int batch_send(struct batch *batch, int fd)
     return 0;
 }
 
+struct nlmsghdr *batch_add_up(struct batch *batch, int device)
+{
+    struct ifinfomsg link = {.ifi_index = device, .ifi_flags = IFF_UP, .ifi_change = IFF_UP};
+    return batch_add(batch, RTM_SETLINK, 0, &link, sizeof(link));
+}
+
+int device_find(int fd, const char *name)
+{
+    struct ifreq request = {0};
+    TEXT_COPY(request.ifr_name, name);
+    return ioctl(fd, SIOCGIFINDEX, &request) < 0 ? -errno : request.ifr_ifindex;
+}
+
+/* Without a link-local address there are no solicitations, and so no timers in an idle guest. A kernel without IPv6
+ * refuses this, which is as good. */
+void device_keep_ipv6_off(int fd, int device)
+{
+    struct batch batch = {0};
+    struct nlmsghdr *message =
+        batch_add(&batch, RTM_SETLINK, 0, &(struct ifinfomsg){.ifi_index = device}, sizeof(struct ifinfomsg));
+    struct nlattr *families = mnl_attr_nest_start(message, IFLA_AF_SPEC);
+    struct nlattr *ipv6 = mnl_attr_nest_start(message, AF_INET6);
+    mnl_attr_put_u8(message, IFLA_INET6_ADDR_GEN_MODE, IN6_ADDR_GEN_MODE_NONE);
+    mnl_attr_nest_end(message, ipv6);
+    mnl_attr_nest_end(message, families);
+    batch_send(&batch, fd);
+}
+
+int netns_open_own(void *unused, struct error *err)
+{
+    int fd = open("/proc/thread-self/ns/net", O_RDONLY | O_CLOEXEC);
+    return fd < 0 ? error_set(err, errno, "open the network namespace") : fd;
+}
+
 int netns_run(int namespace, int (*function)(void *data, struct error *err), void *data, struct error *err)
 {
-    cleanup_close int home = open("/proc/thread-self/ns/net", O_RDONLY | O_CLOEXEC);
-    if (home < 0 || (namespace < 0 ? unshare(CLONE_NEWNET) : setns(namespace, CLONE_NEWNET)) < 0)
+    cleanup_close int home = netns_open_own(NULL, err);
+    if (home < 0)
+        return home;
+    if ((namespace < 0 ? unshare(CLONE_NEWNET) : setns(namespace, CLONE_NEWNET)) < 0)
         return error_set(err, errno, "enter a network namespace");
     int r = function(data, err);
     if (setns(home, CLONE_NEWNET) < 0)

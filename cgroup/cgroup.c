@@ -1,4 +1,4 @@
-#include "container/cgroup.h"
+#include "cgroup/cgroup.h"
 
 #include <inttypes.h>
 #include <mntent.h>
@@ -9,6 +9,7 @@
 #include "common/clock.h"
 #include "common/file.h"
 
+#define PURGE_TIMEOUT SECONDS(60)
 #define V2_CONTROLLERS "+memory +pids +cpuset +cpu"
 
 const char *const controller_names[CGROUP_COUNT] = {"memory", "pids", "cpuset", "cpu", "cpuacct", "freezer"};
@@ -236,6 +237,21 @@ int cgroups_join(const struct cgroups *cgroups, const char *slot, struct error *
     return r;
 }
 
+int cgroups_open_entry(const struct cgroups *cgroups, const char *slot, int *ret_group, int ret_tasks[static CGROUP_COUNT], struct error *err)
+{
+    int r = 0;
+    for (enum controller c = 0; c < CGROUP_COUNT; c++) {
+        ret_tasks[c] = -1;
+        if (r < 0 || !leads_hierarchy(cgroups, c))
+            continue;
+        cleanup_free char *path = knob_path(cgroups, c, slot, cgroups->v2 ? "." : "tasks");
+        int *fd = cgroups->v2 ? ret_group : &ret_tasks[c];
+        if ((*fd = open(path, (cgroups->v2 ? O_PATH : O_WRONLY) | O_CLOEXEC)) < 0)
+            r = error_set(err, errno, "open %s", path);
+    }
+    return r;
+}
+
 static bool proc_file_has(const char *pid, const char *name, const char *line_start, const char *line_end)
 {
     cleanup_free char *path = xasprintf("/proc/%s/%s", pid, name), *content = NULL;
@@ -286,7 +302,7 @@ int cgroups_find_init(const struct cgroups *cgroups, const char *slot, struct er
     return error_say(err, ESRCH, "no guest runs in slot %s", slot);
 }
 
-void cgroups_kill(const struct cgroups *cgroups, const char *slot)
+static void cgroups_kill(const struct cgroups *cgroups, const char *slot)
 {
     cleanup_free char *pids = NULL;
     list_members(cgroups, slot, &pids, NULL);
@@ -295,4 +311,33 @@ void cgroups_kill(const struct cgroups *cgroups, const char *slot)
         if (member >= 0)
             pidfd_send_signal(member, SIGKILL, NULL, 0);
     }
+}
+
+/* Killing pid 1 would end a guest. But a slot may also hold a launcher or a restoring CRIU, which can hang when its
+ * processes die under it. */
+int cgroups_end(const struct cgroups *cgroups, const char *slot, int64_t deadline, struct error *err)
+{
+    for (int64_t attempt = 1;; attempt++) {
+        int r = cgroups_remove(cgroups, slot, err);
+        if (r != -EBUSY || clock_left(deadline) == 0)
+            return r;
+        cgroups_kill(cgroups, slot);
+        cgroups_freeze(cgroups, slot, false, deadline, NULL); /* On v1, a frozen process outlives SIGKILL. */
+        clock_sleep(MIN(1 + attempt / 4, 50));
+    }
+}
+
+int cgroups_purge(const char *server, struct error *err)
+{
+    struct cgroups groups;
+    cleanup_strv char **slots = NULL;
+    int r = cgroups_find(&groups, server, err);
+    if (r >= 0)
+        r = cgroups_list(&groups, &slots, err);
+    for (size_t i = 0; r >= 0 && slots && slots[i]; i++)
+        r = cgroups_end(&groups, slots[i], clock_monotonic() + PURGE_TIMEOUT, err);
+    if (r >= 0)
+        r = cgroups_remove(&groups, "", err);
+    cgroups_done(&groups);
+    return r;
 }
