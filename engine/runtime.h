@@ -6,6 +6,10 @@
 
 #include "common/error.h"
 
+/* Among the files that save_memory() writes, this one may be sparse and as large as the guest's RAM. Sealing makes it
+ * mode 0444. It is never checksummed: as with a disk, its size and mtime stand for it, and so must not change. */
+#define SNAPSHOT_MEMORY "memory.img"
+
 struct resources {
     int64_t cpus, memory_mib, disk_mib, processes;
 };

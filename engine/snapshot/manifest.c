@@ -1,4 +1,4 @@
-/* {"version": 1, "files": {name: "size:mark"}}. The mark is the file's XXH3-64, or for the disk its mtime. */
+/* {"version": 1, "files": {name: "size:mark"}}. The mark is the file's XXH3-64, or for an image its mtime. */
 #include "engine/snapshot/manifest.h"
 
 #include <inttypes.h>
@@ -6,6 +6,7 @@
 
 #include "common/file.h"
 #include "common/json.h"
+#include "engine/runtime.h"
 
 #define BLOCK KIB(128)
 
@@ -17,7 +18,7 @@ static int describe(int dir, const char *name, char **ret, struct error *err)
     cleanup_close int fd = openat(dir, name, O_RDONLY | O_NOFOLLOW | O_CLOEXEC);
     if (fd < 0 || fstat(fd, &st) < 0)
         return error_set(err, errno, "%s", name);
-    if (streq(name, SNAPSHOT_DISK)) {
+    if (streq(name, SNAPSHOT_DISK) || streq(name, SNAPSHOT_MEMORY)) {
         *ret = xasprintf("%jd:%jd.%09ld", (intmax_t)st.st_size, (intmax_t)st.st_mtim.tv_sec, st.st_mtim.tv_nsec);
         return 0;
     }

@@ -1,6 +1,7 @@
 /* A snapshot in the pool is a directory: the disk's image, and whatever files the runtime saved of memory. Its
- * manifest, which the database keeps, tells whether they are still as they were. Memory is checksummed. The disk is too
- * large to read at every start, so its size and time of change stand for it. These calls block. */
+ * manifest, which the database keeps, tells whether they are still as they were. The disk and SNAPSHOT_MEMORY are too
+ * large to read at every start, so their size and time of change stand for them. Other files are checksummed. These
+ * calls block. */
 #pragma once
 
 #include "common/error.h"

@@ -1,6 +1,7 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
+#include "engine/runtime.h"
 #include "engine/snapshot/manifest.h"
 #include "support.h"
 
@@ -55,6 +56,22 @@ TEST(manifest, a_disk_that_was_written_to_or_cut_is_refused)
     require_error(check(true), err, EBADMSG, "its file 'disk' is cut short or altered");
     put("disk", SIZE - 1, false);
     require_error(check(true), err, EBADMSG, "its file 'disk' is cut short or altered");
+}
+
+TEST(manifest, an_image_of_memory_is_not_read_and_may_be_linked)
+{
+    cleanup_free char *path = xstrdup(scratch_path(SNAPSHOT_MEMORY));
+    put(SNAPSHOT_MEMORY, SIZE, false);
+    require_int(truncate(path, GIB(4096)), 0); /* Reading it would take many minutes. */
+    seal();
+    struct stat st;
+    require(stat(path, &st) == 0 && (st.st_mode & 07777) == 0444);
+    require_int(link(path, scratch_path("jailed")), 0);
+    require_ok(check(false), err);
+
+    require(utimensat(AT_FDCWD, path, (struct timespec[]){{2, 0}, {2, 0}}, 0) == 0);
+    require_error(check(false), err, EBADMSG, "its file 'memory.img' is cut short or altered");
+    require_ok(check(true), err);
 }
 
 TEST(manifest, nothing_passes_without_a_directory_or_a_manifest)
