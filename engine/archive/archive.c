@@ -15,6 +15,7 @@ int archive_open(const struct archive_options *options, struct archive **ret, st
     if (options->directory && !isempty(options->bucket))
         return error_say(err, EINVAL, "set a directory or an S3 bucket, not both");
     CLEANUP(archive_close) struct archive *archive = xzalloc(sizeof(*archive));
+    pthread_mutex_init(&archive->origins.lock, NULL);
     archive->node = xstrdup(options->node);
     int r = options->key_file ? codec_read_key(options->key_file, &archive->key, err) : 0;
     if (r >= 0)
@@ -31,6 +32,7 @@ void archive_close(struct archive *archive)
     if (archive->backend)
         archive->backend->type->close(archive->backend);
     explicit_bzero(&archive->key, sizeof(archive->key));
+    pthread_mutex_destroy(&archive->origins.lock);
     free(archive->node);
     free(archive);
 }
@@ -46,6 +48,19 @@ int archive_probe(struct archive *archive, struct error *err)
     cleanup_free char *name = object_name(archive->node, leaf_new("probe", leaf));
     int r = backend_check_cancelled(archive->backend, err);
     return r < 0 ? r : archive->backend->type->probe(archive->backend, name, err);
+}
+
+int read_range(int fd, int64_t offset, size_t length, struct buf *out, struct error *err)
+{
+    buf_clear(out);
+    while (out->size < length) {
+        size_t left = length - out->size;
+        ssize_t size = TEMP_FAILURE_RETRY(pread(fd, buf_reserve(out, left), left, offset + (off_t)out->size));
+        if (size <= 0)
+            return size < 0 ? error_set(err, errno, "read") : error_say(err, EIO, "it shrank while it was read");
+        out->size += (size_t)size;
+    }
+    return 0;
 }
 
 /* Adds the leaves that a receipt names to a set. */

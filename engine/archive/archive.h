@@ -17,8 +17,18 @@ struct archive_options {
     const char *node;     /* All objects lie under this name, so that servers can share a bucket. */
 };
 
+/* A local file that one of the stored files began as a copy of. What the two still have in common is not stored, so
+ * the caller must keep the origin for as long as the receipt. A call that needs it fails with -ENOMEDIUM if it cannot
+ * be had, and with -EMEDIUMTYPE if its content is another. To know that, an open archive reads each origin once. */
+struct archive_origin {
+    const char *file;   /* For a put: the name of the file that descends from it. */
+    const char *digest; /* For a put: its SHA-256. The copy remembers both. */
+    int (*find)(const void *data, char **ret_path, struct error *err); /* Called only if it is needed. */
+    const void *data;
+};
+
 struct archive_usage {
-    int64_t content_bytes;  /* In the files, not counting holes. */
+    int64_t content_bytes;  /* In the files, not counting holes or what the origin has. */
     int64_t uploaded_bytes; /* What this put sent. */
 };
 
@@ -32,15 +42,20 @@ void archive_cancel(struct archive *archive);
 int archive_probe(struct archive *archive, struct error *err);
 
 /* Stores the regular files of `directory`, which has no subdirectories. Content that the copy with the receipt
- * `previous` holds, if that is not NULL, is not sent again. Success means that all is durable and was verified. */
-int archive_put(struct archive *archive, const char *directory, const char *previous, char **ret_receipt,
-                struct archive_usage *ret_usage, struct error *err);
+ * `previous` holds, if that is not NULL, is not sent again. Success means that all is durable and was verified.
+ * Here and below, `origin` may be NULL. */
+int archive_put(struct archive *archive, const char *directory, const char *previous,
+                const struct archive_origin *origin, char **ret_receipt, struct archive_usage *ret_usage,
+                struct error *err);
 /* Writes the files into `directory`, holes as holes, unsynced. A file that exists there already, empty, is filled in
  * place and so keeps its attributes. Missing, cut or altered content is -EBADMSG.
+ * What comes from the origin is reflinked where that can be done, and else copied.
  * If `only` is not NULL, it writes just the file of that name. */
-int archive_get(struct archive *archive, const char *receipt, const char *only, const char *directory,
-                struct error *err);
-/* Whether the objects that a receipt needs are still there, without reading their content. -EBADMSG if not. */
-int archive_verify(struct archive *archive, const char *receipt, struct error *err);
+int archive_get(struct archive *archive, const char *receipt, const struct archive_origin *origin, const char *only,
+                const char *directory, struct error *err);
+/* Whether the objects that a receipt needs are still there, without reading their content. -EBADMSG if not.
+ * Its origin is checked as for a get. */
+int archive_verify(struct archive *archive, const char *receipt, const struct archive_origin *origin,
+                   struct error *err);
 /* Removes this node's objects and unfinished uploads, apart from what these receipts, up to a NULL, need. */
 int archive_sweep(struct archive *archive, char *const *receipts, struct error *err);

@@ -6,6 +6,7 @@
 #include "common/json.h"
 
 #define VERSION 1
+#define VERSION_WITH_ORIGIN 2
 
 char *leaf_new(const char *kind, char leaf[static LEAF_SIZE])
 {
@@ -37,13 +38,34 @@ void index_add_chunk(struct index *index, const struct chunk *chunk)
     index->chunks[index->chunk_count++] = *chunk;
 }
 
+void index_add_span(struct index *index, struct span span)
+{
+    struct index_origin *origin = &index->origin;
+    struct span *last = origin->span_count > 0 ? &origin->spans[origin->span_count - 1] : NULL;
+    if (last && last->first + last->count == span.first) {
+        last->count += span.count;
+        return;
+    }
+    origin->spans = grow(origin->spans, origin->span_count, sizeof(*origin->spans));
+    origin->spans[origin->span_count++] = span;
+}
+
 void index_done(struct index *index)
 {
     for (size_t i = 0; i < index->file_count; i++)
         free(index->files[i].name);
     free(index->files);
     free(index->chunks);
+    free(index->origin.spans);
     *index = (struct index){0};
+}
+
+static json_t *format_origin(const struct index_origin *origin)
+{
+    json_t *spans = json_array();
+    for (const struct span *span = origin->spans; span < origin->spans + origin->span_count; span++)
+        json_array_append_new(spans, json_pack("[II]", (json_int_t)span->first, (json_int_t)span->count));
+    return json_pack("{sI ss so}", "file", (json_int_t)origin->file, "digest", origin->digest, "spans", spans);
 }
 
 int index_format(const struct index *index, struct buf *out, struct error *err)
@@ -65,18 +87,23 @@ int index_format(const struct index *index, struct buf *out, struct error *err)
                               json_pack("[IsIII]", (json_int_t)chunk->number, chunk->digest, (json_int_t)chunk->pack,
                                         (json_int_t)chunk->offset, (json_int_t)chunk->size));
     }
+    if (index->origin.span_count > 0) {
+        json_object_set_new(root, "version", json_integer(VERSION_WITH_ORIGIN));
+        json_object_set_new(root, "origin", format_origin(&index->origin));
+    }
     json_write(out, root);
     return out->size > INDEX_SIZE_MAX ? error_say(err, EFBIG, "there is too much content for one index") : 0;
 }
 
-static int parse_versioned(const char *text, size_t size, const char *what, json_t **ret, struct error *err)
+/* Returns the version. */
+static int parse_versioned(const char *text, size_t size, const char *what, int newest, json_t **ret, struct error *err)
 {
     json_int_t version = 0;
     if (json_parse_object(text, size, ret, NULL) >= 0)
         version = json_integer_value(json_object_get(*ret, "version"));
-    if (version > VERSION)
+    if (version > newest)
         return error_say(err, ENOTSUP, "the %s has format %lld, which needs a newer alcove", what, version);
-    return version == VERSION ? 0 : error_say(err, EBADMSG, "the %s is malformed", what);
+    return version >= VERSION ? (int)version : error_say(err, EBADMSG, "the %s is malformed", what);
 }
 
 static bool parse_pack(json_t *entry, struct index *index)
@@ -135,18 +162,57 @@ static bool parse_file(json_t *entry, struct index *index)
     return true;
 }
 
+static bool parse_origin(json_t *entry, struct index *index)
+{
+    const char *digest;
+    json_int_t file, next = 0;
+    json_t *spans;
+    if (json_unpack(entry, "{sI ss so}", "file", &file, "digest", &digest, "spans", &spans) < 0 || file < 0 ||
+        file >= (json_int_t)index->file_count || !hex_valid(digest, DIGEST_SIZE - 1))
+        return false;
+    index->origin.file = (size_t)file;
+    TEXT_COPY(index->origin.digest, digest);
+    for (size_t i = 0; i < json_array_size(spans); i++) {
+        json_int_t first, count;
+        if (json_unpack(json_array_get(spans, i), "[II!]", &first, &count) < 0 || first < next || count <= 0 ||
+            count > howmany(index->files[file].size, CHUNK_SIZE) - first)
+            return false;
+        index_add_span(index, (struct span){first, count});
+        next = first + count;
+    }
+    return index->origin.span_count > 0;
+}
+
+/* A chunk's zeroes are not written, so the origin would show through them. */
+static bool origin_overlaps_chunks(const struct index *index)
+{
+    const struct span *span = index->origin.spans, *end = span + index->origin.span_count;
+    for (size_t i = 0; i < index->chunk_count; i++) {
+        const struct chunk *chunk = &index->chunks[i];
+        if (chunk->file != index->origin.file)
+            continue;
+        while (span < end && span->first + span->count <= chunk->number)
+            span++;
+        if (span < end && span->first <= chunk->number)
+            return true;
+    }
+    return false;
+}
+
 int index_parse(const char *text, size_t size, struct index *index, struct error *err)
 {
     cleanup_json json_t *root = NULL;
-    int r = parse_versioned(text, size, "index", &root, err);
-    if (r < 0)
-        return r;
+    int version = parse_versioned(text, size, "index", VERSION_WITH_ORIGIN, &root, err);
+    if (version < 0)
+        return version;
     json_t *packs = json_object_get(root, "packs"), *files = json_object_get(root, "files");
     bool valid = json_is_array(packs) && json_is_array(files);
     for (size_t i = 0; valid && i < json_array_size(packs); i++)
         valid = parse_pack(json_array_get(packs, i), index);
     for (size_t i = 0; valid && i < json_array_size(files); i++)
         valid = parse_file(json_array_get(files, i), index);
+    if (valid && version == VERSION_WITH_ORIGIN)
+        valid = parse_origin(json_object_get(root, "origin"), index) && !origin_overlaps_chunks(index);
     return valid ? 0 : error_say(err, EBADMSG, "the index is malformed");
 }
 
@@ -166,7 +232,7 @@ char *receipt_format(const struct receipt *receipt)
 int receipt_parse(const char *text, struct receipt *ret, struct error *err)
 {
     cleanup_json json_t *root = NULL;
-    int r = parse_versioned(text, strlen(text), "receipt", &root, err);
+    int r = parse_versioned(text, strlen(text), "receipt", VERSION, &root, err);
     if (r < 0)
         return r;
     const char *node, *key, *index, *digest;

@@ -19,7 +19,15 @@
  *     {"version": 1, "node": NODE, "key": FINGERPRINT or "",
  *      "index": "ID.index", "size": BYTES, "digest": SHA-256, "packs": ["ID.pack", ...]}
  *
- * Its size and digest are those of the index object as stored. Digests are in lowercase hex. */
+ * Its size and digest are those of the index object as stored. Digests are in lowercase hex.
+ *
+ * Version 2 is of the index alone, and is written only if a file has chunks in common with its origin. It adds:
+ *
+ *     "origin": {"file": POSITION, "digest": SHA-256, "spans": [[NUMBER, COUNT], ...]}
+ *
+ * The chunks in these spans, which are sorted, are not among the file's "chunks". They are the bytes at the same offset
+ * of the file with that digest, and zeroes past its end. A chunk that is in neither list is zeroes, as before, whatever
+ * the origin has there. */
 #pragma once
 
 #include "common/buf.h"
@@ -50,12 +58,25 @@ struct index_file {
     int64_t size;
 };
 
+struct span {
+    int64_t first, count; /* Of chunks. */
+};
+
+/* Without spans there is none. */
+struct index_origin {
+    size_t file;
+    char digest[DIGEST_SIZE];
+    struct span *spans;
+    size_t span_count;
+};
+
 /* All zeroes is an empty one. */
 struct index {
     struct pack packs[PACKS_MAX];
     struct index_file *files;
     struct chunk *chunks; /* In the order of their files. */
     size_t pack_count, file_count, chunk_count;
+    struct index_origin origin;
 };
 
 struct receipt {
@@ -72,6 +93,8 @@ bool leaf_is(const char *leaf, const char *kind);
 
 void index_add_file(struct index *index, const char *name, int64_t size);
 void index_add_chunk(struct index *index, const struct chunk *chunk);
+/* Notes chunks that the origin has. They must come after those noted so far. */
+void index_add_span(struct index *index, struct span span);
 void index_done(struct index *index);
 #define cleanup_index __attribute__((cleanup(index_done)))
 

@@ -1,6 +1,10 @@
 /* Writes a stored copy into a directory. Chunks are fetched in the order in which they lie in their packs, whatever
- * files they belong to, so that one read brings many. None is written before its digest has been checked. */
+ * files they belong to, so that one read brings many. None is written before its digest has been checked.
+ *
+ * Every file starts as one hole, and gets from its origin only the spans that it still has in common with that. So what
+ * has become zeroes needs no punching out, and no mistake can leave the origin's bytes in its place. */
 #include "common/file.h"
+#include "common/log.h"
 #include "engine/archive/internal.h"
 
 #define READ_MAX MIB(16)
@@ -10,6 +14,7 @@ struct get {
     struct archive *archive;
     struct receipt receipt;
     struct index index;
+    struct origin origin;
     struct codec codec;
     struct buf records, content;
     int dir, fd;
@@ -22,6 +27,7 @@ static void get_done(struct get *get)
     close_fd(&get->dir);
     buf_done(&get->records);
     buf_done(&get->content);
+    origin_done(&get->origin);
     codec_done(&get->codec);
     index_done(&get->index);
 }
@@ -72,7 +78,6 @@ static int open_file(struct get *get, size_t position, int flags, struct error *
     return get->fd < 0 ? error_set(err, errno, "open %s", name) : 0;
 }
 
-/* Makes each file one hole of the right size. */
 static void keep_chunks_of(struct index *index, const char *name)
 {
     size_t kept = 0;
@@ -82,6 +87,7 @@ static void keep_chunks_of(struct index *index, const char *name)
     index->chunk_count = kept;
 }
 
+/* Makes each file one hole of the right size. */
 static int create_files(struct get *get, const char *only, struct error *err)
 {
     for (size_t i = 0; i < get->index.file_count; i++) {
@@ -134,6 +140,51 @@ static int write_chunk(struct get *get, const struct chunk *chunk, const char *r
     return r < 0 ? error_set(err, r, "write %s", get->index.files[chunk->file].name) : 0;
 }
 
+static int copy_from_origin(struct get *get, int64_t start, int64_t end, struct error *err)
+{
+    for (int64_t offset = start; offset < end; offset += CHUNK_SIZE) {
+        size_t length = (size_t)MIN(CHUNK_SIZE, end - offset);
+        int r = backend_check_cancelled(get->archive->backend, err);
+        if (r >= 0)
+            r = origin_read(&get->origin, offset, length, err);
+        if (r < 0)
+            return r;
+        r = write_sparsely(get->fd, offset, buf_data(&get->origin.content), length);
+        if (r < 0)
+            return error_set(err, r, "write %s", get->index.files[get->open_file].name);
+    }
+    return 0;
+}
+
+static int write_spans(struct get *get, struct error *err)
+{
+    const struct index_origin *origin = &get->index.origin;
+    const struct index_file *file = &get->index.files[origin->file];
+    bool copied = false;
+    int r = open_file(get, origin->file, 0, err);
+    for (size_t i = 0; r >= 0 && i < origin->span_count; i++) {
+        int64_t start = origin->spans[i].first * CHUNK_SIZE;
+        int64_t end = MIN(start + origin->spans[i].count * CHUNK_SIZE, MIN(file->size, get->origin.size));
+        /* A reflink cannot end within a block, so a last, short chunk is always copied. */
+        int64_t whole = (end - start) / CHUNK_SIZE * CHUNK_SIZE;
+        bool shared = origin_share(&get->origin, get->fd, start, whole);
+        copied |= whole > 0 && !shared;
+        r = copy_from_origin(get, shared ? start + whole : start, end, err);
+    }
+    if (r >= 0 && copied)
+        log_info("a snapshot's %s got a copy of its origin, since the two cannot share blocks", file->name);
+    return r;
+}
+
+/* Leaves it closed unless a file that is wanted needs it. */
+static int open_origin(struct get *get, const struct archive_origin *source, const char *only, struct error *err)
+{
+    const struct index_origin *origin = &get->index.origin;
+    if (origin->span_count == 0 || (only && !streq(get->index.files[origin->file].name, only)))
+        return 0;
+    return origin_open(get->archive, source, origin->digest, &get->origin, err);
+}
+
 static int compare_places(const void *left, const void *right)
 {
     const struct chunk *a = left, *b = right;
@@ -164,13 +215,15 @@ static int fetch_run(struct get *get, size_t *next, struct error *err)
     return r;
 }
 
-int archive_get(struct archive *archive, const char *receipt, const char *only, const char *directory,
-                struct error *err)
+int archive_get(struct archive *archive, const char *receipt, const struct archive_origin *origin, const char *only,
+                const char *directory, struct error *err)
 {
-    __attribute__((cleanup(get_done))) struct get get = {.archive = archive, .dir = -1, .fd = -1};
+    __attribute__((cleanup(get_done))) struct get get = {.archive = archive, .origin.fd = -1, .dir = -1, .fd = -1};
     int r = receipt_parse(receipt, &get.receipt, err);
     if (r >= 0)
         r = archive_load_index(archive, &get.receipt, &get.codec, &get.index, err);
+    if (r >= 0)
+        r = open_origin(&get, origin, only, err);
     if (r < 0)
         return r;
     get.dir = open(directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
@@ -178,6 +231,8 @@ int archive_get(struct archive *archive, const char *receipt, const char *only, 
         return error_set(err, errno, "open %s", directory);
 
     r = create_files(&get, only, err);
+    if (r >= 0 && get.origin.fd >= 0)
+        r = write_spans(&get, err);
     if (only)
         keep_chunks_of(&get.index, only);
     if (get.index.chunk_count > 0)
@@ -187,9 +242,9 @@ int archive_get(struct archive *archive, const char *receipt, const char *only, 
     return r;
 }
 
-int archive_verify(struct archive *archive, const char *receipt, struct error *err)
+int archive_verify(struct archive *archive, const char *receipt, const struct archive_origin *origin, struct error *err)
 {
-    __attribute__((cleanup(get_done))) struct get get = {.archive = archive, .dir = -1, .fd = -1};
+    __attribute__((cleanup(get_done))) struct get get = {.archive = archive, .origin.fd = -1, .dir = -1, .fd = -1};
     int r = receipt_parse(receipt, &get.receipt, err);
     if (r >= 0)
         r = archive_load_index(archive, &get.receipt, &get.codec, &get.index, err);
@@ -201,5 +256,5 @@ int archive_verify(struct archive *archive, const char *receipt, struct error *e
         if (r == -ENOENT || (r >= 0 && now.size != pack->status.size))
             r = error_say(err, EBADMSG, "%s is missing or cut short", name);
     }
-    return r;
+    return r < 0 ? r : open_origin(&get, origin, NULL, err);
 }

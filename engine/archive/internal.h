@@ -2,6 +2,7 @@
 #pragma once
 
 #include "engine/archive/format.h"
+#include "engine/archive/origin.h"
 
 #define HOLE_SIZE ((size_t)KIB(4)) /* Zeroes are told from content in blocks of this size. */
 
@@ -9,11 +10,15 @@ struct archive {
     struct backend *backend;
     char *node;
     struct cipher_key key;
+    struct known_origins origins;
 };
 
 /* Reads the index that a receipt pins, and gives `codec` the key that the copy needs. */
 int archive_load_index(struct archive *archive, const struct receipt *receipt, struct codec *codec, struct index *index,
                        struct error *err);
+
+/* Replaces what `out` holds with exactly that part of a file. */
+int read_range(int fd, int64_t offset, size_t length, struct buf *out, struct error *err);
 
 static inline char *object_name(const char *node, const char *leaf)
 {

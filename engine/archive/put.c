@@ -1,11 +1,14 @@
 /* Stores a directory in one pass. Each chunk is read and hashed; one that is known, from the previous copy or from
  * earlier in this one, is referred to, and any other is appended to this put's pack. The index goes last. What a failed
- * put leaves behind is for the next sweep. */
+ * put leaves behind is for the next sweep.
+ *
+ * A chunk that the origin has in the same place is only noted. While the two still share its blocks, it is not read. */
 #include <inttypes.h>
 
 #include "common/file.h"
 #include "common/json.h"
 #include "common/log.h"
+#include "engine/archive/extents.h"
 #include "engine/archive/internal.h"
 
 #define NO_PACK SIZE_MAX
@@ -20,6 +23,9 @@ struct put {
     json_t *old_chunks, *new_chunks; /* From a digest to a position among the chunks of `old`, and of `index`. */
     size_t adopted[PACKS_MAX];       /* Where each pack of `old` is in `index`, or NO_PACK. */
 
+    struct origin origin; /* If it is open, index.origin says for which file. */
+    bool may_share;       /* The file being stored is on the same btrfs. */
+
     struct upload *upload; /* Of the new pack, from its first chunk on. */
     size_t pack;
     int64_t pack_size_max;
@@ -30,6 +36,7 @@ static void put_done(struct put *put)
     upload_end(put->upload);
     json_decref(put->old_chunks);
     json_decref(put->new_chunks);
+    origin_done(&put->origin);
     index_done(&put->old);
     index_done(&put->index);
     buf_done(&put->content);
@@ -161,17 +168,9 @@ static size_t adopt_pack(struct put *put, size_t old)
 }
 
 /* Stores put->content. */
-static int store_chunk(struct put *put, struct chunk *chunk, struct error *err)
+static int store_content(struct put *put, struct chunk *chunk, struct error *err)
 {
-    const char *data = buf_data(&put->content);
-    size_t size = put->content.size, filled = 0;
-    for (size_t offset = 0; offset < size; offset += HOLE_SIZE)
-        filled += block_is_zero(data, size, offset) ? 0 : MIN(HOLE_SIZE, size - offset);
-    if (filled == 0)
-        return 0;
-    put->usage.content_bytes += (int64_t)filled;
-
-    digest_of(data, size, chunk->digest);
+    digest_of(buf_data(&put->content), put->content.size, chunk->digest);
     const struct chunk *old = recall(put->old_chunks, &put->old, chunk->digest);
     const struct chunk *twin = old ? old : recall(put->new_chunks, &put->index, chunk->digest);
     if (twin) {
@@ -185,19 +184,45 @@ static int store_chunk(struct put *put, struct chunk *chunk, struct error *err)
     return r;
 }
 
-static int read_chunk(struct put *put, int fd, const struct chunk *chunk, struct error *err)
+static size_t count_filled(const char *data, size_t size)
 {
-    struct buf *out = &put->content;
-    buf_clear(out);
-    for (size_t left = chunk_length(&put->index, chunk); left > 0;) {
-        off_t offset = chunk->number * CHUNK_SIZE + (off_t)out->size;
-        ssize_t size = TEMP_FAILURE_RETRY(pread(fd, buf_reserve(out, left), left, offset));
-        if (size <= 0)
-            return size < 0 ? error_set(err, errno, "read") : error_say(err, EIO, "it shrank while it was read");
-        out->size += (size_t)size;
-        left -= (size_t)size;
-    }
+    size_t filled = 0;
+    for (size_t offset = 0; offset < size; offset += HOLE_SIZE)
+        filled += block_is_zero(data, size, offset) ? 0 : MIN(HOLE_SIZE, size - offset);
+    return filled;
+}
+
+static int leave_to_origin(struct put *put, const struct chunk *chunk)
+{
+    index_add_span(&put->index, (struct span){chunk->number, 1});
     return 0;
+}
+
+static int store_chunk(struct put *put, int fd, struct chunk *chunk, struct error *err)
+{
+    struct origin *origin = &put->origin;
+    size_t length = chunk_length(&put->index, chunk);
+    int64_t offset = chunk->number * CHUNK_SIZE;
+    bool over_origin = chunk->file == put->index.origin.file && offset < origin->size;
+    if (over_origin && put->may_share && offset + (int64_t)length <= origin->size &&
+        extents_shared(fd, origin->fd, offset, (int64_t)length))
+        return leave_to_origin(put, chunk);
+
+    int r = read_range(fd, offset, length, &put->content, err);
+    if (r < 0)
+        return r;
+    size_t filled = count_filled(buf_data(&put->content), length);
+    if (filled == 0)
+        return 0;
+    if (over_origin) {
+        r = origin_read(origin, offset, length, err);
+        if (r < 0)
+            return r;
+        if (memcmp(buf_data(&origin->content), buf_data(&put->content), length) == 0)
+            return leave_to_origin(put, chunk);
+    }
+    put->usage.content_bytes += (int64_t)filled;
+    return store_content(put, chunk, err);
 }
 
 static int store_file(struct put *put, int dir, size_t position, struct error *err)
@@ -206,6 +231,7 @@ static int store_file(struct put *put, int dir, size_t position, struct error *e
     cleanup_close int fd = openat(dir, file->name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
     if (fd < 0)
         return error_set(err, errno, "open");
+    put->may_share = put->origin.fd >= 0 && extents_comparable(fd, put->origin.fd);
     for (int64_t next = 0; next < file->size;) {
         off_t data = lseek(fd, next, SEEK_DATA);
         if (data < 0 && errno != ENXIO)
@@ -215,9 +241,7 @@ static int store_file(struct put *put, int dir, size_t position, struct error *e
         struct chunk chunk = {.file = position, .number = data / CHUNK_SIZE};
         int r = backend_check_cancelled(put->archive->backend, err);
         if (r >= 0)
-            r = read_chunk(put, fd, &chunk, err);
-        if (r >= 0)
-            r = store_chunk(put, &chunk, err);
+            r = store_chunk(put, fd, &chunk, err);
         if (r < 0)
             return r;
         next = (chunk.number + 1) * CHUNK_SIZE;
@@ -243,6 +267,18 @@ static int list_files(struct put *put, int dir, struct error *err)
         put->pack_size_max += howmany(st.st_size, CHUNK_SIZE) * RECORD_SIZE_MAX(MIN(st.st_size, CHUNK_SIZE));
     }
     return 0;
+}
+
+static int open_origin(struct put *put, const struct archive_origin *source, struct error *err)
+{
+    for (size_t i = 0; i < put->index.file_count; i++) {
+        if (!streq(put->index.files[i].name, source->file))
+            continue;
+        put->index.origin.file = i;
+        TEXT_COPY(put->index.origin.digest, source->digest);
+        return origin_open(put->archive, source, source->digest, &put->origin, err);
+    }
+    return error_set(err, ENOENT, "store %s", source->file);
 }
 
 static int store_index(struct put *put, char **ret_receipt, struct error *err)
@@ -279,12 +315,14 @@ static int store_index(struct put *put, char **ret_receipt, struct error *err)
     return r;
 }
 
-int archive_put(struct archive *archive, const char *directory, const char *previous, char **ret_receipt,
-                struct archive_usage *ret_usage, struct error *err)
+int archive_put(struct archive *archive, const char *directory, const char *previous,
+                const struct archive_origin *origin, char **ret_receipt, struct archive_usage *ret_usage,
+                struct error *err)
 {
     __attribute__((cleanup(put_done))) struct put put = {
         .archive = archive,
         .codec.key = *archive->key.fingerprint ? &archive->key : NULL,
+        .origin.fd = -1,
         .old_chunks = json_object(),
         .new_chunks = json_object(),
     };
@@ -297,6 +335,8 @@ int archive_put(struct archive *archive, const char *directory, const char *prev
     int r = backend_check_cancelled(archive->backend, err);
     if (r >= 0)
         r = list_files(&put, dir, err);
+    if (r >= 0 && origin)
+        r = open_origin(&put, origin, err);
     if (r < 0)
         return r;
     if (previous)

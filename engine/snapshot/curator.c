@@ -99,7 +99,7 @@ static int archive_work(struct engine *engine, void *job, struct error *err)
     snapshot->whole_at = 0; /* What goes to storage is checked in full. */
     int r = snapshot_make_ready(engine, snapshot, false, err);
     if (r >= 0)
-        r = archive_put(engine->archive, directory, previous, &receipt, &upload->usage, err);
+        r = archive_put(engine->archive, directory, previous, NULL, &receipt, &upload->usage, err);
     if (r < 0)
         return r;
     crash_point("upload", 0);
@@ -230,7 +230,7 @@ static int drop_receipt(const struct engine *engine, struct snapshot *snapshot, 
 static int evict(const struct engine *engine, struct snapshot *snapshot, struct error *err)
 {
     cleanup_free char *receipt = copy_receipt(snapshot);
-    int r = archive_verify(engine->archive, receipt, err);
+    int r = archive_verify(engine->archive, receipt, NULL, err);
     bool lost = r == -EBADMSG || r == -ENOKEY || r == -EKEYREJECTED;
 
     pthread_mutex_lock(&snapshot->lock);

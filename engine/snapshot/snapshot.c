@@ -69,7 +69,7 @@ static int fetch(const struct engine *engine, struct snapshot *snapshot, const c
     if (r >= 0)
         r = dir_make(fresh, 0755, (uid_t)-1, (gid_t)-1, err);
     if (r >= 0)
-        r = archive_get(engine->archive, stored->receipt, disk_only ? SNAPSHOT_DISK : NULL, fresh, err);
+        r = archive_get(engine->archive, stored->receipt, NULL, disk_only ? SNAPSHOT_DISK : NULL, fresh, err);
     if (r >= 0)
         r = manifest_seal(fresh, &manifest, err);
     if (r >= 0 && renameat2(AT_FDCWD, fresh, AT_FDCWD, directory, RENAME_EXCHANGE) < 0 &&

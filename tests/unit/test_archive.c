@@ -2,9 +2,13 @@
 #include <arpa/inet.h>
 #include <openssl/rand.h>
 #include <pthread.h>
+#include <sched.h>
+#include <sys/mount.h>
 
+#include "common/command.h"
 #include "common/encoding.h"
 #include "common/file.h"
+#include "engine/archive/extents.h"
 #include "engine/archive/internal.h"
 #include "support.h"
 
@@ -32,6 +36,7 @@ static struct archive_usage usage;
 static struct error err;
 static char node[ID_SIZE], source[256], target[256], objects[256], key_path[256];
 static char **receipts; /* Of every put. */
+static const struct archive_origin *origin;
 
 static int reopen(void)
 {
@@ -123,7 +128,7 @@ static void resize(const char *name, int64_t size)
 static char *put(const char *previous)
 {
     char *receipt = NULL;
-    require_ok(archive_put(archive, source, previous, &receipt, &usage, &err), err);
+    require_ok(archive_put(archive, source, previous, origin, &receipt, &usage, &err), err);
     strv_push(&receipts, receipt);
     return receipt;
 }
@@ -132,7 +137,7 @@ static int get(const char *receipt)
 {
     require_ok(tree_remove(target, &err), err);
     require_int(mkdir(target, 0700), 0);
-    return archive_get(archive, receipt, NULL, target, &err);
+    return archive_get(archive, receipt, origin, NULL, target, &err);
 }
 
 static void require_data_in(int fd, int other)
@@ -222,7 +227,7 @@ TEST_BOTH(an_existing_file_is_filled_in_place)
     const char *receipt = put(NULL);
     require_int(mkdir(target, 0700), 0);
     cleanup_close int fd = open_in(target, "disk", O_RDWR | O_CREAT);
-    require_ok(archive_get(archive, receipt, NULL, target, &err), err);
+    require_ok(archive_get(archive, receipt, origin, NULL, target, &err), err);
     require_int(lseek(fd, 0, SEEK_END), 5000);
 }
 
@@ -376,8 +381,229 @@ TEST_BOTH(cancelling_fails_later_calls)
     archive_cancel(archive);
     require_int(archive_probe(archive, &err), -ECANCELED);
     require_int(get(receipt), -ECANCELED);
-    require_int(archive_put(archive, source, NULL, &receipt, &usage, &err), -ECANCELED);
+    require_int(archive_put(archive, source, NULL, NULL, &receipt, &usage, &err), -ECANCELED);
     require_int(archive_sweep(archive, NULL, &err), -ECANCELED);
+}
+
+#define ORIGIN "../origin" /* As seen from the source. */
+#define ORIGIN_SIZE (MIB(12) + 5000)
+
+static char origin_path[300], origin_digest[DIGEST_SIZE];
+
+static int find_origin(const void *data, char **ret_path, struct error *error)
+{
+    (void)error;
+    *ret_path = xstrdup(data);
+    return 0;
+}
+
+static void run(const char *const *command)
+{
+    require_ok(command_run(command, &err), err);
+}
+
+/* Makes the disk a grown copy of the file ORIGIN, by a reflink if it can. */
+static void descend_from_origin(void)
+{
+    static const struct archive_origin source_origin = {"disk", origin_digest, find_origin, origin_path};
+    snprintf(origin_path, sizeof(origin_path), "%s/" ORIGIN, source);
+    cleanup_free char *disk = xasprintf("%s/disk", source);
+    require_ok(digest_of_file(origin_path, origin_digest, &err), err);
+    require_ok(file_sync(origin_path, &err), err);
+    run((const char *[]){"cp", "--reflink=auto", origin_path, disk, NULL});
+    resize("disk", GIB(1));
+    origin = &source_origin;
+}
+
+/* It has a hole, and ends within a block. */
+static void use_origin(void)
+{
+    write_noise(ORIGIN, 0, MIB(8));
+    write_noise(ORIGIN, MIB(10) + KIB(8), ORIGIN_SIZE - MIB(10) - KIB(8));
+    descend_from_origin();
+}
+
+static void punch(const char *name, int64_t offset, int64_t size)
+{
+    cleanup_close int fd = open_in(source, name, O_WRONLY);
+    require_int(fallocate(fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, offset, size), 0);
+}
+
+/* The mount is in this process's own namespace, and so goes with it however the test ends. */
+static void unmount_btrfs(void)
+{
+    umount2(scratch_path("btrfs"), MNT_DETACH);
+}
+
+static void use_btrfs(const char *mount_options)
+{
+    skip_unless_root();
+    if (!command_exists("mkfs.btrfs"))
+        skip_because("mkfs.btrfs is not installed");
+    use_directory();
+    cleanup_free char *image = xstrdup(scratch_path("image")), *root = xstrdup(scratch_path("btrfs"));
+    resize("../image", MIB(256));
+    run((const char *[]){"mkfs.btrfs", "--quiet", image, NULL});
+    require(mkdir(root, 0700) == 0 && unshare(CLONE_NEWNS) == 0);
+    require_int(mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL), 0);
+    run((const char *[]){"mount", "-o", mount_options, image, root, NULL});
+    require_int(atexit(unmount_btrfs), 0);
+    TEXT_COPY(source, scratch_path("btrfs/source"));
+    TEXT_COPY(target, scratch_path("btrfs/target"));
+    require_int(mkdir(source, 0700), 0);
+}
+
+static int64_t bytes_read(void)
+{
+    int64_t count = 0;
+    require_int(file_read_number(AT_FDCWD, "/proc/self/io", "rchar:", &count) < 0, false);
+    return count;
+}
+
+static void change_a_disk_in_every_way(void)
+{
+    static const char zeroes[MIB(1)];
+    use_origin();
+    const char *first = put(NULL);
+    require_int(parsed(first).pack_count, 0);
+    require_restores(first);
+
+    write_noise("disk", MIB(1) + 7, 1);
+    write_at("disk", MIB(2), zeroes, MIB(1));
+    punch("disk", MIB(3), MIB(1));
+    punch("disk", MIB(4) + KIB(4), KIB(8));
+    write_noise("disk", MIB(9), 100);
+    write_noise("disk", MIB(500), 100);
+    write_noise("another", 0, 100);
+    char *second = put(first);
+    require(usage.uploaded_bytes < MIB(2) + KIB(8));
+    require_restores(second);
+
+    write_noise("disk", ORIGIN_SIZE, 1);
+    char *third = put(second);
+    require(usage.uploaded_bytes < KIB(16));
+    require_ok(archive_sweep(archive, (char *[]){third, NULL}, &err), err);
+    require_ok(archive_verify(archive, third, origin, &err), err);
+    require_restores(third);
+
+    resize("disk", MIB(6) + 3);
+    require_restores(put(third));
+}
+
+TEST_BOTH(only_what_differs_from_the_origin_is_sent)
+{
+    change_a_disk_in_every_way();
+}
+
+TEST_BOTH(an_origin_works_under_encryption)
+{
+    use_key(KEY);
+    change_a_disk_in_every_way();
+}
+
+TEST(archive_btrfs, only_what_differs_from_the_origin_is_sent)
+{
+    use_btrfs("loop,nodatacow");
+    change_a_disk_in_every_way();
+}
+
+TEST(archive_btrfs, shared_blocks_are_not_read_and_come_back_shared)
+{
+    use_btrfs("loop,nodatacow");
+    use_origin();
+    put(NULL); /* Reads the origin, for its digest. */
+    write_noise("disk", MIB(1), 1);
+    int64_t before = bytes_read();
+    const char *receipt = put(NULL);
+    require(bytes_read() - before < MIB(4)); /* The changed chunk, the origin's, and the one where that ends. */
+    require_restores(receipt);
+
+    cleanup_close int fetched = open_in(target, "disk", O_RDONLY), fd = open_in(source, ORIGIN, O_RDONLY);
+    require(extents_comparable(fetched, fd));
+    for (int i = 0; i < 12; i++)
+        require_int(extents_shared(fetched, fd, MIB(i), MIB(1)), i != 1 && i != 8 && i != 9);
+}
+
+TEST(archive_btrfs, blocks_shared_from_another_offset_are_not_mistaken)
+{
+    use_btrfs("loop,compress-force=zstd");
+    cleanup_buf struct buf text = {0};
+    pattern_append(&text, 0, MIB(2));
+    write_at(ORIGIN, 0, buf_data(&text), text.size);
+    write_noise(ORIGIN, MIB(2), MIB(2));
+    descend_from_origin();
+    cleanup_close int from = open_in(source, ORIGIN, O_RDONLY), to = open_in(source, "disk", O_WRONLY);
+    require_int(copy_file_range(from, &(off_t){KIB(4)}, to, &(off_t){0}, KIB(4), 0), KIB(4));
+    require_int(copy_file_range(from, &(off_t){MIB(3)}, to, &(off_t){MIB(2)}, MIB(1), 0), MIB(1));
+    require_restores(put(NULL));
+    require_int(usage.content_bytes, MIB(2));
+}
+
+static void require_origin_refused(const char *receipt, int code)
+{
+    require_int(archive_verify(archive, receipt, origin, &err), -code);
+    require_int(get(receipt), -code);
+    require(strstr(err.message, origin_digest));
+    require_int(rmdir(target), 0); /* Nothing was written. */
+    char *another = NULL;
+    if (origin)
+        require_int(archive_put(archive, source, NULL, origin, &another, &usage, &err), -code);
+}
+
+TEST(archive, a_missing_or_different_origin_is_refused)
+{
+    use_directory();
+    use_origin();
+    write_noise("memory", 0, 10);
+    const char *receipt = put(NULL);
+    write_at(ORIGIN, MIB(9), "x", 1);
+    require_origin_refused(receipt, EMEDIUMTYPE);
+    write_at(ORIGIN, MIB(9), "", 1);
+    require_restores(receipt);
+    require_int(unlink(origin_path), 0);
+    require_origin_refused(receipt, ENOMEDIUM);
+    origin = NULL;
+    require_origin_refused(receipt, ENOMEDIUM);
+
+    require_int(mkdir(target, 0700), 0);
+    require_ok(archive_get(archive, receipt, NULL, "memory", target, &err), err);
+    require_restores(put(receipt));
+}
+
+static bool index_shows(const char *receipt, const char *words)
+{
+    struct receipt names = parsed(receipt);
+    cleanup_codec struct codec codec = {0};
+    cleanup_buf struct buf record = read_object(names.index), text = {0};
+    require_ok(codec_decode(&codec, names.index, buf_data(&record), record.size, MIB(1), &text, &err), err);
+    return strstr(buf_string(&text), words);
+}
+
+TEST(archive, a_copy_that_takes_nothing_from_an_origin_stays_version_1)
+{
+    use_directory();
+    use_origin();
+    require(index_shows(put(NULL), "\"version\":2"));
+    resize("disk", 0);
+    write_noise("disk", 0, 100);
+    const char *receipt = put(NULL);
+    require(index_shows(receipt, "\"version\":1") && !index_shows(receipt, "origin"));
+    require_int(unlink(origin_path), 0);
+    require_restores(receipt);
+}
+
+TEST(archive, holes_are_neither_read_nor_written)
+{
+    use_directory();
+    resize("memory.img", GIB(64));
+    write_noise("memory.img", GIB(3), KIB(4));
+    int64_t before = bytes_read();
+    const char *receipt = put(NULL);
+    require(bytes_read() - before < MIB(2));
+    require_restores(receipt);
+    cleanup_close int fd = open_in(target, "memory.img", O_RDONLY);
+    struct stat st;
+    require(fstat(fd, &st) == 0 && st.st_blocks * 512 < KIB(64));
 }
 
 TEST(archive_directory, objects_are_private)
@@ -437,6 +663,29 @@ TEST(archive, an_index_is_validated)
     require_int(parse_index_with("disk", -1, 0, 0), -EBADMSG);
     require_int(parse_index_with("disk", 0, 1, 0), -EBADMSG);
     require_int(parse_index_with("disk", 0, 0, 11), -EBADMSG);
+}
+
+static int parse_index_with_origin(int version, int file, const char *spans)
+{
+    cleanup_free char *text =
+        xasprintf("{\"version\":%d,\"packs\":[{\"name\":\"%032d.pack\",\"size\":20,\"stamp\":\"\"}],"
+                  "\"files\":[{\"name\":\"disk\",\"size\":5000000,\"chunks\":[[2,\"%064d\",0,0,10]]}],"
+                  "\"origin\":{\"file\":%d,\"digest\":\"%064d\",\"spans\":[%s]}}",
+                  version, 0, 0, file, 0, spans);
+    cleanup_index struct index index = {0};
+    return index_parse(text, strlen(text), &index, &err);
+}
+
+TEST(archive, an_origin_in_an_index_is_validated)
+{
+    static const char *const bad[] = {
+        "", "[0,0]", "[-1,1]", "[3,3]", "[0,3]", "[2,1]", "[3,1],[0,1]", "[0,2],[1,1]", "[1,9223372036854775807]",
+    };
+    require_ok(parse_index_with_origin(2, 0, "[0,2],[3,2]"), err);
+    for (size_t i = 0; i < ARRAY_SIZE(bad); i++)
+        require_int(parse_index_with_origin(2, 0, bad[i]), -EBADMSG);
+    require_int(parse_index_with_origin(2, 1, "[0,1]"), -EBADMSG);
+    require_int(parse_index_with_origin(3, 0, "[0,1]"), -ENOTSUP);
 }
 
 /* Never change these bytes: they stand for the snapshots that users have. */
@@ -499,7 +748,7 @@ TEST(archive_s3, wrong_credentials_are_named_as_the_cause)
     require_int(archive_probe(archive, &err), -EACCES);
     require(strstr(err.message, "SignatureDoesNotMatch") && !strstr(err.message, "hush"));
     require_int(get(receipt), -EACCES);
-    require_int(archive_put(archive, source, receipt, &receipt, &usage, &err), -EACCES);
+    require_int(archive_put(archive, source, receipt, NULL, &receipt, &usage, &err), -EACCES);
     require_int(archive_sweep(archive, NULL, &err), -EACCES);
 }
 
@@ -511,7 +760,7 @@ TEST(archive, an_unreachable_service_fails_soon)
     require(clock_monotonic() - start < SECONDS(5));
     require(strstr(err.message, options.endpoint) && !strstr(err.message, "hush"));
     char *receipt = NULL;
-    require_int(archive_put(archive, source, NULL, &receipt, &usage, &err), -ECONNREFUSED);
+    require_int(archive_put(archive, source, NULL, NULL, &receipt, &usage, &err), -ECONNREFUSED);
     require_int(close(take_fd(&fd)), 0);
 }
 
