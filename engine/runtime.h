@@ -90,4 +90,8 @@ struct runtime {
 
     /* Ends every guest of a server that is not running, and removes the server's things. Needs no open(). */
     int (*purge)(const char *server, struct error *err);
+
+    /* May be NULL. The file in the pool of which disks of that template began as reflinks; made if it is missing. It
+     * has the template image's bytes. */
+    int (*find_origin)(const char *template_image, char **ret_path, struct error *err);
 };

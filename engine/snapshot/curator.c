@@ -86,6 +86,20 @@ static char *copy_receipt(struct snapshot *snapshot)
     return receipt;
 }
 
+/* A snapshot in the pool is whole without its origin, so trouble with that must not keep it from safety. */
+static int put(const struct engine *engine, struct upload *upload, char **ret_receipt, struct error *err)
+{
+    const char *id = upload->snapshot->stored.record.id;
+    cleanup_free char *directory = pool_snapshot_path(&engine->pool, id), *previous = copy_receipt(upload->previous);
+    struct snapshot_origin room;
+    const struct archive_origin *origin = snapshot_origin(engine, upload->snapshot, &room);
+    int r = archive_put(engine->archive, directory, previous, origin, ret_receipt, &upload->usage, err);
+    if (!origin || (r != -ENOMEDIUM && r != -EMEDIUMTYPE))
+        return r;
+    log_warn("snapshot %s: storing all of its disk, since %s", id, err->message);
+    return archive_put(engine->archive, directory, previous, NULL, ret_receipt, &upload->usage, err);
+}
+
 static int archive_work(struct engine *engine, void *job, struct error *err)
 {
     struct upload *upload = job;
@@ -94,12 +108,11 @@ static int archive_work(struct engine *engine, void *job, struct error *err)
         return sweep(engine, err);
 
     struct stored_snapshot *stored = &snapshot->stored;
-    cleanup_free char *directory = pool_snapshot_path(&engine->pool, stored->record.id), *receipt = NULL;
-    cleanup_free char *previous = copy_receipt(upload->previous);
+    cleanup_free char *receipt = NULL;
     snapshot->whole_at = 0; /* What goes to storage is checked in full. */
     int r = snapshot_make_ready(engine, snapshot, false, err);
     if (r >= 0)
-        r = archive_put(engine->archive, directory, previous, NULL, &receipt, &upload->usage, err);
+        r = put(engine, upload, &receipt, err);
     if (r < 0)
         return r;
     crash_point("upload", 0);
@@ -225,13 +238,14 @@ static int drop_receipt(const struct engine *engine, struct snapshot *snapshot, 
     return r;
 }
 
-/* The storage may have been emptied or changed since the upload, so it is asked once more. Whoever comes for the
+/* The storage or the origin may have been lost or changed since the upload, so both are checked. Whoever comes for the
  * snapshot after the lock is taken finds it gone, and fetches it. */
 static int evict(const struct engine *engine, struct snapshot *snapshot, struct error *err)
 {
     cleanup_free char *receipt = copy_receipt(snapshot);
-    int r = archive_verify(engine->archive, receipt, NULL, err);
-    bool lost = r == -EBADMSG || r == -ENOKEY || r == -EKEYREJECTED;
+    struct snapshot_origin room;
+    int r = archive_verify(engine->archive, receipt, snapshot_origin(engine, snapshot, &room), err);
+    bool lost = r == -EBADMSG || r == -ENOKEY || r == -EKEYREJECTED || r == -ENOMEDIUM || r == -EMEDIUMTYPE;
 
     pthread_mutex_lock(&snapshot->lock);
     const struct stored_snapshot *stored = &snapshot->stored;

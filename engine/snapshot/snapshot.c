@@ -59,17 +59,38 @@ void snapshot_release(struct engine *engine, struct snapshot *snapshot)
         curator_wake(engine);
 }
 
+/* The image is there for as long as the snapshot is: taking one pins its template. */
+static int find_origin(const void *data, char **ret_path, struct error *err)
+{
+    const struct snapshot_origin *origin = data;
+    const struct engine *engine = origin->engine;
+    cleanup_free char *image = template_image(&engine->datadir, engine->options.cache_dir, origin->source.digest);
+    return engine->runtime->find_origin(image, ret_path, err);
+}
+
+const struct archive_origin *snapshot_origin(const struct engine *engine, const struct snapshot *snapshot,
+                                             struct snapshot_origin *room)
+{
+    const struct makeup *makeup = &snapshot->stored.record.makeup;
+    if (!engine->runtime->find_origin || !streq(makeup->runtime, engine->runtime->name))
+        return NULL;
+    *room = (struct snapshot_origin){{SNAPSHOT_DISK, makeup->template_digest, find_origin, room}, engine};
+    return &room->source;
+}
+
 /* A damaged copy in the pool stays until a whole one replaces it, since its disk may be the last good one. */
 static int fetch(const struct engine *engine, struct snapshot *snapshot, const char *directory, bool disk_only,
                  struct error *err)
 {
     struct stored_snapshot *stored = &snapshot->stored;
     cleanup_free char *fresh = xasprintf("%s.new", directory), *manifest = NULL;
+    struct snapshot_origin room;
+    const struct archive_origin *origin = snapshot_origin(engine, snapshot, &room);
     int r = tree_remove(fresh, err);
     if (r >= 0)
         r = dir_make(fresh, 0755, (uid_t)-1, (gid_t)-1, err);
     if (r >= 0)
-        r = archive_get(engine->archive, stored->receipt, NULL, disk_only ? SNAPSHOT_DISK : NULL, fresh, err);
+        r = archive_get(engine->archive, stored->receipt, origin, disk_only ? SNAPSHOT_DISK : NULL, fresh, err);
     if (r >= 0)
         r = manifest_seal(fresh, &manifest, err);
     if (r >= 0 && renameat2(AT_FDCWD, fresh, AT_FDCWD, directory, RENAME_EXCHANGE) < 0 &&

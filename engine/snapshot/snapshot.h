@@ -5,6 +5,7 @@
 #include <stdatomic.h>
 #include <sys/queue.h>
 
+#include "engine/archive/archive.h"
 #include "engine/store/store.h"
 
 struct engine;
@@ -37,6 +38,15 @@ struct snapshot *snapshot_find(const struct engine *engine, const char *id);
 
 struct snapshot *snapshot_hold(struct snapshot *snapshot);
 void snapshot_release(struct engine *engine, struct snapshot *snapshot); /* Accepts NULL. */
+
+struct snapshot_origin {
+    struct archive_origin source;
+    const struct engine *engine;
+};
+
+/* What its disk is stored against, or NULL if its runtime has no such thing. The result lives in `room`. */
+const struct archive_origin *snapshot_origin(const struct engine *engine, const struct snapshot *snapshot,
+                                             struct snapshot_origin *room);
 
 /* Blocks. Makes sure that the pool has a whole copy of a held snapshot, by fetching one if need be. */
 int snapshot_make_ready(const struct engine *engine, struct snapshot *snapshot, bool disk_only, struct error *err);
