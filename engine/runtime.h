@@ -6,6 +6,10 @@
 
 #include "common/error.h"
 
+/* Among the files that save_memory() writes, this one may be sparse and as large as the guest's RAM. Sealing makes it
+ * mode 0444. It is never checksummed: as with a disk, its size and mtime stand for it, and so must not change. */
+#define SNAPSHOT_MEMORY "memory.img"
+
 struct resources {
     int64_t cpus, memory_mib, disk_mib, processes;
 };
@@ -93,4 +97,8 @@ struct runtime {
 
     /* Ends every guest of a server that is not running, and removes the server's things. Needs no open(). */
     int (*purge)(const char *server, struct error *err);
+
+    /* May be NULL. The file in the pool of which disks of that template began as reflinks; made if it is missing. It
+     * has the template image's bytes. */
+    int (*find_origin)(const char *template_image, char **ret_path, struct error *err);
 };
