@@ -26,13 +26,15 @@ include(cmake/parts.cmake)
 
 # Each part lists what it uses, and can include nothing else of ours.
 add_part(common USES llhttp PkgConfig::jansson PkgConfig::libuv PkgConfig::libh2o PkgConfig::libssl PkgConfig::libcrypto)
-add_part(envd USES common PkgConfig::zlib)
+add_part(envd USES common PkgConfig::zlib SEES egress/addresses.h)
 add_part(egress USES common PkgConfig::libmnl PkgConfig::libnftnl PkgConfig::libcares PkgConfig::libseccomp)
 add_part(engine USES egress PkgConfig::sqlite3 PkgConfig::libxxhash PkgConfig::libcurl PkgConfig::libzstd
          SEES envd/protocol.h)
 add_part(container USES common PkgConfig::libseccomp SEES engine/runtime.h envd/protocol.h)
+add_part(firecracker USES common PkgConfig::libcurl PkgConfig::libmnl
+         SEES engine/runtime.h envd/protocol.h egress/addresses.h egress/netlink.h)
 add_part(e2b-compat USES engine)
-add_part(server USES e2b-compat container PkgConfig::yaml-0.1)
+add_part(server USES e2b-compat container firecracker PkgConfig::yaml-0.1)
 
 # envd runs in any image, so it is static. It is compiled by itself, since that rules out the sanitizers.
 file(GLOB_RECURSE ENVD_SOURCES CONFIGURE_DEPENDS common/*.c envd/*.c)
@@ -55,6 +57,7 @@ embed(engine/network.c GATEWAY_PATH ${PROJECT_BINARY_DIR}/alcove-gateway)
 embed(engine/guest/envd.c ENVD_PATH ${PROJECT_BINARY_DIR}/envd)
 add_dependencies(engine envd-program gateway-program)
 embed(container/criu_find.c UNPACK_DEBIAN_PATH ${PROJECT_SOURCE_DIR}/scripts/unpack-debian)
+embed(firecracker/kernel.c KERNEL_RECIPE_PATH ${PROJECT_SOURCE_DIR}/templates/kernel/build.sh)
 embed(engine/template/template.c BASE_RECIPE_PATH ${PROJECT_SOURCE_DIR}/templates/base/build.sh)
 
 add_executable(alcove server/main.c)

@@ -34,9 +34,9 @@ need_packages() {
         apt-get -y -o DPkg::Lock::Timeout=300 install --no-install-recommends "${missing[@]}"
 }
 
-# What the server runs, and what building the template "base" does.
+# What the server runs, and what building the template "base" and the guests' kernel does.
 need_server_packages() {
-    need_packages btrfs-progs e2fsprogs mmdebstrap debian-archive-keyring gpg util-linux
+    need_packages btrfs-progs e2fsprogs mmdebstrap debian-archive-keyring gpg util-linux cpio kmod xz-utils zstd
     # An old Debian 12 lacks the keys that Debian 13 is signed with.
     if command -v dpkg-query >/dev/null && ! compgen -G '/usr/share/keyrings/debian-archive-trixie-*' >/dev/null; then
         apt-get -qq update >&2 || true
