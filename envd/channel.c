@@ -1,12 +1,17 @@
 #include "envd/channel.h"
 
 #include <endian.h>
+#include <sys/socket.h>
+
+#include <linux/vm_sockets.h> /* After <sys/socket.h>, which it needs. */
 
 #include "common/file.h"
 #include "common/link.h"
 #include "common/listener.h"
+#include "common/worker.h"
 #include "envd/events.h"
 #include "envd/identity.h"
+#include "envd/machine.h"
 #include "envd/process/process.h"
 #include "envd/protocol.h"
 #include "envd/routes.h"
@@ -19,6 +24,11 @@
 struct arrival {
     struct watch *watch;
     struct buf received;
+};
+
+struct pending_sync {
+    int fd, result;
+    struct error error;
 };
 
 struct named_link {
@@ -69,17 +79,17 @@ static int open_links(const json_t *request, struct error *err)
     return 0;
 }
 
-static int run_control(const char *line, size_t size, struct error *err)
+static int run_control(const json_t *request, struct error *err)
 {
-    cleanup_json json_t *request = NULL;
-    int r = json_parse_object(line, size, &request, err);
-    if (r < 0)
-        return r;
     const char *op = json_get_string(request, "op");
-    if (streq(op, "claim"))
-        return identity_claim(request, err);
-    if (streq(op, "open"))
-        return open_links(request, err);
+    if (streq(op, "claim") || streq(op, "open")) {
+        int r = machine_refresh(request, err);
+        if (r < 0)
+            return r;
+        return streq(op, "claim") ? identity_claim(request, err) : open_links(request, err);
+    }
+    if (streq(op, "restrain"))
+        return machine_restrain(json_is_true(json_object_get(request, "on")), err);
     if (streq(op, "park"))
         park(json_is_true(json_object_get(request, "drop")));
     else if (!streq(op, "ping"))
@@ -87,15 +97,52 @@ static int run_control(const char *line, size_t size, struct error *err)
     return 0;
 }
 
-static void answer_control(int fd, const char *line, size_t size)
+static void send_reply(int fd, int result, const struct error *err)
 {
-    struct error err;
-    cleanup_json json_t *reply =
-        run_control(line, size, &err) < 0 ? json_pack("{s:o}", "error", json_text(err.message)) : json_object();
+    cleanup_json json_t *reply = result < 0 ? json_pack("{s:o}", "error", json_text(err->message)) : json_object();
     cleanup_buf struct buf out = {0};
     json_write(&out, reply);
     buf_puts(&out, "\n");
     write_all(fd, buf_data(&out), out.size);
+}
+
+static void run_sync(void *data)
+{
+    struct pending_sync *pending = data;
+    pending->result = machine_sync(&pending->error);
+}
+
+static void on_synced(void *data)
+{
+    struct pending_sync *pending = data;
+    send_reply(pending->fd, pending->result, &pending->error);
+    close(pending->fd);
+    free(pending);
+}
+
+/* On a thread of its own: those for files may all be stuck in a FUSE mount. */
+static void start_sync(int fd)
+{
+    static struct workers *workers;
+    if (!workers)
+        workers = workers_new(1);
+    struct pending_sync *pending = xzalloc(sizeof(*pending));
+    pending->fd = fd;
+    workers_run(workers, run_sync, on_synced, pending);
+}
+
+static void answer_control(struct arrival *arrival, const char *line, size_t size)
+{
+    struct error err;
+    cleanup_json json_t *request = NULL;
+    int r = json_parse_object(line, size, &request, &err);
+    const char *op = r < 0 ? NULL : json_get_string(request, "op");
+    if (r >= 0 && machine_is_probe() && !streq(op, "ping"))
+        r = error_say(&err, ENOTSUP, "this guest is only a probe");
+    if (r >= 0 && streq(op, "sync"))
+        start_sync(watch_release(TAKE(arrival->watch)));
+    else
+        send_reply(watch_fd(arrival->watch), r < 0 ? r : run_control(request, &err), &err);
 }
 
 static void forget_link(void *data)
@@ -155,7 +202,7 @@ static bool advance(struct arrival *arrival)
     if (kind == ENVD_CONTROL) {
         if (received->size == sizeof(hello) || buf_data(received)[received->size - 1] != '\n')
             return false;
-        answer_control(fd, buf_data(received) + sizeof(hello), received->size - sizeof(hello));
+        answer_control(arrival, buf_data(received) + sizeof(hello), received->size - sizeof(hello));
     } else if (kind < ARRAY_SIZE(servers) && servers[kind] && epoch != 0 && be32toh(hello.epoch) == epoch) {
         link_attach(find_or_serve(be32toh(hello.name), kind), watch_release(TAKE(arrival->watch)));
     }
@@ -172,11 +219,21 @@ static void on_arrival_readable(void *data, int events)
     free(arrival);
 }
 
+static bool comes_from_host(int fd)
+{
+    if (machine_is_ours()) {
+        struct sockaddr_vm peer = {0};
+        return getpeername(fd, (struct sockaddr *)&peer, &(socklen_t){sizeof(peer)}) == 0 &&
+               peer.svm_cid == VMADDR_CID_HOST;
+    }
+    /* A container's host is outside our pid namespace: its pid reads 0. */
+    struct ucred peer;
+    return getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof(peer)}) == 0 && peer.pid == 0;
+}
+
 static void on_connection(void *data, int fd)
 {
-    /* A link gives root's powers, so only the host may open one. It is outside our pid namespace: its pid reads 0. */
-    struct ucred peer;
-    if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof(peer)}) < 0 || peer.pid != 0) {
+    if (!comes_from_host(fd)) { /* A link gives root's powers. */
         close(fd);
         return;
     }

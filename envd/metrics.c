@@ -1,4 +1,5 @@
-/* In a container /proc describes the host, so the figures come from the guest's own cgroup, of either version. */
+/* In a container /proc describes the host, so the figures come from the guest's own cgroup, of either version.
+ * In a VM they come from /proc. */
 #include "envd/metrics.h"
 
 #include <sched.h>
@@ -6,10 +7,15 @@
 
 #include "common/clock.h"
 #include "common/file.h"
+#include "envd/machine.h"
 
 #define CGROUP "/sys/fs/cgroup/"
 /* Over a shorter time the figure is noise, so the previous one stands. */
 #define CPU_INTERVAL_MIN 250
+
+struct memory {
+    int64_t total, used, cache;
+};
 
 static int64_t read_either(const char *v2, const char *v2_key, const char *v1, const char *v1_key)
 {
@@ -19,8 +25,24 @@ static int64_t read_either(const char *v2, const char *v2_key, const char *v1, c
     return value;
 }
 
+/* The root cgroup would count the time that the host kept from us. */
+static int64_t machine_cpu_microseconds(void)
+{
+    static const bool busy[] = {true, true, true, false, false, true, true}; /* All but idle and iowait. */
+    cleanup_free char *stat = NULL;
+    if (file_read(AT_FDCWD, "/proc/stat", &stat, NULL) < 0 || !startswith(stat, "cpu "))
+        return 0;
+    char *next = stat + strlen("cpu ");
+    int64_t ticks = 0;
+    for (size_t i = 0; i < ARRAY_SIZE(busy); i++)
+        ticks += strtoll(next, &next, 10) * busy[i];
+    return ticks * 1000000 / sysconf(_SC_CLK_TCK);
+}
+
 static int64_t cpu_microseconds(void)
 {
+    if (machine_is_ours())
+        return machine_cpu_microseconds();
     int64_t value = 0;
     if (file_read_number(AT_FDCWD, CGROUP "cpuacct/cpuacct.usage", "", &value) >= 0)
         return value / 1000;
@@ -46,23 +68,42 @@ static double cpu_percent(int cpus)
     return percent;
 }
 
-json_t *metrics_sample(void)
+static struct memory cgroup_memory(void)
 {
-    cpu_set_t allowed;
-    int cpus = sched_getaffinity(0, sizeof(allowed), &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
-
     int64_t total = read_either(CGROUP "memory.max", "", CGROUP "memory/memory.limit_in_bytes", "");
     int64_t charged = read_either(CGROUP "memory.current", "", CGROUP "memory/memory.usage_in_bytes", "");
     int64_t files = read_either(CGROUP "memory.stat", "file ", CGROUP "memory/memory.stat", "cache ");
     int64_t shared = read_either(CGROUP "memory.stat", "shmem ", CGROUP "memory/memory.stat", "shmem ");
     int64_t cache = MAX(files - shared, 0);
+    return (struct memory){total, MAX(charged - cache, 0), cache};
+}
+
+static int64_t meminfo(const char *key)
+{
+    int64_t kibibytes = 0;
+    file_read_number(AT_FDCWD, "/proc/meminfo", key, &kibibytes);
+    return KIB(kibibytes);
+}
+
+static struct memory machine_memory(void)
+{
+    int64_t total = meminfo("MemTotal:"), cache = MAX(meminfo("Cached:") - meminfo("Shmem:"), 0);
+    return (struct memory){total, MAX(total - meminfo("MemAvailable:"), 0), cache};
+}
+
+json_t *metrics_sample(void)
+{
+    cpu_set_t allowed;
+    int cpus = sched_getaffinity(0, sizeof(allowed), &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
+
+    struct memory memory = machine_is_ours() ? machine_memory() : cgroup_memory();
 
     struct statvfs disk = {0};
     statvfs("/", &disk);
     json_int_t block = (json_int_t)disk.f_frsize;
     return json_pack("{s:I, s:i, s:f, s:I, s:I, s:I, s:I, s:I}", "ts", (json_int_t)(clock_wall() / 1000), "cpu_count",
-                     cpus, "cpu_used_pct", cpu_percent(cpus), "mem_total", (json_int_t)total, "mem_used",
-                     (json_int_t)MAX(charged - cache, 0), "mem_cache", (json_int_t)cache, "disk_used",
+                     cpus, "cpu_used_pct", cpu_percent(cpus), "mem_total", (json_int_t)memory.total, "mem_used",
+                     (json_int_t)memory.used, "mem_cache", (json_int_t)memory.cache, "disk_used",
                      (json_int_t)(disk.f_blocks - disk.f_bfree) * block, "disk_total",
                      (json_int_t)disk.f_blocks * block);
 }

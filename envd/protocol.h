@@ -10,6 +10,11 @@
  *              {"op": "park", "drop"}            envd closes every link's socket, accepts no link, and stops the
  *                                                clock of commands' timeouts; with `drop`, the links end
  *              {"op": "open", "epoch", "fresh"}  envd accepts links of that epoch; with `fresh`, the old ones end
+ *              {"op": "sync"}                    the reply comes when all that was written is on the disk
+ *              {"op": "restrain", "on"}          while on, a write that needs room on the disk fails with ENOSPC
+ *          "open" and "claim" may also carry "time", in milliseconds since 1970, and "entropy", in lowercase hex. envd
+ *          sets the clock and reseeds the kernel's generator before anything else. These two, "sync" and "restrain" do
+ *          nothing in a container, where the kernel and the disk are the host's to look after.
  * HTTP     A link (common/link.h) that carries requests for E2B's endpoints, already authorised.
  * EVENTS   A link on which envd writes lines of JSON: {"log": {"level", "message", "fields"}} and {"metrics": {...}}.
  * TUNNEL   A link to a TCP port of the guest. The host writes a struct envd_tunnel, and envd answers with one byte, an
@@ -29,7 +34,13 @@
 #define ENVD_E2B_VERSION "0.6.13"
 #define ENVD_PORT 49983
 
-/* In a container this file covers the kernel's boot id, and a claim gives it a new one. */
+/* In a VM, envd listens on this port of vsock. */
+#define ENVD_VSOCK_PORT 1024
+/* With this among the kernel's arguments a VM needs no disk and no network, and envd answers only "ping". */
+#define ENVD_PROBE_ARGUMENT "alcove.probe"
+#define ENVD_ENTROPY_MAX 512 /* Bytes. */
+
+/* This file covers the kernel's boot id, and a claim gives it a new one. */
 #define ENVD_BOOT_ID "/dev/.alcove/boot_id"
 
 #define ENVD_EVENT_MAX 4096
