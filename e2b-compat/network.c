@@ -1,5 +1,7 @@
 #include "e2b-compat/network.h"
 
+#include <strings.h>
+
 #include "e2b-compat/e2b.h"
 #include "e2b-compat/transforms.h"
 #include "egress/addresses.h"
@@ -162,6 +164,13 @@ int network_read_create(const json_t *body, struct create_request *create, struc
 {
     json_t *network = NULL, *policy = create->policy = json_object();
     const char *profile = json_get_string(create->metadata, PROFILE_KEY);
+    const char *key;
+    json_t *value;
+    json_object_foreach(create->metadata, key, value) /* A slip here would leave the sandbox open. */
+        if (strncasecmp(key, "alcove.", strlen("alcove.")) == 0 && !streq(key, PROFILE_KEY))
+            return error_say(err, EINVAL,
+                             "the only metadata key that may begin with 'alcove.' is '" PROFILE_KEY "', not '%.100s'",
+                             key);
     if (profile)
         json_object_set_new(policy, "profiles", json_pack("[s]", profile));
     if (json_read_object(body, "network", &network, err) < 0)

@@ -118,6 +118,13 @@ int handle_update_secret(const struct request *request, struct error *err)
     cleanup_content struct content content = {0};
     if (read_content(request, &content, err) < 0 || read_ref(request, &content.change.ref, err) < 0)
         return -EINVAL;
+    /* An app that rotates a value and notes that in the metadata does not mean to lift its limits. */
+    const struct secret_record *secret = secrets_find(secrets, &content.change.ref);
+    struct secret_scope *scope = &content.terms.scope;
+    if (secret && !scope->hosts && scope->expires_at == 0 && scope->rate_per_minute == 0 && !content.terms.source) {
+        *scope = secret->scope;
+        json_incref(scope->hosts);
+    }
     secrets_update(secrets, &content.change, on_changed, pending_new(request, 200));
     return 0;
 }

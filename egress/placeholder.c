@@ -4,7 +4,7 @@
 
 const char *placeholder_find(const char *text, size_t *ret_size)
 {
-    for (const char *at = text; (at = strstr(at, "${e2b.")); at++) {
+    for (const char *at = text; (at = strstr(at, PLACEHOLDER_START)); at++) {
         const char *name = startswith(at, PLACEHOLDER_SECRET) ?: startswith(at, PLACEHOLDER_TOKEN);
         size_t size = name ? strcspn(name, "{}") : 0;
         if (size > 0 && name[size] == '}') {

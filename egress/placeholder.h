@@ -3,8 +3,9 @@
 
 #include <stddef.h>
 
-#define PLACEHOLDER_SECRET "${e2b.secrets."
-#define PLACEHOLDER_TOKEN "${e2b.identity.tokens."
+#define PLACEHOLDER_START "${e2b."
+#define PLACEHOLDER_SECRET PLACEHOLDER_START "secrets."
+#define PLACEHOLDER_TOKEN PLACEHOLDER_START "identity.tokens."
 
 /* Finds the first in a text, and gives its whole length. */
 const char *placeholder_find(const char *text, size_t *ret_size);

@@ -43,9 +43,19 @@ struct proxy *proxy_copy(const struct proxy *proxy)
     return copy;
 }
 
+static bool same_text(const char *a, const char *b)
+{
+    return a == b || streq(a, b);
+}
+
 bool proxy_equal(const struct proxy *a, const struct proxy *b)
 {
-    return a && b ? streq(a->endpoint.host, b->endpoint.host) && a->endpoint.port == b->endpoint.port : a == b;
+    if (!a || !b)
+        return a == b;
+    return a->http == b->http && a->tls == b->tls && streq(a->endpoint.host, b->endpoint.host) &&
+           a->endpoint.port == b->endpoint.port && same_text(a->username, b->username) &&
+           same_text(a->password, b->password) && same_text(a->server_name, b->server_name) &&
+           same_text(a->authorities, b->authorities);
 }
 
 static int set_credentials(struct proxy *proxy, const char *username, const char *password, struct error *err)

@@ -38,7 +38,10 @@ static bool path_is_plain(const char *path)
 static int check_placeholders(const char *text, const json_t *tokens, struct error *err)
 {
     size_t size;
-    for (const char *at = text; (at = placeholder_find(at, &size)); at += size) {
+    for (const char *at = text; (at = strstr(at, PLACEHOLDER_START)); at += size) {
+        if (placeholder_find(at, &size) != at)
+            return error_say(err, EINVAL,
+                             "a placeholder must be " PLACEHOLDER_SECRET "NAME} or " PLACEHOLDER_TOKEN "NAME}");
         cleanup_free char *placeholder = xstrndup(at, size), *token = placeholder_name(placeholder, PLACEHOLDER_TOKEN);
         if (token && !json_object_get(tokens, token))
             return error_say(err, EINVAL, "the sandbox has no identity token '%.100s'", token);
@@ -121,27 +124,29 @@ void rules_done(struct rules *rules)
 }
 
 /* 0 if it does not match. A name is longer than any wildcard over it. */
-static size_t specificity(const struct rule *rule, const char *host, uint16_t port)
+static size_t specificity(const struct rule *rule, const struct rule_request *request)
 {
-    return target_has_name(&rule->host, host) && target_has_port(&rule->host, port) ? strlen(rule->host.name) : 0;
+    bool matches = target_has_name(&rule->host, request->host) && target_has_port(&rule->host, request->port) &&
+                   (rule->host.kind == TARGET_NAME || !request->to_sandbox);
+    return matches ? strlen(rule->host.name) : 0;
 }
 
 /* Walks the rules that apply to a host. Start with NULL. */
-static const struct rule *next_for(const struct rules *rules, const struct rule *previous, const char *host,
-                                   uint16_t port)
+static const struct rule *next_for(const struct rules *rules, const struct rule *previous,
+                                   const struct rule_request *request)
 {
     size_t best = 1;
     for (size_t i = 0; i < rules->count; i++)
-        best = MAX(best, specificity(&rules->items[i], host, port));
+        best = MAX(best, specificity(&rules->items[i], request));
     for (size_t i = previous ? (size_t)(previous - rules->items) + 1 : 0; i < rules->count; i++)
-        if (specificity(&rules->items[i], host, port) == best)
+        if (specificity(&rules->items[i], request) == best)
             return &rules->items[i];
     return NULL;
 }
 
 bool rules_cover(const struct rules *rules, const char *host, uint16_t port)
 {
-    return next_for(rules, NULL, host, port);
+    return next_for(rules, NULL, &(struct rule_request){.host = host, .port = port});
 }
 
 static bool array_has(const json_t *array, const char *text)
@@ -152,9 +157,9 @@ static bool array_has(const json_t *array, const char *text)
     return false;
 }
 
-bool rules_grant(const struct rules *rules, const char *host, uint16_t port, const char *placeholder)
+bool rules_grant(const struct rules *rules, const struct rule_request *request, const char *placeholder)
 {
-    for (const struct rule *rule = NULL; (rule = next_for(rules, rule, host, port));) {
+    for (const struct rule *rule = NULL; (rule = next_for(rules, rule, request));) {
         const char *name;
         json_t *value;
         json_object_foreach(rule->headers, name, value)
@@ -174,7 +179,7 @@ static bool has_prefix(const char *path, const char *prefix)
 
 void rules_apply(const struct rules *rules, const struct rule_request *request, json_t *headers, json_t *swaps)
 {
-    for (const struct rule *rule = NULL; (rule = next_for(rules, rule, request->host, request->port));) {
+    for (const struct rule *rule = NULL; (rule = next_for(rules, rule, request));) {
         if ((rule->methods && !array_has(rule->methods, request->method)) ||
             (rule->path_prefix && !has_prefix(request->path, rule->path_prefix)))
             continue;

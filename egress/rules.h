@@ -21,15 +21,15 @@ struct rules {
 int rules_parse(const json_t *source, const json_t *tokens, struct rules *ret, struct error *err);
 void rules_done(struct rules *rules);
 
-bool rules_cover(const struct rules *rules, const char *host, uint16_t port);
-/* Whether some request to that host could be given this placeholder's value. */
-bool rules_grant(const struct rules *rules, const char *host, uint16_t port, const char *placeholder);
-
 struct rule_request {
     const char *host, *method, *path;
     uint16_t port;
+    bool to_sandbox; /* Anyone's code may answer under such a name, the guest's own too, so no wildcard covers it. */
 };
 
+bool rules_cover(const struct rules *rules, const char *host, uint16_t port);
+/* Whether some request to that host, whatever its method and path, could be given this placeholder's value. */
+bool rules_grant(const struct rules *rules, const struct rule_request *request, const char *placeholder);
 /* Adds the headers that apply to one object, and the placeholders to swap to another, as keys. */
 void rules_apply(const struct rules *rules, const struct rule_request *request, json_t *headers, json_t *swaps);
 

@@ -191,6 +191,13 @@ bool targets_have_name(const struct targets *targets, const char *name)
     return false;
 }
 
+bool name_is_public(const char *name, const char *host)
+{
+    size_t digits = name ? strspn(name, "0123456789") : 0;
+    const char *dot = digits > 0 && name[digits] == '-' ? strchr(name, '.') : NULL;
+    return dot && streq(dot + 1, host);
+}
+
 int endpoint_parse(const char *text, uint16_t default_port, struct endpoint *ret, struct error *err)
 {
     const char *colon = strchr(text, ':');

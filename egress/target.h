@@ -50,6 +50,9 @@ int host_name_parse(const char *text, size_t size, char ret[static HOST_NAME_SIZ
 int ipv4_parse(const char *text, uint32_t *ret);
 char *ipv4_format(uint32_t address, char text[static ADDRESS_TEXT_SIZE]);
 
+/* Whether it has the form "<port>-<id>.<host>" of a sandbox's public name. */
+bool name_is_public(const char *name, const char *host);
+
 /* "name:port" or "address:port". */
 struct endpoint {
     char host[HOST_NAME_SIZE];

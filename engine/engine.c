@@ -99,6 +99,7 @@ static int open_parts(struct engine *engine, struct error *err)
     };
     engine->janitor = janitor_new(engine, chores);
     r = recover(engine, err);
+    network_check_templates(engine);
     if (r >= 0)
         egress_settle(engine->egress);
     return r;

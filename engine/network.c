@@ -17,14 +17,18 @@ static void on_log(void *data, const char *id, const char *message, const json_t
 }
 
 /* The gateway has checked this already, but a guest that had taken it over must not get every secret by asking. */
-static bool policy_grants(const json_t *policy, const struct session_ask *ask)
+static bool policy_grants(const struct engine *engine, const json_t *policy, const struct session_ask *ask)
 {
     struct rules rules;
     if (rules_parse(json_object_get(policy, "rules"), json_object_get(policy, "tokens"), &rules, NULL) < 0)
         return false;
+    struct endpoint public = {0};
+    endpoint_parse(engine->options.public_domain ?: "", 1, &public, NULL);
+    struct rule_request request = {
+        .host = ask->host, .port = ask->port, .to_sandbox = name_is_public(ask->host, public.host)};
     bool granted = true;
     for (size_t i = 0; granted && i < json_array_size(ask->placeholders); i++)
-        granted = rules_grant(&rules, ask->host, ask->port, json_string_value(json_array_get(ask->placeholders, i)));
+        granted = rules_grant(&rules, &request, json_string_value(json_array_get(ask->placeholders, i)));
     rules_done(&rules);
     return granted;
 }
@@ -35,7 +39,7 @@ static void on_ask(void *data, struct session_ask *ask)
     const struct sandbox_record *sandbox = engine_find(engine, NULL, ask->sandbox);
     if (engine->closing)
         session_drop(ask); /* The gateway will ask the next server. */
-    else if (!sandbox || sandbox->state == STATE_DELETED || !policy_grants(sandbox->policy, ask))
+    else if (!sandbox || sandbox->state == STATE_DELETED || !policy_grants(engine, sandbox->policy, ask))
         session_answer(ask, NULL, &(struct error){EACCES, "the sandbox's rules do not give this secret to this host"});
     else
         secrets_resolve(engine->secrets,
@@ -71,6 +75,22 @@ int network_open(struct engine *engine, struct error *err)
         .handlers = {on_log, on_ask, engine},
     };
     return egress_open(&egress, &engine->egress, err);
+}
+
+void network_check_templates(const struct engine *engine)
+{
+    const char *name;
+    json_t *profile;
+    json_object_foreach(json_object_get(engine->options.network, "templates"), name, profile) {
+        bool known = streq(name, engine->base.id);
+        for (const struct snapshot_record *snapshot = NULL;
+             !known && (snapshot = engine_next_snapshot(engine, snapshot));)
+            known = streq(name, snapshot->name) || streq(name, snapshot->template_id);
+        if (!known)
+            log_warn("network.templates.%s: there is no such template yet; if that is a mistake, sandboxes get the "
+                     "default profile",
+                     name);
+    }
 }
 
 int network_purge(const struct datadir *datadir, struct error *err)

@@ -5,6 +5,8 @@
 #include "engine/internal.h"
 
 int network_open(struct engine *engine, struct error *err);
+/* Once the snapshots are loaded: warns of settings that name a template which is not there. */
+void network_check_templates(const struct engine *engine);
 /* With no server running. */
 int network_purge(const struct datadir *datadir, struct error *err);
 

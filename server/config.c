@@ -247,8 +247,10 @@ static int read_document(struct reader *reader, yaml_parser_t *parser, struct er
         if (parser->error == YAML_READER_ERROR)
             return error_say(err, EINVAL, "%s: not UTF-8 text: %s at byte %zu", reader->path, parser->problem,
                              parser->problem_offset);
-        return error_say(err, EINVAL, "%s:%zu: not valid YAML: %s", reader->path, parser->problem_mark.line + 1,
-                         parser->problem ? parser->problem : "out of memory");
+        const char *hint =
+            streq(parser->context, "while scanning an alias") ? "; put quotes around a value that begins with *" : "";
+        return error_say(err, EINVAL, "%s:%zu: not valid YAML: %s%s", reader->path, parser->problem_mark.line + 1,
+                         parser->problem ? parser->problem : "out of memory", hint);
     }
     reader->document = &document;
     const yaml_node_t *root = yaml_document_get_root_node(&document);

@@ -119,7 +119,7 @@ static struct connection *connection_new(struct door *door)
 {
     struct connection *connection = xzalloc(sizeof(*connection));
     connection->door = door;
-    connection->service = (struct http_service){route, connection, HEAD_TIMEOUT, IDLE_TIMEOUT, connection_free};
+    connection->service = (struct http_service){route, connection, HEAD_TIMEOUT, IDLE_TIMEOUT, connection_free, false};
     door->connections++;
     return connection;
 }

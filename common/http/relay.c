@@ -153,6 +153,8 @@ static void pump(void *data)
     if (forward_request(relay) < 0)
         return;
 
+    relay->upstream->shutdown |= relay->request_sent && http_client_ended(relay->exchange) && relay->options.on_idle;
+
     int r = http_reply_begun(relay->exchange) ? 1 : forward_reply_head(relay);
     if (r < 0)
         relay->options.on_failure(relay->exchange, relay->options.data);

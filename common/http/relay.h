@@ -14,7 +14,7 @@ struct http_relay_options {
     /* Must reply: the other server ended, or talked nonsense, before its reply began. */
     void (*on_failure)(struct http_exchange *exchange, void *data);
     /* If set, it is given the stream back when that can carry another request. When not, the client's connection ends
-     * with this exchange. */
+     * with this exchange. The two then live as one, so a client's half-close is passed on too. */
     void (*on_idle)(struct stream *upstream, void *data);
     void *data;
     callback *on_end; /* May be NULL. Runs last, however the exchange ended. */

@@ -155,6 +155,19 @@ static void join(struct http_exchange *exchange)
         set_timeout(exchange, exchange->service->idle_timeout);
 }
 
+bool http_client_ended(const struct http_exchange *exchange)
+{
+    return exchange->stream->eof && exchange->stream->in.size == 0;
+}
+
+static bool client_left(const struct http_exchange *exchange)
+{
+    const struct stream *stream = exchange->stream;
+    if (!exchange->service->half_close)
+        return stream->gone;
+    return stream->broken || stream->closed || (http_client_ended(exchange) && !exchange->reader.complete);
+}
+
 static void drive(void *data)
 {
     struct http_exchange *exchange = data;
@@ -181,7 +194,7 @@ static void drive(void *data)
             return;
         }
     }
-    if (exchange->phase == PHASE_HANDLER ? stream->gone : stream->eof && stream->out.size == 0)
+    if (exchange->phase == PHASE_HANDLER ? client_left(exchange) : stream->eof && stream->out.size == 0)
         close_connection(exchange);
 }
 

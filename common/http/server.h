@@ -16,6 +16,7 @@ struct http_service {
     int64_t head_timeout; /* For the head of a request, once the client has connected or sent its first byte. */
     int64_t idle_timeout; /* Between requests. With both 0, the peer alone decides when the connection ends. */
     callback *on_close;   /* May be NULL. Called with `data` after a connection has ended. */
+    bool half_close; /* A client that ends its side after a whole request has not left, and still gets the reply. */
 };
 
 /* Takes the stream and serves it until it ends. The service must outlive it. Returns the connection, which is also
@@ -32,6 +33,8 @@ const struct http_head *http_request(const struct http_exchange *exchange);
  * `release` runs once, when the reply has ended or the client has left, and never from within a call of the
  * handler's. The exchange is gone after that. */
 void http_attach(struct http_exchange *exchange, callback *progress, callback *release, void *data);
+/* Whether the client has ended its side, and all that it sent has been read. */
+bool http_client_ended(const struct http_exchange *exchange);
 /* Has `progress` run soon. */
 void http_wake(struct http_exchange *exchange);
 

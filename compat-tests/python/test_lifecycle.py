@@ -189,6 +189,8 @@ def test_a_wrong_key_changes_nothing(sandbox):
         ({"timeout": 10**9}, "'timeout'"),
         ({"network": {"deny_out": ["192.0.2.0/33"]}}, "'denyOut': '192.0.2.0/33'"),
         ({"network": {"mask_request_host": "a b"}}, "'maskRequestHost'"),
+        ({"metadata": {"alcove.egres": "offline"}}, "'alcove.egres'"),
+        ({"network": {"rules": {"a.test": [{"transform": {"headers": {"K": "${e2b.secret.k}"}}}]}}}, "a placeholder"),
         ({"volume_mounts": {"/data": "data"}}, "'volumeMounts'"),
         ({"iam": {"tokens": {"t": {"audience": "a", "token_type": "SAML"}}}}, "'tokenType'"),
     ],

@@ -66,6 +66,8 @@ def test_the_scope_travels_as_metadata(name):
     }
     assert Secret.create(name, "value", scope).metadata == scope
     assert Secret.update(name, "other").metadata == scope
+    assert Secret.update(name, "third", {"rotated": "today"}).metadata == {"rotated": "today", **scope}
+    assert Secret.update(name, "fourth", {"alcove.hosts": "*"}).metadata == {"alcove.hosts": "*"}
 
 
 def test_the_limits_themselves_are_allowed(server):

@@ -3,6 +3,7 @@
 #include "common/clock.h"
 
 #define BINDINGS_MAX 2048
+#define NAMES_PER_ADDRESS 64 /* Each may have to be judged for one SYN. */
 /* Programs keep an address for much longer than its TTL. */
 #define LIFE_MIN SECONDS(3600)
 
@@ -29,12 +30,17 @@ static void append(struct bindings *bindings, struct binding binding)
 
 void bindings_add(struct bindings *bindings, const char *name, uint32_t address, enum proof proof, int64_t ttl)
 {
-    size_t count, index = 0;
+    size_t count, names = 0, same = SIZE_MAX, oldest = 0;
     const struct binding *items = items_of(bindings, &count);
-    while (index < count && (items[index].address != address || !streq(items[index].name, name)))
-        index++;
-    if (index < count || count == BINDINGS_MAX)
-        remove_at(bindings, index < count ? index : 0);
+    for (size_t i = count; i-- > 0;) {
+        if (items[i].address != address)
+            continue;
+        names++;
+        oldest = i;
+        same = streq(items[i].name, name) ? i : same;
+    }
+    if (same != SIZE_MAX || names == NAMES_PER_ADDRESS || count == BINDINGS_MAX)
+        remove_at(bindings, same != SIZE_MAX ? same : names == NAMES_PER_ADDRESS ? oldest : 0);
     append(bindings, (struct binding){(char *)name, address, proof, clock_monotonic() + MAX(ttl, LIFE_MIN)});
 }
 
@@ -57,8 +63,9 @@ const struct binding *bindings_next(const struct bindings *bindings, uint32_t ad
 {
     size_t count;
     const struct binding *items = items_of(bindings, &count);
+    int64_t now = clock_monotonic();
     for (size_t i = previous ? (size_t)(previous - items) : count; i-- > 0;)
-        if (items[i].address == address && items[i].expires_at > clock_monotonic())
+        if (items[i].address == address && items[i].expires_at > now)
             return &items[i];
     return NULL;
 }

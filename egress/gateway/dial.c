@@ -187,6 +187,7 @@ static void check_sandboxs_proxy(struct dial *dial, uint32_t address)
     }
     if (!skips_operators_proxy(&destination))
         dial->proxies[HOP_OPERATOR] = proxy_copy(gateway.settings->proxy);
+    dial->proxies[HOP_SANDBOX]->endpoint.address = address;
     set_out(dial, address);
 }
 
@@ -220,10 +221,12 @@ static void on_timeout(void *dial)
 struct dial *dial_start(const struct policy *policy, const struct destination *destination, dial_callback *done,
                         void *data)
 {
+    /* The operator's proxy could resolve a name to another address than was judged, and it can reach private ones. */
+    bool by_name = destination->name && (policy->proxy || destination->address == 0);
     struct dial *dial = xzalloc(sizeof(*dial));
     *dial = (struct dial){
         .proxies[HOP_SANDBOX] = proxy_copy(policy->proxy),
-        .destination = {.address = destination->name ? 0 : destination->address, .port = destination->port},
+        .destination = {.address = by_name ? 0 : destination->address, .port = destination->port},
         .address = destination->address,
         .hop = policy->proxy ? HOP_SANDBOX : HOP_DESTINATION,
         .start = {.run = start, .data = dial},
@@ -233,7 +236,7 @@ struct dial *dial_start(const struct policy *policy, const struct destination *d
     };
     if (!policy->proxy && !skips_operators_proxy(destination))
         dial->proxies[HOP_OPERATOR] = proxy_copy(gateway.settings->proxy);
-    if (destination->name)
+    if (by_name)
         TEXT_COPY(dial->destination.host, destination->name);
     else
         ipv4_format(destination->address, dial->destination.host);

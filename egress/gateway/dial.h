@@ -11,7 +11,8 @@ typedef void dial_callback(void *data, struct stream *stream, bool bare, const s
 
 /* Whether dialling it would use no proxy. */
 bool dial_is_direct(const struct policy *policy, const struct destination *destination);
-/* A proxy is given the name, if there is one. Calls back later, unless it is cancelled first. */
+/* The sandbox's proxy is given the name, and the operator's only if there is no address. Calls back later, unless it is
+ * cancelled first. */
 struct dial *dial_start(const struct policy *policy, const struct destination *destination, dial_callback *done,
                         void *data);
 void dial_cancel(struct dial *dial);

@@ -51,9 +51,11 @@ static bool could_be_allowed(struct tcp_flow *self)
     if ((self->by_address = tcp_allows(self, NULL, &why)))
         return true;
     for (const struct binding *binding = latest; binding;
-         binding = bindings_next(&guest->bindings, self->flow.key.address, binding))
+         binding = bindings_next(&guest->bindings, self->flow.key.address, binding)) {
         if (tcp_allows(self, binding->name, binding == latest ? &why : NULL))
             return true;
+        guest_charge(guest, binding != latest);
+    }
     report_denied(guest, &self->flow.key, latest ? latest->name : NULL, why.message);
     return false;
 }

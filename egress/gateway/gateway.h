@@ -18,7 +18,6 @@ extern struct gateway {
     char *door;                /* The server's socket for those. */
 } gateway;
 
-/* Whether it has the form "<port>-<id>.<public host>". */
 bool is_public_name(const char *name);
 /* Whether the operator's proxy is to look it up, and we are not. */
 bool proxy_resolves(const char *name);

@@ -35,7 +35,7 @@ struct guest {
     struct bindings bindings;
     struct reports *reports;
     TAILQ_HEAD(, flow) flows;
-    int64_t flow_count;
+    int64_t flow_count, held_bodies;
     int64_t credit, credited_at; /* For new flows, in thousandths. */
     TAILQ_ENTRY(guest) entry;
 };

@@ -100,7 +100,8 @@ static int advance_socks(struct handshake *handshake, struct stream *stream, str
 
 static void put_connect(struct buf *out, const struct proxy *proxy, const struct endpoint *to)
 {
-    buf_printf(out, "CONNECT %s:%u HTTP/1.1\r\nHost: %s:%u\r\n", to->host, to->port, to->host, to->port);
+    const char *host = to->address ? ipv4_format(to->address, (char[ADDRESS_TEXT_SIZE]){0}) : to->host;
+    buf_printf(out, "CONNECT %s:%u HTTP/1.1\r\nHost: %s:%u\r\n", host, to->port, host, to->port);
     if (proxy->username) {
         cleanup_free char *pair = xasprintf("%s:%s", proxy->username, proxy->password);
         buf_puts(out, "Proxy-Authorization: Basic ");

@@ -9,7 +9,10 @@
 #include "egress/gateway/uplink.h"
 
 #define HEAD_TIMEOUT SECONDS(120)
-#define HANDSHAKES_COST 9 /* Two handshakes, in new flows. */
+#define BODY_TIMEOUT SECONDS(60)
+#define HELD_BODIES_MAX 32
+#define BYTES_PER_COST KIB(16) /* Of a body to swap, for one new flow. */
+#define HANDSHAKES_COST 9      /* Two handshakes, in new flows. */
 
 struct inspector {
     struct tcp_flow *flow;
@@ -45,6 +48,7 @@ static void end_preparing(void *data)
 {
     struct inspector *self = data;
     self->preparing = false;
+    self->flow->flow.guest->held_bodies -= self->rewrite.syntax != SYNTAX_NONE;
     ask_cancel(TAKE(self->ask));
     rewrite_done(&self->rewrite);
 }
@@ -135,6 +139,7 @@ static void prepare(void *data)
 
     cleanup_json json_t *needs = rewrite_needs(&self->rewrite, head);
     const struct flow *flow = &self->flow->flow;
+    guest_charge(flow->guest, (int64_t)self->rewrite.body.size / BYTES_PER_COST);
     if (json_array_size(needs) > 0)
         self->ask = uplink_ask(flow->guest->sandbox, self->flow->name, flow->key.port, needs, on_values, self);
     else
@@ -143,7 +148,7 @@ static void prepare(void *data)
 
 static bool admit_request(struct inspector *self, const struct http_head *head)
 {
-    const struct tcp_flow *flow = self->flow;
+    struct tcp_flow *flow = self->flow;
     char text[HOST_NAME_SIZE];
     bool clear = request_host(head, text) >= 0;
     const char *name = isempty(text) ? NULL : text;
@@ -163,7 +168,10 @@ static bool admit_request(struct inspector *self, const struct http_head *head)
         deny(self, 403, name, "TRACE would show the headers that a rule sets");
     } else if (!self->far) {
         http_reply_abort(self->connection);
+    } else if (flow->intercepted && !guest_may_try(flow->flow.guest, &flow->flow.key)) {
+        reply(self, 429, "the sandbox sends too many requests");
     } else {
+        tcp_set_name(flow, name); /* A later policy judges the flow by the request under way. */
         return true;
     }
     return false;
@@ -183,9 +191,14 @@ static void handle(struct http_exchange *exchange, void *data)
     struct destination to = tcp_destination(flow, flow->name);
     if (flow->intercepted && policy_intercepts(policy, to.name, to.proof != PROOF_NONE, to.address, to.port))
         rewrite_begin(&self->rewrite, &policy->rules,
-                      &(struct rule_request){to.name, head->method, head->path, to.port}, head);
-    if (self->rewrite.syntax != SYNTAX_NONE)
-        http_limit_body(exchange, REWRITE_BODY_MAX, 0);
+                      &(struct rule_request){to.name, head->method, head->path, to.port, is_public_name(to.name)},
+                      head);
+    if (self->rewrite.syntax == SYNTAX_NONE)
+        return;
+    if (++flow->flow.guest->held_bodies > HELD_BODIES_MAX)
+        reply(self, 429, "the sandbox is sending too many bodies to swap at once");
+    else
+        http_limit_body(exchange, REWRITE_BODY_MAX, BODY_TIMEOUT);
 }
 
 static void on_close(void *data)
@@ -206,7 +219,8 @@ void inspect(struct tcp_flow *flow)
     struct inspector *self = flow->inspector = xzalloc(sizeof(*self));
     *self = (struct inspector){
         .flow = flow,
-        .service = {.handle = handle, .data = self, .head_timeout = HEAD_TIMEOUT, .on_close = on_close},
+        .service =
+            {.handle = handle, .data = self, .head_timeout = HEAD_TIMEOUT, .on_close = on_close, .half_close = true},
         .far = TAKE(flow->far),
         .far_is_tls = flow->intercepted && flow->aim != AIM_DOOR,
     };

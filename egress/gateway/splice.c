@@ -15,6 +15,7 @@ enum {
 
 struct pipe {
     int out, in;
+    bool large; /* The kernel gives one user only so many. */
 };
 
 /* A socket, and the direction that leads from it. */
@@ -46,15 +47,14 @@ static int take_pipe(struct pipe *ret)
     }
     if (pipe2(ends, O_NONBLOCK | O_CLOEXEC) < 0)
         return -errno;
-    fcntl(ends[0], F_SETPIPE_SZ, PIPE_SIZE);
-    *ret = (struct pipe){ends[0], ends[1]};
+    *ret = (struct pipe){ends[0], ends[1], fcntl(ends[0], F_SETPIPE_SZ, PIPE_SIZE) >= 0};
     return 0;
 }
 
 static void drop_pipe(struct side *side)
 {
-    if (side->pipe.in >= 0 && side->pending == 0 && spare_count < SPARE_PIPES) {
-        spares[spare_count++] = (struct pipe){take_fd(&side->pipe.out), take_fd(&side->pipe.in)};
+    if (side->pipe.in >= 0 && side->pipe.large && side->pending == 0 && spare_count < SPARE_PIPES) {
+        spares[spare_count++] = (struct pipe){take_fd(&side->pipe.out), take_fd(&side->pipe.in), true};
         return;
     }
     close_fd(&side->pipe.out);
@@ -150,7 +150,7 @@ struct splice *splice_new(int guest, int far, callback *on_end, void *data)
     for (int i = GUEST; i <= FAR; i++) {
         struct side *side = &splice->sides[i];
         *side = (struct side){.splice = splice,
-                              .pipe = {-1, -1},
+                              .pipe = {-1, -1, false},
                               .watch = watch_new(i == GUEST ? guest : far, UV_READABLE, on_ready, side)};
     }
     return splice;

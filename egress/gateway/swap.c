@@ -4,6 +4,9 @@
 #include <strings.h>
 
 #include "common/encoding.h"
+#include "egress/placeholder.h"
+
+#define PLACEHOLDER_MAX 1100
 
 enum syntax swap_syntax(const struct http_head *head)
 {
@@ -15,6 +18,8 @@ enum syntax swap_syntax(const struct http_head *head)
         return SYNTAX_JSON;
     if (http_has_type(head, "application/x-www-form-urlencoded"))
         return SYNTAX_FORM;
+    if (http_has_type(head, "text/plain"))
+        return SYNTAX_JSON; /* What fetch() calls a string, which from a login page is JSON. */
     return http_has_type(head, "multipart/form-data") ? SYNTAX_RAW : SYNTAX_NONE;
 }
 
@@ -35,27 +40,26 @@ static size_t next_character(const struct swap_text *text, size_t at, int *ret)
     return text->syntax == SYNTAX_JSON && left > 1 ? 2 : 1;
 }
 
-/* Returns the placeholder that begins there, or NULL. Either way *ret_size says how far to move on. */
+/* Returns the placeholder that begins there, or NULL. Either way *ret_size says how far to move on. It reads no further
+ * than the next brace, so a whole text is read at most twice. */
 static const char *match_at(const struct swap_text *text, size_t at, json_t *wanted, size_t *ret_size)
 {
+    char found[PLACEHOLDER_MAX];
+    size_t size = 0, start = strlen(PLACEHOLDER_START);
     int character;
     *ret_size = next_character(text, at, &character);
-    if (character != '$')
-        return NULL;
-    const char *placeholder;
-    json_t *unused;
-    json_object_foreach(wanted, placeholder, unused) {
-        const char *rest = placeholder;
-        size_t end = at;
-        for (; *rest && end < text->size; rest++) {
-            end += next_character(text, end, &character);
-            if (character != (unsigned char)*rest)
-                break;
-        }
-        if (!*rest) {
+    for (size_t end = at; end < text->size && size < sizeof(found) - 1;) {
+        end += next_character(text, end, &character);
+        if (size < start ? character != PLACEHOLDER_START[size] : character <= 0 || character == '{')
+            break;
+        found[size++] = (char)character;
+        if (character != '}')
+            continue;
+        found[size] = '\0';
+        void *entry = json_object_iter_at(wanted, found);
+        if (entry)
             *ret_size = end - at;
-            return placeholder;
-        }
+        return json_object_iter_key(entry);
     }
     return NULL;
 }

@@ -28,18 +28,23 @@ struct destination tcp_destination(const struct tcp_flow *self, const char *name
 bool tcp_allows(const struct tcp_flow *self, const char *name, struct error *why)
 {
     const struct policy *policy = self->flow.guest->policy;
-    struct destination destination = tcp_destination(self, name), dialled = destination;
+    struct destination destination = tcp_destination(self, name);
     if (self->aim == AIM_DOOR &&
         (!is_public_name(name) || destination.proof == PROOF_NONE || destination.port != gateway.public.port))
         return error_say(why, EACCES, "the gateway serves only DNS and sandboxes' public URLs") >= 0;
     if (self->aim == AIM_STAND_IN && !self->dialled_name)
         return error_say(why, EACCES, "the sandbox has not looked up a name with this address") >= 0;
-    /* Where a proxy takes it is what counts, whichever name it claims. */
-    dialled.name = self->dialled_name;
-    dialled.proof = PROOF_NONE;
+    /* Where a proxy takes it counts too, whichever name it claims. */
+    struct destination dialled = tcp_destination(self, self->dialled_name);
     return verdict_allows(gateway.settings, policy, &destination, why) &&
-           (!self->dialled || !dialled.name || streq(dialled.name, name) ||
-            verdict_allows(gateway.settings, policy, &dialled, why));
+           (!dialled.name || streq(dialled.name, name) || verdict_allows(gateway.settings, policy, &dialled, why));
+}
+
+void tcp_set_name(struct tcp_flow *self, const char *name)
+{
+    self->proof = tcp_destination(self, name).proof;
+    free(self->name);
+    self->name = xstrdup(name);
 }
 
 static void reset(struct stream *stream)
@@ -180,7 +185,7 @@ static void dial(struct tcp_flow *self)
     self->direct = dial_is_direct(policy, &destination);
     self->proxy = proxy_copy(policy->proxy);
     self->dial = dial_start(policy, &destination, on_dialled, self);
-    char *name = self->direct ? NULL : xstrdup(destination.name);
+    char *name = policy->proxy || self->aim == AIM_STAND_IN ? xstrdup(destination.name) : NULL;
     free(self->dialled_name);
     self->dialled_name = name;
 }
@@ -194,10 +199,8 @@ static bool identify(struct tcp_flow *self, bool overdue)
     if (first->size > self->sniffed_size && self->sniffs++ < SNIFFS_MAX)
         self->speech = sniff(first, name);
     self->sniffed_size = first->size;
-    if (!isempty(name)) {
-        self->proof = tcp_destination(self, name).proof;
-        self->name = xstrdup(name);
-    }
+    if (!isempty(name))
+        tcp_set_name(self, name);
 
     /* What looks like the start of TLS or HTTP may be all that another protocol sends, before it waits for an answer.
      */
@@ -235,7 +238,9 @@ void tcp_explain(const struct tcp_flow *self, const char *name, struct error *wh
     if (self->by_address || self->aim == AIM_DOOR)
         return;
     if (!name)
-        TEXT_COPY(why->message, "it is allowed only by name, and shows none as a TLS server name or an HTTP Host");
+        TEXT_COPY(
+            why->message,
+            "it is allowed only by name, and shows none as a TLS server name or an HTTP Host; allow its address too");
     else if (tcp_destination(self, name).proof == PROOF_NONE &&
              verdict_allows_lookup(gateway.settings, self->flow.guest->policy, name, NULL))
         TEXT_COPY(why->message, "the sandbox's lookup of that name did not give this address");

@@ -48,6 +48,8 @@ void tcp_free(struct tcp_flow *self);
 
 /* Judges it under a name, which may be NULL. */
 bool tcp_allows(const struct tcp_flow *self, const char *name, struct error *why);
+/* The name that it claims from now on, or NULL. */
+void tcp_set_name(struct tcp_flow *self, const char *name);
 /* Replaces the reason for a refusal, if what failed was the proof. */
 void tcp_explain(const struct tcp_flow *self, const char *name, struct error *why);
 /* Where it leads. The proof is that of `name`. */

@@ -61,7 +61,9 @@ struct ask *uplink_ask(const char *sandbox, const char *host, uint16_t port, jso
                              "port", port, "placeholders", placeholders);
     TAILQ_INSERT_TAIL(&asks, ask, entry);
     timer_start(ask->timer, ASK_TIMEOUT);
-    if (stream && stream->out.size < 2 * BACKLOG_MAX)
+    if (stream && stream->out.size > 4 * BACKLOG_MAX)
+        timer_start(ask->timer, 0); /* The server has stopped reading. */
+    else if (stream)
         wire_write(stream, json_incref(ask->request));
     return ask;
 }

@@ -252,3 +252,12 @@ def test_the_hosts_network_is_never_changed(lab, create):
         assert create(server).tcp(COM, ECHO) == "ok"
         assert host_network() == before
     assert host_network() == before
+
+
+def test_a_change_judges_plain_http_by_its_latest_host(create):
+    guest = create(network=only("a.example.com", "b.example.com"))
+    assert guest.lookup("b.example.com") == [COM]
+    flow = guest.flow("a.example.com", HTTP)
+    assert [guest.ask(flow, name)["host"] for name in ("a.example.com", "b.example.com")]
+    guest.sandbox.update_network(only("a.example.com"))
+    assert guest.receive(flow) == "reset"

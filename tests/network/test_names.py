@@ -1,5 +1,7 @@
 """A connection that only a name allows must prove that name."""
 
+import socket
+
 import pytest
 
 from tests.lab import Handshake, Request, plan
@@ -170,3 +172,21 @@ def test_a_denied_name_is_refused_on_any_address(lab, create):
 def test_the_gateway_does_not_look_inside_tls(guest):
     assert guest.fetch(COM, HTTPS, "neighbour.test", tls="example.com")["host"] == "neighbour.test"
     assert "alcove lab" in guest.run("curl -sv --cacert /lab/ca.pem https://example.com 2>&1 | grep issuer:")
+
+
+def test_a_client_that_ends_its_side_still_gets_the_reply(lab, guest):
+    with lab.internet.entered():
+        listener = socket.create_server((COM, 8200))
+    request = r"printf 'GET / HTTP/1.1\r\nHost: example.com\r\n\r\n'"
+    client = guest.sandbox.commands.run(f"{request} | socat -t 30 - TCP:example.com:8200", background=True)
+    with listener, listener.accept()[0] as connection, connection.makefile("rb") as until_the_end:
+        assert until_the_end.read().startswith(b"GET / ")
+        connection.sendall(b"HTTP/1.1 204 No Content\r\n\r\n")
+    assert client.wait().stdout.startswith("HTTP/1.1 204")
+
+
+def test_only_the_latest_names_of_an_address_are_remembered(create):
+    guest = create(network=only("*.example.com"))
+    guest.run("for n in $(seq 0 64); do getent ahostsv4 n$n.example.com; done")
+    assert guest.fetch(COM, HTTP, "n1.example.com")["host"] == "n1.example.com"
+    assert guest.fetch(COM, HTTP, "n0.example.com") == 403

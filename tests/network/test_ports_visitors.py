@@ -111,3 +111,12 @@ def test_there_is_no_way_to_the_api(public, caller, callee):
         assert call(caller, url(callee) + "/health", {**callee.headers, "Host": host})[0] in (403, 421), host
     assert call(caller, f"{public.url}/v2/sandboxes", key, "-k")[0] == 0
     assert call(caller, f"{public.url}/v2/sandboxes", key, f"-k --connect-to ::{plan.HOST}:")[0] == 0
+
+
+def test_no_wildcard_gives_a_header_to_a_sandbox(public, callee):
+    rules = {"*.alcove.test": [{"transform": {"headers": {"X-Key": "meant for another host"}}}]}
+    with Site(public, network={"rules": rules}) as caller:
+        status, body = call(
+            caller, f"https://{callee.host()}:{public.port}" if ":" not in callee.host() else url(callee)
+        )
+        assert status == 200 and "x-key" not in json.loads(body)["headers"]

@@ -21,14 +21,14 @@ def tunnels(lab, mark):
     return [(tunnel.address, tunnel.target) for tunnel in lab.since(mark, Tunnel)]
 
 
-def assert_all_goes_through_the_proxy(lab, guest):
-    """For a guest that may use example.com and ORG."""
+def assert_all_goes_through_the_proxy(lab, guest, told="example.com"):
+    """For a guest that may use example.com, as which the proxy is `told`, and ORG."""
     mark = lab.mark()
     assert guest.get("https://example.com")["source"] == guest.get("http://example.com")["source"] == PROXY
     assert guest.tcp(ORG, ECHO) == "ok"
     assert guest.receive(guest.flow(ORG, plan.BANNER), len(plan.GREETING)) == plan.GREETING
     assert guest.download("example.com", HTTPS, True, 4 * MIB) == "ok"
-    targets = ["example.com:443", "example.com:80", f"{ORG}:7", f"{ORG}:22", "example.com:443"]
+    targets = [f"{told}:443", f"{told}:80", f"{ORG}:7", f"{ORG}:22", f"{told}:443"]
     assert tunnels(lab, mark) == [(PROXY, target) for target in targets]
     assert {one.address for one in lab.since(mark, Contact) if one.source == plan.HOST} == {PROXY, plan.RESOLVER}
     with unseen(lab):
@@ -67,7 +67,7 @@ def test_a_sandboxs_proxy(lab, create, proxy):
 )
 def test_the_operators_proxy(lab, create, url):
     with lab.server(f"network: {{proxy: '{url}'}}") as server:
-        assert_all_goes_through_the_proxy(lab, create(server, network=only("example.com", ORG)))
+        assert_all_goes_through_the_proxy(lab, create(server, network=only("example.com", ORG)), told=COM)
         assert PROXY_PASSWORD not in server.log.read_text()
 
 
@@ -101,7 +101,8 @@ def test_a_sandboxs_proxy_comes_after_the_operators(lab, create, tls):
 
 
 def test_where_only_the_proxy_resolves_names_get_stand_ins(lab, create):
-    settings = f"network: {{proxy: 'http://{PROXY}:{plan.CONNECT}', proxy_resolves: true, no_proxy: [example.org]}}"
+    settings = f"network: {{proxy: 'http://{PROXY}:{plan.CONNECT}', proxy_resolves: true, no_proxy: [example.org], "
+    settings += "deny: ['c.example.com:7']}"
     with lab.server(settings) as server:
         guest, mark = create(server, network=only("*.example.com", "example.org")), lab.mark()
         (stand_in,) = guest.lookup("a.example.com")
@@ -115,6 +116,8 @@ def test_where_only_the_proxy_resolves_names_get_stand_ins(lab, create):
 
         unrestricted = create(server)
         assert unrestricted.tcp("example.net", ECHO) == "ok"
+        with unseen(lab, Tunnel):
+            assert unrestricted.tcp("c.example.com", ECHO) == "refused"
         assert unrestricted.receive(unrestricted.flow("example.net", plan.BANNER), 3) == b"SSH"
 
 

@@ -69,9 +69,20 @@ def test_nothing_else_is_swapped(server, caller, user):
     body = json.dumps([Secret.fill(secret)])
     assert caller.send(URL, "-H", JSON, "-d", body).body.decode() == body
     assert [entry["event"] for entry in trail(server, secret)] == ["created"]
-    assert caller.send(URL, "-H", "Content-Type: text/plain", "-d", user).body.decode() == user
+    assert caller.send(URL, "-H", "Content-Type: text/csv", "-d", user).body.decode() == user
     assert caller.send(URL, "-H", f"Origin: {user}").headers["origin"] == user
+    assert caller.send(URL, "-H", f"Idempotency-Key: {user}").headers["idempotency-key"] == user
     assert caller.send(f"{URL}?q={user}", "--globoff").target == f"/login?q={user}"
+
+
+def test_a_basic_login_and_json_sent_as_text_are_filled_in(caller, user):
+    request = caller.send(URL, "-u", f"{user}:x", "-H", "Content-Type: text/plain", "-d", json.dumps([user]))
+    assert (request.headers["authorization"], request.body) == ("Basic YW5uOng=", b'["ann"]')
+
+
+def test_swapping_can_be_kept_to_a_path(lab, server, user):
+    with Caller(lab, server, network={"rules": {HOST: rule(**{"Alcove-Swap": f"/login {user}"})}}) as caller:
+        assert [caller.send(url, "-d", user).body.decode() for url in (URL, URL + "s")] == ["ann", user]
 
 
 def test_a_body_over_the_limit_is_not_filled_in(caller, user):

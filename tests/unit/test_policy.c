@@ -148,7 +148,7 @@ TEST(policy, profiles_add_up_under_the_sandboxs_own_lists)
 static void require_headers(const char *host, const char *method, const char *path, const char *expected)
 {
     cleanup_json json_t *headers = json_object(), *swaps = json_object(), *wanted = load(expected);
-    rules_apply(&policy->rules, &(struct rule_request){host, method, path, 443}, headers, swaps);
+    rules_apply(&policy->rules, &(struct rule_request){host, method, path, 443, false}, headers, swaps);
     require(json_equal(headers, wanted));
 }
 
@@ -169,8 +169,11 @@ TEST(rules, the_most_specific_host_applies_and_its_earliest_header)
                                    "/v1/%2e%2e", "/v1/.",        "/v1\\x",        "*"};
     for (size_t i = 0; i < ARRAY_SIZE(outside); i++)
         require_headers("a.b.example", "GET", outside[i], "{'k': '${e2b.secrets.s}'}");
-    require(rules_grant(&policy->rules, "a.b.example", 443, "${e2b.secrets.s}"));
-    require(!rules_grant(&policy->rules, "x.b.example", 443, "${e2b.secrets.s}"));
+    struct rule_request request = {.host = "a.b.example", .port = 443, .to_sandbox = true};
+    require(rules_grant(&policy->rules, &request, "${e2b.secrets.s}"));
+    request.host = "x.b.example";
+    require(!rules_grant(&policy->rules, &request, "${e2b.secrets.s}") &&
+            !rules_grant(&policy->rules, &request, "long"));
 }
 
 TEST(rules, interception_can_cover_all_but_what_is_exempt)
