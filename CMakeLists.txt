@@ -25,20 +25,21 @@ include(cmake/dependencies.cmake)
 include(cmake/parts.cmake)
 
 # Each part lists what it uses, and can include nothing else of ours.
-add_part(common USES llhttp PkgConfig::jansson PkgConfig::libuv PkgConfig::libh2o PkgConfig::libssl PkgConfig::libcrypto)
+add_part(common USES llhttp PkgConfig::jansson PkgConfig::libuv PkgConfig::libh2o PkgConfig::libssl PkgConfig::libcrypto
+         PkgConfig::libmnl)
 add_part(envd USES common PkgConfig::zlib SEES egress/addresses.h)
-add_part(egress USES common PkgConfig::libmnl PkgConfig::libnftnl PkgConfig::libcares PkgConfig::libseccomp)
+add_part(egress USES common PkgConfig::libnftnl PkgConfig::libcares PkgConfig::libseccomp)
 add_part(engine USES egress PkgConfig::sqlite3 PkgConfig::libxxhash PkgConfig::libcurl PkgConfig::libzstd
          SEES envd/protocol.h)
-add_part(container USES common PkgConfig::libseccomp SEES engine/runtime.h envd/protocol.h)
-add_part(firecracker USES common PkgConfig::libcurl PkgConfig::libmnl
-         SEES engine/runtime.h envd/protocol.h egress/addresses.h egress/netlink.h)
+add_part(cgroup USES common SEES engine/runtime.h)
+add_part(container USES cgroup PkgConfig::libseccomp SEES envd/protocol.h)
+add_part(firecracker USES cgroup PkgConfig::libcurl SEES envd/protocol.h egress/addresses.h)
 add_part(e2b-compat USES engine)
 add_part(server USES e2b-compat container firecracker PkgConfig::yaml-0.1)
 
 # envd runs in any image, so it is static. It is compiled by itself, since that rules out the sanitizers.
 file(GLOB_RECURSE ENVD_SOURCES CONFIGURE_DEPENDS common/*.c envd/*.c)
-list(FILTER ENVD_SOURCES EXCLUDE REGEX "common/(http/call|http/relay|loopdev|command|tls|authority)\\.c$")
+list(FILTER ENVD_SOURCES EXCLUDE REGEX "common/(http/call|http/relay|loopdev|command|netlink|tls|authority)\\.c$")
 add_executable(envd-program ${ENVD_SOURCES})
 target_include_directories(envd-program PRIVATE ${VIEWS}/common ${VIEWS}/envd)
 target_compile_options(envd-program PRIVATE ${WARNINGS} -D_FORTIFY_SOURCE=2)

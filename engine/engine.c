@@ -114,6 +114,7 @@ static int open_parts(struct engine *engine, struct error *err)
     r = recover(engine, err);
     if (r < 0)
         return r;
+    network_check_templates(engine);
     egress_settle(engine->egress);
     prepare_default_guest(engine);
     return 0;

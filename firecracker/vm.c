@@ -129,7 +129,7 @@ static int boot(const struct guest *vm, const struct guest_spec *spec, struct er
 {
     const struct firecracker_options *options = vm->jail.host->options;
     const struct resources *size = &spec->resources;
-    cleanup_free char *arguments = xasprintf(KERNEL_ARGUMENTS " sysctl.kernel.threads-max=%" PRId64 "%s", size->processes + KERNEL_THREADS + 8 * size->cpus, spec->disk ? "" : " alcove.probe");
+    cleanup_free char *arguments = xasprintf(KERNEL_ARGUMENTS " sysctl.kernel.threads-max=%" PRId64 "%s", size->processes + KERNEL_THREADS + 8 * size->cpus, spec->disk ? "" : " " ENVD_PROBE_ARGUMENT);
     struct request requests[] = {
         {"/machine-config", json_pack("{s:I, s:I, s:b}", "vcpu_count", (json_int_t)size->cpus, "mem_size_mib", (json_int_t)size->memory_mib, "track_dirty_pages", true)},
         {"/boot-source", json_pack("{s:s, s:s, s:s}", "kernel_image_path", STOCK_KERNEL, "initrd_path", STOCK_INITRD, "boot_args", arguments)},

@@ -12,7 +12,8 @@ typedef void reporter(const char *name, const struct error *failure, const char 
 static int choose_runtime(struct config *config, bool for_doctor, struct error *why_not, struct error *err)
 {
     static const char *const names[] = {[RUNTIME_CONTAINER] = "container", [RUNTIME_FIRECRACKER] = "firecracker"};
-    cleanup_free char *stored = engine_stored_runtime(config->engine.data_dir);
+    /* Looking migrates the database, which is not for the doctor to do. */
+    cleanup_free char *stored = for_doctor || !config->engine.data_dir ? NULL : engine_stored_runtime(config->engine.data_dir);
     const char *wanted = names[config->runtime] ?: stored;
     *why_not = (struct error){0};
     if (stored && !streq(stored, wanted))

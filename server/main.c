@@ -89,6 +89,7 @@ static int command_env(struct invocation *invocation, struct error *err)
 
 static int command_run(struct invocation *invocation, struct error *err)
 {
+    invocation->config.engine.data_dir = NULL; /* It will make its own. */
     int r = prepare_host(&invocation->config, err);
     return r < 0 ? r
                  : run_with_server(&invocation->config, invocation->values[OPT_PUBLIC_URL], invocation->operands, err);
@@ -111,8 +112,8 @@ static int command_reset(struct invocation *invocation, struct error *err)
         log_info("%s does not exist: nothing to remove", engine->data_dir);
         return 0;
     }
-    int r = host_choose_runtime(&invocation->config, err);
-    return r < 0 ? r : serve_reset(&invocation->config, err);
+    invocation->config.engine.runtime = &container_runtime; /* Its purge ends the guests of either. */
+    return serve_reset(&invocation->config, err);
 }
 
 #define TAKES(option) (1U << (option))

@@ -66,6 +66,15 @@ static int call(struct guest_ref ref, json_t *request, int64_t deadline, struct 
     return failure ? error_say(err, EIO, "envd: %s", failure) : 0;
 }
 
+/* A restored kernel has the clock and the random state of its snapshot. */
+static json_t *with_fresh_state(struct guest_ref ref, json_t *request)
+{
+    char entropy[2 * ENTROPY_SIZE + 1];
+    if (ref.runtime->own_kernel)
+        json_object_update_new(request, json_pack("{s:I, s:s}", "time", (json_int_t)clock_wall(), "entropy", hex_random(entropy, sizeof(entropy))));
+    return request;
+}
+
 int control_ping(struct guest_ref ref, int64_t deadline, struct error *err)
 {
     return call(ref, json_pack("{s:s}", "op", "ping"), deadline, err);
@@ -74,9 +83,9 @@ int control_ping(struct guest_ref ref, int64_t deadline, struct error *err)
 int control_claim(struct guest_ref ref, const char *hostname, json_t *variables, json_t *files, const char *user,
                   const char *workdir, int64_t deadline, struct error *err)
 {
-    return call(ref,
-                json_pack("{s:s, s:s, s:O, s:O, s:s, s:s}", "op", "claim", "hostname", hostname, "variables", variables,
-                          "files", files, "user", user, "workdir", workdir),
+    json_t *request = json_pack("{s:s, s:s, s:O, s:O, s:s, s:s}", "op", "claim", "hostname", hostname, "variables", variables,
+                          "files", files, "user", user, "workdir", workdir);
+    return call(ref, with_fresh_state(ref, request),
                 deadline, err);
 }
 
@@ -90,10 +99,7 @@ int control_open(struct guest_ref ref, bool fresh, uint32_t *ret_epoch, int64_t 
     for (*ret_epoch = 0; *ret_epoch == 0;)
         random_bytes(ret_epoch, sizeof(*ret_epoch));
     json_t *request = json_pack("{s:s, s:I, s:b}", "op", "open", "epoch", (json_int_t)*ret_epoch, "fresh", fresh);
-    char entropy[2 * ENTROPY_SIZE + 1];
-    if (ref.runtime->own_kernel)
-        json_object_update_new(request, json_pack("{s:I, s:s}", "time", (json_int_t)clock_wall(), "entropy", hex_random(entropy, sizeof(entropy))));
-    return call(ref, request, deadline, err);
+    return call(ref, with_fresh_state(ref, request), deadline, err);
 }
 
 int control_sync(struct guest_ref ref, int64_t deadline, struct error *err)
