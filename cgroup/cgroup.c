@@ -237,7 +237,8 @@ int cgroups_join(const struct cgroups *cgroups, const char *slot, struct error *
     return r;
 }
 
-int cgroups_open_entry(const struct cgroups *cgroups, const char *slot, int *ret_group, int ret_tasks[static CGROUP_COUNT], struct error *err)
+int cgroups_open_entry(const struct cgroups *cgroups, const char *slot, int *ret_group,
+                       int ret_tasks[static CGROUP_COUNT], struct error *err)
 {
     int r = 0;
     for (enum controller c = 0; c < CGROUP_COUNT; c++) {

@@ -47,7 +47,8 @@ int cgroups_freeze(const struct cgroups *cgroups, const char *slot, bool on, int
 int cgroups_join(const struct cgroups *cgroups, const char *slot, struct error *err);
 /* For a child that can only make system calls: on v2, the group to clone into; on v1, the files to write "0" to. The
  * caller closes those that are not -1, also on failure. */
-int cgroups_open_entry(const struct cgroups *cgroups, const char *slot, int *ret_group, int ret_tasks[static CGROUP_COUNT], struct error *err);
+int cgroups_open_entry(const struct cgroups *cgroups, const char *slot, int *ret_group,
+                       int ret_tasks[static CGROUP_COUNT], struct error *err);
 /* Returns a pidfd of the slot's pid 1, proven to be in that slot's cgroup; or -ESRCH. */
 int cgroups_find_init(const struct cgroups *cgroups, const char *slot, struct error *err);
 /* Kills each process that is proven to be in the slot's cgroup, and removes that. */

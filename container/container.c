@@ -5,8 +5,8 @@
 #include <sys/pidfd.h>
 #include <sys/socket.h>
 
-#include "common/file.h"
 #include "cgroup/cgroup.h"
+#include "common/file.h"
 #include "container/checks.h"
 #include "container/init.h"
 #include "container/layers.h"

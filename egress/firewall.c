@@ -22,8 +22,8 @@
 #include <netinet/tcp.h>
 #include <netinet/udp.h>
 
-#include "egress/addresses.h"
 #include "common/netlink.h"
+#include "egress/addresses.h"
 
 #define TABLE "alcove"
 #define FROM_GUESTS "from_guests"

@@ -13,8 +13,8 @@
 #include <sys/vfs.h>
 
 #include "common/file.h"
-#include "egress/addresses.h"
 #include "common/netlink.h"
+#include "egress/addresses.h"
 
 #define LOOPBACK_INDEX 1
 #define CREATE (NLM_F_CREATE | NLM_F_REPLACE)

@@ -1,7 +1,7 @@
+#include "common/netlink.h"
 #include "egress/egress.h"
 #include "egress/firewall.h"
 #include "egress/hub.h"
-#include "common/netlink.h"
 
 int egress_probe(struct error *err)
 {

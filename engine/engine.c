@@ -34,7 +34,8 @@ static int open_runtime(struct engine *engine, struct error *err)
         return r;
     engine->runtime = engine->options.runtime;
     struct error problem;
-    if (engine->runtime->enable_memory && engine->runtime->enable_memory(engine->options.snapshots.tool, engine->options.cache_dir, true, &problem) < 0) {
+    if (engine->runtime->enable_memory &&
+        engine->runtime->enable_memory(engine->options.snapshots.tool, engine->options.cache_dir, true, &problem) < 0) {
         engine->no_memory = problem;
         log_warn("paused sandboxes will stay in RAM, and snapshots and forks will hold only the disk: %s",
                  problem.message);
@@ -52,7 +53,8 @@ static void prepare_default_guest(const struct engine *engine)
     size.memory_mib = MIN(size.memory_mib, engine->memory_max >> 20);
     cleanup_free char *image = template_image(&engine->datadir, engine->options.cache_dir, engine->base.digest);
     struct error err;
-    if (engine->runtime->prepare && engine->runtime->prepare(&(struct guest_spec){.template_image = image, .resources = size}, &err) < 0)
+    if (engine->runtime->prepare &&
+        engine->runtime->prepare(&(struct guest_spec){.template_image = image, .resources = size}, &err) < 0)
         log_error("%s", err.message);
 }
 
@@ -243,7 +245,8 @@ char *engine_stored_runtime(const char *data_dir)
     struct datadir datadir;
     struct store *store = NULL;
     char *name = NULL;
-    cleanup_free char *database = datadir_open(&datadir, data_dir, false, NULL) < 0 ? NULL : datadir_path(&datadir, DATA_DATABASE);
+    cleanup_free char *database =
+        datadir_open(&datadir, data_dir, false, NULL) < 0 ? NULL : datadir_path(&datadir, DATA_DATABASE);
     if (database && access(database, F_OK) == 0 && store_open(database, &store, NULL) >= 0)
         store_find_runtime(store, datadir.node, &name, NULL);
     store_close(store);

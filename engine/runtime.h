@@ -56,8 +56,8 @@ struct runtime {
     bool own_kernel;
     size_t greeting_size; /* How many bytes each socket from dial() receives ahead of envd's. */
 
-    /* May be NULL. Before open(): gets ready to save and restore memory, or says why it cannot. `tool` is the operator's setting.
-     * With `obtain`, it may download what it needs into the cache. */
+    /* May be NULL. Before open(): gets ready to save and restore memory, or says why it cannot. `tool` is the
+     * operator's setting. With `obtain`, it may download what it needs into the cache. */
     int (*enable_memory)(const char *tool, const char *cache_dir, bool obtain, struct error *err);
 
     /* Once per process, before it has threads. Closing leaves running guests alone. */

@@ -64,7 +64,8 @@ int api_call(const struct jail *jail, const char *method, const char *path, json
     cleanup_json json_t *reply = json_loadb(buf_data(&text), text.size, 0, NULL);
     const char *fault = json_get_string(reply, "fault_message") ?: "it gave no reason";
     if (status / 100 != 2)
-        return error_say(err, strstr(fault, strerrordesc_np(ENOSPC)) ? ENOSPC : EIO, "Firecracker refuses %s: %s", path, fault);
+        return error_say(err, strstr(fault, strerrordesc_np(ENOSPC)) ? ENOSPC : EIO, "Firecracker refuses %s: %s", path,
+                         fault);
     if (ret_reply)
         *ret_reply = TAKE(reply);
     return 0;

@@ -23,7 +23,8 @@ static pthread_rwlock_t use_lock = PTHREAD_RWLOCK_INITIALIZER;
 static char *base_path(const struct vm_host *host, const struct guest_spec *spec)
 {
     const struct resources *size = &spec->resources;
-    return xasprintf("%s/bases/%.16s-%" PRId64 "-%" PRId64 "-%" PRId64 "-%" PRId64, host->stock, basename(spec->template_image), size->cpus, size->memory_mib, size->disk_mib, size->processes);
+    return xasprintf("%s/bases/%.16s-%" PRId64 "-%" PRId64 "-%" PRId64 "-%" PRId64, host->stock,
+                     basename(spec->template_image), size->cpus, size->memory_mib, size->disk_mib, size->processes);
 }
 
 /* A template is ours and has never been written by a guest, so the host's tools may read it. */
@@ -39,12 +40,14 @@ static int grow_template(const struct vm_host *host, const struct guest_spec *sp
     if (r < 0)
         return r;
     if (MIB(spec->resources.disk_mib) < st.st_size + MIB(128))
-        return error_say(err, EINVAL, "a VM's disk holds its template too, so sandbox.disk_mib must be at least %jd", (intmax_t)(st.st_size >> 20) + 129);
+        return error_say(err, EINVAL, "a VM's disk holds its template too, so sandbox.disk_mib must be at least %jd",
+                         (intmax_t)(st.st_size >> 20) + 129);
     r = command_run((const char *[]){"resize2fs", "-f", disk, NULL}, err);
     return r < 0 ? r : command_run((const char *[]){"tune2fs", "-J", "size=32", disk, NULL}, err);
 }
 
-static int boot_and_save(const struct vm_host *host, const struct guest_spec *like, const char *directory, struct error *err)
+static int boot_and_save(const struct vm_host *host, const struct guest_spec *like, const char *directory,
+                         struct error *err)
 {
     char slot[17];
     cleanup_free char *disk = xasprintf("%s/" BASE_DISK, directory);
@@ -77,7 +80,8 @@ static int sync_files(const char *directory, struct error *err)
 static int build(const struct vm_host *host, const struct guest_spec *spec, const char *path, struct error *err)
 {
     cleanup_free char *temporary = xasprintf("%s/new", host->stock), *parent = xasprintf("%s/bases", host->stock);
-    log_info("booting the VM that sandboxes of %" PRId64 " CPUs and %" PRId64 " MiB start from", spec->resources.cpus, spec->resources.memory_mib);
+    log_info("booting the VM that sandboxes of %" PRId64 " CPUs and %" PRId64 " MiB start from", spec->resources.cpus,
+             spec->resources.memory_mib);
     int r = tree_remove(temporary, err);
     if (r >= 0)
         r = dir_make(temporary, 0700, (uid_t)-1, (gid_t)-1, err);
@@ -101,7 +105,8 @@ static int build(const struct vm_host *host, const struct guest_spec *spec, cons
 static bool is_usable(const char *path)
 {
     cleanup_json json_t *made_with = NULL;
-    return provenance_read(path, &made_with, NULL) >= 0 && provenance_check_cpu(json_object_get(made_with, "cpu"), provenance_cpu(), NULL) >= 0;
+    return provenance_read(path, &made_with, NULL) >= 0 &&
+           provenance_check_cpu(json_object_get(made_with, "cpu"), provenance_cpu(), NULL) >= 0;
 }
 
 int base_prepare(const struct vm_host *host, const struct guest_spec *spec, struct error *err)

@@ -18,7 +18,8 @@ int firecracker_probe(const struct firecracker_probe *probe, struct error *err)
 
 static int check_tools(struct error *err)
 {
-    return command_exists("resize2fs") && command_exists("tune2fs") ? 0 : error_say(err, ENOENT, "they are not installed");
+    return command_exists("resize2fs") && command_exists("tune2fs") ? 0
+                                                                    : error_say(err, ENOENT, "they are not installed");
 }
 
 static const struct host_check checks[] = {

@@ -33,7 +33,8 @@ static char *jail_path(const struct vm_host *host, const char *slot)
 
 int jail_open(struct jail *jail, const struct vm_host *host, const char *slot, struct error *err)
 {
-    *jail = (struct jail){.host = host, .slot = xstrdup(slot), .path = jail_path(host, slot), .root = -1, .pidfd = -1, .console = -1};
+    *jail = (struct jail){
+        .host = host, .slot = xstrdup(slot), .path = jail_path(host, slot), .root = -1, .pidfd = -1, .console = -1};
     /* A slot's name is random, so it serves, and a later server finds the same id. */
     jail->id = VM_ID_BASE + (uid_t)(strtoull(slot, NULL, 16) % VM_ID_COUNT);
     cleanup_free char *root = xasprintf("%s/root", jail->path);
@@ -127,7 +128,9 @@ static _Noreturn void become_jailer(const struct start *start)
         mount_setattr(AT_FDCWD, start->root, 0, &usable, sizeof(usable)) == 0)
         execve(start->argv[0], start->argv, (char *[]){NULL});
     const char *why = strerrordesc_np(errno), *what = "cannot run the jailer: ";
-    _exit(writev(STDERR_FILENO, (struct iovec[]){{(char *)what, strlen(what)}, {(char *)why, strlen(why)}}, 2) < 0 ? 126 : 127);
+    _exit(writev(STDERR_FILENO, (struct iovec[]){{(char *)what, strlen(what)}, {(char *)why, strlen(why)}}, 2) < 0
+              ? 126
+              : 127);
 }
 
 static char **jailer_arguments(const struct jail *jail, const char *program, const struct resources *resources)
@@ -135,13 +138,23 @@ static char **jailer_arguments(const struct jail *jail, const char *program, con
     char **argv = NULL;
     char *const words[] = {
         xasprintf("%s/jailer", jail->host->release),
-        xstrdup("--id"), xstrdup(jail->slot),
-        xstrdup("--exec-file"), xstrdup(program),
-        xstrdup("--uid"), xasprintf("%u", jail->id),
-        xstrdup("--gid"), xasprintf("%u", jail->id),
-        xstrdup("--chroot-base-dir"), xasprintf("%s/" JAILS, jail->host->directory),
-        xstrdup("--resource-limit"), xasprintf("fsize=%" PRId64, MIB(MAX(resources->disk_mib, resources->memory_mib))),
-        xstrdup("--"), xstrdup("--api-sock"), xstrdup(JAIL_API), xstrdup("--level"), xstrdup("Warning"),
+        xstrdup("--id"),
+        xstrdup(jail->slot),
+        xstrdup("--exec-file"),
+        xstrdup(program),
+        xstrdup("--uid"),
+        xasprintf("%u", jail->id),
+        xstrdup("--gid"),
+        xasprintf("%u", jail->id),
+        xstrdup("--chroot-base-dir"),
+        xasprintf("%s/" JAILS, jail->host->directory),
+        xstrdup("--resource-limit"),
+        xasprintf("fsize=%" PRId64, MIB(MAX(resources->disk_mib, resources->memory_mib))),
+        xstrdup("--"),
+        xstrdup("--api-sock"),
+        xstrdup(JAIL_API),
+        xstrdup("--level"),
+        xstrdup("Warning"),
     };
     for (size_t i = 0; i < ARRAY_SIZE(words); i++)
         strv_push(&argv, words[i]);
@@ -156,10 +169,12 @@ static int open_console(const struct jail *jail, struct error *err)
     return fd < 0 ? error_set(err, errno, "open %s", path) : fd;
 }
 
-int jail_start(struct jail *jail, const char *program, int network, const struct resources *resources, struct error *err)
+int jail_start(struct jail *jail, const char *program, int network, const struct resources *resources,
+               struct error *err)
 {
     const struct cgroups *cgroups = &jail->host->cgroups;
-    struct resources limits = {resources->cpus, resources->memory_mib + resources->memory_mib / 64 + VMM_MEMORY_MIB, 0, VMM_THREADS};
+    struct resources limits = {resources->cpus, resources->memory_mib + resources->memory_mib / 64 + VMM_MEMORY_MIB, 0,
+                               VMM_THREADS};
     cleanup_strv char **argv = jailer_arguments(jail, program, resources);
     cleanup_free char *root = xasprintf("%s/root", jail->path);
     struct start start = {argv, root, network, jail->console = open_console(jail, err), {0}};
@@ -214,7 +229,8 @@ int jail_hold(const struct jail *jail, bool on, int64_t deadline, struct error *
 {
     int64_t pid = 0;
     cleanup_free char *info = xasprintf("/proc/self/fdinfo/%d", jail->pidfd);
-    if (pidfd_send_signal(jail->pidfd, on ? SIGSTOP : SIGCONT, NULL, 0) < 0 || file_read_number(AT_FDCWD, info, "Pid:", &pid) < 0)
+    if (pidfd_send_signal(jail->pidfd, on ? SIGSTOP : SIGCONT, NULL, 0) < 0 ||
+        file_read_number(AT_FDCWD, info, "Pid:", &pid) < 0)
         return error_say(err, ESRCH, "the VM has died");
     while (on && !all_threads_stopped(pid)) {
         if (jail_died(jail, 1))
@@ -251,7 +267,8 @@ void jail_explain(const struct jail *jail, struct error *err)
         if (telling == lines[count - 1] && (strstr(lines[i], "Kernel panic") || strstr(lines[i], "error: ")))
             telling = lines[i];
     }
-    cleanup_free char *sentence = telling ? xasprintf("Its console says: %.200s", telling) : xstrdup("Its console is empty");
+    cleanup_free char *sentence =
+        telling ? xasprintf("Its console says: %.200s", telling) : xstrdup("Its console is empty");
     error_add_sentence(err, sentence);
 }
 

@@ -36,7 +36,8 @@ int jail_read(const struct jail *jail, const char *name, struct error *err);
 int jail_connect(const struct jail *jail, const char *name, struct error *err);
 
 /* Runs `program` under the jailer, as pid 1 of a pid namespace, in that network namespace and the slot's cgroup. */
-int jail_start(struct jail *jail, const char *program, int network, const struct resources *resources, struct error *err);
+int jail_start(struct jail *jail, const char *program, int network, const struct resources *resources,
+               struct error *err);
 /* Finds the process that an earlier server started; -ESRCH if there is none. */
 int jail_adopt(struct jail *jail, struct error *err);
 /* Waits that long for the process to die, and returns whether it has. */

@@ -10,7 +10,6 @@
 #include "firecracker/stock.h"
 #include "firecracker/vm.h"
 
-
 /* Spares the download and the kernel's build where they cannot help. An operator's kernel may be one for PVM. */
 static int check_kvm(const struct firecracker_options *options, struct error *err)
 {
@@ -19,7 +18,8 @@ static int check_kvm(const struct firecracker_options *options, struct error *er
         return error_set(err, errno, "cannot open /dev/kvm");
     const char *features = json_get_string(provenance_cpu(), "features");
     if (!options->kernel && !words_contain(features, "vmx") && !words_contain(features, "svm"))
-        return error_say(err, ENOTSUP, "/dev/kvm is there, but the CPU shows neither vmx nor svm, so no stock kernel boots on it");
+        return error_say(err, ENOTSUP,
+                         "/dev/kvm is there, but the CPU shows neither vmx nor svm, so no stock kernel boots on it");
     return 0;
 }
 
@@ -51,7 +51,8 @@ static int boot_once(const struct vm_host *found, const struct firecracker_probe
     cleanup_free char *directory = xasprintf("%s/alcove-probe-XXXXXX", probe->cache_dir);
     if (!mkdtemp(directory))
         return error_set(err, errno, "make %s", directory);
-    struct vm_host host = {.options = found->options, .release = found->release, .kernel = found->kernel, .directory = directory};
+    struct vm_host host = {
+        .options = found->options, .release = found->release, .kernel = found->kernel, .directory = directory};
     log_info("booting a VM, to see whether this host can");
     int r = boot_in(&host, probe, basename(directory), err);
     cgroups_done(&host.cgroups);
@@ -66,12 +67,14 @@ static char *describe_subject(const struct vm_host *host)
     struct stat st = {0};
     file_read(AT_FDCWD, "/proc/sys/kernel/random/boot_id", &boot, NULL);
     stat(program, &st);
-    return xasprintf("%s %jx %jx %s %jd\n", boot ?: "", (intmax_t)st.st_size, (intmax_t)st.st_mtime, host->kernel.digest, (intmax_t)host->options->boot_timeout_seconds);
+    return xasprintf("%s %jx %jx %s %jd\n", boot ?: "", (intmax_t)st.st_size, (intmax_t)st.st_mtime,
+                     host->kernel.digest, (intmax_t)host->options->boot_timeout_seconds);
 }
 
 static int find_verdict(const struct vm_host *host, const struct firecracker_probe *probe, struct error *err)
 {
-    cleanup_free char *path = xasprintf("%s/firecracker.verdict", probe->cache_dir), *subject = describe_subject(host), *text = NULL;
+    cleanup_free char *path = xasprintf("%s/firecracker.verdict", probe->cache_dir), *subject = describe_subject(host),
+                      *text = NULL;
     const char *earlier = probe->anew || file_read(AT_FDCWD, path, &text, NULL) < 0 ? NULL : startswith(text, subject);
     if (earlier)
         return streq(earlier, "ok") ? 0 : error_say(err, ENOTSUP, "%s ('alcove doctor' tries again)", earlier);

@@ -42,15 +42,17 @@ int provenance_read(const char *directory, json_t **ret, struct error *err)
  * only without instructions that they have seen. */
 static bool is_instruction_set(const char *feature)
 {
-    return startswith(feature, "avx") || startswith(feature, "amx") || startswith(feature, "sse") || startswith(feature, "bmi") ||
-           startswith(feature, "xsave") || words_contain("aes adx f16c fma gfni pclmulqdq pku rdrand rdseed rtm sha_ni vaes vpclmulqdq", feature);
+    return startswith(feature, "avx") || startswith(feature, "amx") || startswith(feature, "sse") ||
+           startswith(feature, "bmi") || startswith(feature, "xsave") ||
+           words_contain("aes adx f16c fma gfni pclmulqdq pku rdrand rdseed rtm sha_ni vaes vpclmulqdq", feature);
 }
 
 int provenance_check_cpu(const json_t *then, const json_t *now, struct error *err)
 {
     const char *model = json_get_string(then, "model");
     if (!streq(model, json_get_string(now, "model")))
-        return error_say(err, ENOTSUP, "its memory was saved on another CPU (%.60s; this is %.60s)", model ?: "unknown", json_get_string(now, "model"));
+        return error_say(err, ENOTSUP, "its memory was saved on another CPU (%.60s; this is %.60s)", model ?: "unknown",
+                         json_get_string(now, "model"));
     cleanup_free char *features = xstrdup(json_get_string(then, "features"));
     for (char *rest = features, *feature; (feature = strsep(&rest, " "));)
         if (is_instruction_set(feature) && !words_contain(json_get_string(now, "features"), feature))

@@ -43,7 +43,8 @@ static int copy_into(const char *directory, const char *name, const char *source
     return r >= 0 && chmod(path, mode) < 0 ? error_set(err, errno, "%s", path) : r < 0 ? r : file_sync(path, err);
 }
 
-static int make_build(const struct vm_host *host, const char *parent, const char *path, const char *program, const char *envd, struct error *err)
+static int make_build(const struct vm_host *host, const char *parent, const char *path, const char *program,
+                      const char *envd, struct error *err)
 {
     cleanup_free char *temporary = xasprintf("%s/new", parent), *initrd = xasprintf("%s/" STOCK_INITRD, temporary);
     stock_trim(parent, 0);
@@ -68,7 +69,8 @@ int stock_open(struct vm_host *host, const char *envd, struct error *err)
     if (stat(program, &st) < 0)
         return error_set(err, errno, "%s", program);
     cleanup_free char *parent = xasprintf("%s/stock", host->directory);
-    cleanup_free char *path = xasprintf("%s/%jx-%jx-%.16s-%.16s", parent, (intmax_t)st.st_size, (intmax_t)st.st_mtime, host->kernel.digest, basename(envd));
+    cleanup_free char *path = xasprintf("%s/%jx-%jx-%.16s-%.16s", parent, (intmax_t)st.st_size, (intmax_t)st.st_mtime,
+                                        host->kernel.digest, basename(envd));
     int r = access(path, F_OK) == 0 ? 0 : make_build(host, parent, path, program, envd, err);
     if (r >= 0)
         host->stock = TAKE(path);
@@ -89,7 +91,8 @@ static int copy_template(const char *parent, const char *image, const char *path
 
 int stock_find_template(const struct vm_host *host, const char *image, char **ret_path, struct error *err)
 {
-    cleanup_free char *parent = xasprintf("%s/templates", host->directory), *path = xasprintf("%s/%s", parent, basename(image));
+    cleanup_free char *parent = xasprintf("%s/templates", host->directory),
+                      *path = xasprintf("%s/%s", parent, basename(image));
     pthread_mutex_lock(&template_lock);
     int r = access(path, F_OK) == 0 ? 0 : copy_template(parent, image, path, err);
     stock_touch(path);

@@ -19,7 +19,8 @@ static int make_tap(void *owner, struct error *err)
 {
     struct ifreq request = {.ifr_name = TAP_DEVICE, .ifr_flags = IFF_TAP | IFF_NO_PI | IFF_VNET_HDR};
     cleanup_close int tun = open("/dev/net/tun", O_RDWR | O_CLOEXEC);
-    if (tun < 0 || ioctl(tun, TUNSETIFF, &request) < 0 || ioctl(tun, TUNSETOWNER, *(uid_t *)owner) < 0 || ioctl(tun, TUNSETPERSIST, 1) < 0)
+    if (tun < 0 || ioctl(tun, TUNSETIFF, &request) < 0 || ioctl(tun, TUNSETOWNER, *(uid_t *)owner) < 0 ||
+        ioctl(tun, TUNSETPERSIST, 1) < 0)
         return error_set(err, errno, "make the tap device");
 
     cleanup_close int fd = socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_ROUTE);
@@ -42,13 +43,16 @@ static int set_ingress(int fd, uint16_t type, int device)
 {
     struct batch batch = {0};
     struct tcmsg queue = {.tcm_ifindex = device, .tcm_handle = INGRESS_HANDLE, .tcm_parent = TC_H_INGRESS};
-    mnl_attr_put_strz(batch_add(&batch, type, type == RTM_NEWQDISC ? NLM_F_CREATE | NLM_F_EXCL : 0, &queue, sizeof(queue)), TCA_KIND, "ingress");
+    mnl_attr_put_strz(
+        batch_add(&batch, type, type == RTM_NEWQDISC ? NLM_F_CREATE | NLM_F_EXCL : 0, &queue, sizeof(queue)), TCA_KIND,
+        "ingress");
     return batch_send(&batch, fd);
 }
 
 static void add_redirect(struct batch *batch, int from, int to)
 {
-    struct tcmsg filter = {.tcm_ifindex = from, .tcm_parent = INGRESS_HANDLE, .tcm_info = TC_H_MAKE(1U << 16, htons(ETH_P_ALL))};
+    struct tcmsg filter = {
+        .tcm_ifindex = from, .tcm_parent = INGRESS_HANDLE, .tcm_info = TC_H_MAKE(1U << 16, htons(ETH_P_ALL))};
     struct tc_mirred redirect = {.action = TC_ACT_STOLEN, .eaction = TCA_EGRESS_REDIR, .ifindex = (uint32_t)to};
     struct nlmsghdr *message = batch_add(batch, RTM_NEWTFILTER, NLM_F_CREATE | NLM_F_EXCL, &filter, sizeof(filter));
     mnl_attr_put_strz(message, TCA_KIND, "matchall");

@@ -1,5 +1,5 @@
-/* A VM's network namespace. It holds a tap device and the guest's link, and every frame that arrives on one leaves by the
- * other. So the hub sees the VM just as it sees a container. Blocks. */
+/* A VM's network namespace. It holds a tap device and the guest's link, and every frame that arrives on one leaves by
+ * the other. So the hub sees the VM just as it sees a container. Blocks. */
 #pragma once
 
 #include <sys/types.h>

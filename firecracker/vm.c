@@ -1,6 +1,7 @@
-/* A restored VM maps its snapshot's memory file privately, by a hard link, so all VMs from one snapshot share its pages.
- * To save, Firecracker writes the pages that have changed over LATEST, which began as a reflink of that file, and the
- * snapshot gets a reflink of LATEST. So every snapshot is whole and stands alone, yet costs only what has changed. */
+/* A restored VM maps its snapshot's memory file privately, by a hard link, so all VMs from one snapshot share its
+ * pages. To save, Firecracker writes the pages that have changed over LATEST, which began as a reflink of that file,
+ * and the snapshot gets a reflink of LATEST. So every snapshot is whole and stands alone, yet costs only what has
+ * changed. */
 #include "firecracker/vm.h"
 
 #include <inttypes.h>
@@ -48,7 +49,8 @@ int vm_stage_memory(const struct jail *jail, const char *directory, struct error
     const char *const names[] = {SNAPSHOT_MEMORY, STATE, PROVENANCE_FILE};
     for (size_t i = 0; r >= 0 && i < ARRAY_SIZE(names); i++) {
         cleanup_free char *source = xasprintf("%s/%s", directory, names[i]), *ours = beside_root(jail, names[i]);
-        r = link(source, ours) < 0 ? error_set(err, errno, "link %s", source) : jail_link(jail, source, names[i], false, err);
+        r = link(source, ours) < 0 ? error_set(err, errno, "link %s", source)
+                                   : jail_link(jail, source, names[i], false, err);
     }
     return r;
 }
@@ -77,7 +79,8 @@ static int await_envd(const struct guest *vm, int64_t deadline, struct error *er
         if (jail_died(&vm->jail, (int)MIN(1 + attempt / 8, 50)))
             return error_say(err, EIO, "the VM ended before its envd was up");
     }
-    return error_say(err, ETIMEDOUT, "the VM's envd was not up within %" PRId64 " seconds", vm->jail.host->options->boot_timeout_seconds);
+    return error_say(err, ETIMEDOUT, "the VM's envd was not up within %" PRId64 " seconds",
+                     vm->jail.host->options->boot_timeout_seconds);
 }
 
 /* A size of 0 means no limit. */
@@ -88,13 +91,15 @@ static json_t *bucket(int64_t per_second)
 
 static json_t *disk_request(const struct firecracker_options *options)
 {
-    return json_pack("{s:s, s:{s:o, s:o}}", "drive_id", "root", "rate_limiter", "bandwidth", bucket(MIB(options->disk_mib_per_second)), "ops", bucket(options->disk_operations_per_second));
+    return json_pack("{s:s, s:{s:o, s:o}}", "drive_id", "root", "rate_limiter", "bandwidth",
+                     bucket(MIB(options->disk_mib_per_second)), "ops", bucket(options->disk_operations_per_second));
 }
 
 static json_t *network_request(const struct firecracker_options *options)
 {
     int64_t rate = MIB(options->network_mib_per_second);
-    return json_pack("{s:s, s:{s:o}, s:{s:o}}", "iface_id", "eth0", "rx_rate_limiter", "bandwidth", bucket(rate), "tx_rate_limiter", "bandwidth", bucket(rate));
+    return json_pack("{s:s, s:{s:o}, s:{s:o}}", "iface_id", "eth0", "rx_rate_limiter", "bandwidth", bucket(rate),
+                     "tx_rate_limiter", "bandwidth", bucket(rate));
 }
 
 static json_t *limits_of(const struct firecracker_options *options)
@@ -114,7 +119,8 @@ struct request {
 };
 
 /* Takes every body. */
-static int send_all(const struct jail *jail, const char *method, struct request *requests, size_t count, struct error *err)
+static int send_all(const struct jail *jail, const char *method, struct request *requests, size_t count,
+                    struct error *err)
 {
     int r = 0;
     for (size_t i = 0; i < count; i++) {
@@ -129,15 +135,24 @@ static int boot(const struct guest *vm, const struct guest_spec *spec, struct er
 {
     const struct firecracker_options *options = vm->jail.host->options;
     const struct resources *size = &spec->resources;
-    cleanup_free char *arguments = xasprintf(KERNEL_ARGUMENTS " sysctl.kernel.threads-max=%" PRId64 "%s", size->processes + KERNEL_THREADS + 8 * size->cpus, spec->disk ? "" : " " ENVD_PROBE_ARGUMENT);
+    cleanup_free char *arguments =
+        xasprintf(KERNEL_ARGUMENTS " sysctl.kernel.threads-max=%" PRId64 "%s",
+                  size->processes + KERNEL_THREADS + 8 * size->cpus, spec->disk ? "" : " " ENVD_PROBE_ARGUMENT);
     struct request requests[] = {
-        {"/machine-config", json_pack("{s:I, s:I, s:b}", "vcpu_count", (json_int_t)size->cpus, "mem_size_mib", (json_int_t)size->memory_mib, "track_dirty_pages", true)},
-        {"/boot-source", json_pack("{s:s, s:s, s:s}", "kernel_image_path", STOCK_KERNEL, "initrd_path", STOCK_INITRD, "boot_args", arguments)},
+        {"/machine-config", json_pack("{s:I, s:I, s:b}", "vcpu_count", (json_int_t)size->cpus, "mem_size_mib",
+                                      (json_int_t)size->memory_mib, "track_dirty_pages", true)},
+        {"/boot-source", json_pack("{s:s, s:s, s:s}", "kernel_image_path", STOCK_KERNEL, "initrd_path", STOCK_INITRD,
+                                   "boot_args", arguments)},
         /* The default cache type drops the guest's flushes. */
-        {spec->disk ? "/drives/root" : NULL, with(disk_request(options), json_pack("{s:s, s:b, s:b, s:s}", "path_on_host", JAIL_DISK, "is_root_device", false, "is_read_only", false, "cache_type", "Writeback"))},
-        {spec->disk ? "/network-interfaces/eth0" : NULL, with(network_request(options), json_pack("{s:s, s:s, s:i}", "host_dev_name", TAP_DEVICE, "guest_mac", GUEST_MAC_TEXT, "mtu", LINK_MTU))},
+        {spec->disk ? "/drives/root" : NULL,
+         with(disk_request(options), json_pack("{s:s, s:b, s:b, s:s}", "path_on_host", JAIL_DISK, "is_root_device",
+                                               false, "is_read_only", false, "cache_type", "Writeback"))},
+        {spec->disk ? "/network-interfaces/eth0" : NULL,
+         with(network_request(options),
+              json_pack("{s:s, s:s, s:i}", "host_dev_name", TAP_DEVICE, "guest_mac", GUEST_MAC_TEXT, "mtu", LINK_MTU))},
         {"/vsock", json_pack("{s:i, s:s}", "guest_cid", GUEST_CID, "uds_path", JAIL_VSOCK)},
-        {"/balloon", json_pack("{s:i, s:b, s:b}", "amount_mib", 0, "deflate_on_oom", true, "free_page_reporting", true)},
+        {"/balloon",
+         json_pack("{s:i, s:b, s:b}", "amount_mib", 0, "deflate_on_oom", true, "free_page_reporting", true)},
         {"/entropy", json_object()},
         {"/serial", json_pack("{s:o}", "rate_limiter", bucket(CONSOLE_BYTES_PER_SECOND))},
         {"/actions", json_pack("{s:s}", "action_type", "InstanceStart")},
@@ -149,10 +164,12 @@ static int boot(const struct guest *vm, const struct guest_spec *spec, struct er
 static int restore(const struct guest *vm, const json_t *made_with, struct error *err)
 {
     const struct jail *jail = &vm->jail;
-    json_t *load = json_pack("{s:s, s:{s:s, s:s}, s:b, s:b}", "snapshot_path", STATE, "mem_backend", "backend_type", "File", "backend_path", SNAPSHOT_MEMORY, "track_dirty_pages", true, "resume_vm", true);
+    json_t *load = json_pack("{s:s, s:{s:s, s:s}, s:b, s:b}", "snapshot_path", STATE, "mem_backend", "backend_type",
+                             "File", "backend_path", SNAPSHOT_MEMORY, "track_dirty_pages", true, "resume_vm", true);
     int r = api_call(jail, "PUT", "/snapshot/load", load, NULL, boot_deadline(jail), err);
     if (r < 0)
-        return error_wrap(err, r, "its memory, saved by Firecracker %.20s, does not load", json_get_string(made_with, "firecracker") ?: "?");
+        return error_wrap(err, r, "its memory, saved by Firecracker %.20s, does not load",
+                          json_get_string(made_with, "firecracker") ?: "?");
     cleanup_json json_t *limits = limits_of(jail->host->options);
     if (json_equal(limits, json_object_get(made_with, "limits")))
         return 0;
@@ -165,7 +182,8 @@ static int restore(const struct guest *vm, const json_t *made_with, struct error
 
 static int stage_boot(const struct jail *jail, struct error *err)
 {
-    cleanup_free char *kernel = xasprintf("%s/" STOCK_KERNEL, jail->host->stock), *initrd = xasprintf("%s/" STOCK_INITRD, jail->host->stock);
+    cleanup_free char *kernel = xasprintf("%s/" STOCK_KERNEL, jail->host->stock),
+                      *initrd = xasprintf("%s/" STOCK_INITRD, jail->host->stock);
     int r = jail_link(jail, kernel, STOCK_KERNEL, false, err);
     return r < 0 ? r : jail_link(jail, initrd, STOCK_INITRD, false, err);
 }
@@ -234,7 +252,8 @@ static int write_latest(struct guest *vm, int64_t deadline, struct error *err)
     r = set_state(vm, "Paused", deadline, err);
     if (r < 0)
         return r;
-    json_t *request = json_pack("{s:s, s:s, s:s}", "snapshot_type", full ? "Full" : "Diff", "snapshot_path", LATEST_STATE, "mem_file_path", LATEST);
+    json_t *request = json_pack("{s:s, s:s, s:s}", "snapshot_type", full ? "Full" : "Diff", "snapshot_path",
+                                LATEST_STATE, "mem_file_path", LATEST);
     r = api_call(&vm->jail, "PUT", "/snapshot/create", request, NULL, deadline, err);
     vm->pause = VM_SAVED;
     if (r >= 0)
@@ -242,7 +261,8 @@ static int write_latest(struct guest *vm, int64_t deadline, struct error *err)
     return r;
 }
 
-static int take_out(const struct jail *jail, const char *name, int64_t size_max, const char *directory, const char *as, struct error *err)
+static int take_out(const struct jail *jail, const char *name, int64_t size_max, const char *directory, const char *as,
+                    struct error *err)
 {
     struct stat st;
     cleanup_close int fd = jail_read(jail, name, err);
@@ -260,8 +280,10 @@ static int write_provenance(const struct jail *jail, const char *version, const 
 {
     cleanup_json json_t *earlier = NULL;
     provenance_read(jail->path, &earlier, NULL);
-    cleanup_json json_t *made_with = json_pack("{s:i, s:o, s:s, s:O, s:o}", "version", 1, "firecracker", json_text(version ?: "?"), "kernel",
-                                               json_get_string(earlier, "kernel") ?: jail->host->kernel.digest, "cpu", provenance_cpu(), "limits", limits_of(jail->host->options));
+    cleanup_json json_t *made_with =
+        json_pack("{s:i, s:o, s:s, s:O, s:o}", "version", 1, "firecracker", json_text(version ?: "?"), "kernel",
+                  json_get_string(earlier, "kernel") ?: jail->host->kernel.digest, "cpu", provenance_cpu(), "limits",
+                  limits_of(jail->host->options));
     cleanup_buf struct buf text = {0};
     json_write(&text, made_with);
     cleanup_free char *path = xasprintf("%s/" PROVENANCE_FILE, directory);

@@ -13,13 +13,18 @@ static int choose_runtime(struct config *config, bool for_doctor, struct error *
 {
     static const char *const names[] = {[RUNTIME_CONTAINER] = "container", [RUNTIME_FIRECRACKER] = "firecracker"};
     /* Looking migrates the database, which is not for the doctor to do. */
-    cleanup_free char *stored = for_doctor || !config->engine.data_dir ? NULL : engine_stored_runtime(config->engine.data_dir);
+    cleanup_free char *stored =
+        for_doctor || !config->engine.data_dir ? NULL : engine_stored_runtime(config->engine.data_dir);
     const char *wanted = names[config->runtime] ?: stored;
     *why_not = (struct error){0};
     if (stored && !streq(stored, wanted))
-        return error_say(err, EINVAL, "%s has sandboxes or snapshots of the runtime '%s', which '%s' cannot run: delete them first, or use another data directory", config->engine.data_dir, stored, wanted);
+        return error_say(err, EINVAL,
+                         "%s has sandboxes or snapshots of the runtime '%s', which '%s' cannot run: delete them first, "
+                         "or use another data directory",
+                         config->engine.data_dir, stored, wanted);
 
-    struct firecracker_probe probe = {&config->firecracker, config->engine.cache_dir, .obtain = !for_doctor, .anew = for_doctor};
+    struct firecracker_probe probe = {&config->firecracker, config->engine.cache_dir, .obtain = !for_doctor,
+                                      .anew = for_doctor};
     probe.envd = engine_envd(&probe.envd_size);
     config->engine.runtime = &container_runtime;
     if (streq(wanted, container_runtime.name) || geteuid() != 0) {
@@ -109,7 +114,8 @@ bool host_report(struct config *config)
         printf("warn  Firecracker: %s\n", why_not.message);
     else if (engine->runtime->own_kernel)
         print_check("Firecracker: a VM has booted", NULL, NULL);
-    if (engine->runtime->enable_memory && engine->runtime->enable_memory(engine->snapshots.tool, engine->cache_dir, false, &err) < 0)
+    if (engine->runtime->enable_memory &&
+        engine->runtime->enable_memory(engine->snapshots.tool, engine->cache_dir, false, &err) < 0)
         printf("warn  memory snapshots: %s\n"
                "      Without them a paused sandbox stays in RAM, and snapshots and forks hold only the disk.\n"
                "      Remedy: let the server fetch CRIU, or install 4.2.1 or later and name it in 'snapshots.criu'\n",
@@ -117,7 +123,8 @@ bool host_report(struct config *config)
     else
         print_check("memory snapshots", NULL, NULL);
     bool reachable = site_report(config);
-    printf("\nThis host can run the '%s' runtime: %s.\n", engine->runtime->name, engine->runtime->own_kernel ? "each sandbox is a microVM with a kernel of its own" : CONTAINER_CAVEAT);
+    printf("\nThis host can run the '%s' runtime: %s.\n", engine->runtime->name,
+           engine->runtime->own_kernel ? "each sandbox is a microVM with a kernel of its own" : CONTAINER_CAVEAT);
     if (!template_cached(config->engine.cache_dir))
         printf("The first start builds the template 'base', which takes a few minutes.\n");
     if (!reachable)

@@ -44,7 +44,8 @@ static int open_port(const struct server *server, struct address *address, struc
     int r = address_parse(text, address, err);
     if (r < 0)
         return r;
-    if (server->config->runtime == RUNTIME_AUTO && !server->config->engine.runtime->own_kernel && !address_is_loopback(address))
+    if (server->config->runtime == RUNTIME_AUTO && !server->config->engine.runtime->own_kernel &&
+        !address_is_loopback(address))
         return error_say(err, EPERM,
                          "will not listen on %s: " CONTAINER_CAVEAT ". To accept that, put 'runtime: container' in a "
                          "config file",

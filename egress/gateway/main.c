@@ -5,13 +5,13 @@
 #include <signal.h>
 #include <sys/prctl.h>
 
+#include "common/netlink.h"
 #include "egress/firewall.h"
 #include "egress/gateway/confine.h"
 #include "egress/gateway/control.h"
 #include "egress/gateway/gate.h"
 #include "egress/gateway/packet.h"
 #include "egress/gateway/udp.h"
-#include "common/netlink.h"
 #include "egress/wire.h"
 
 #define QUEUE_SIZE MIB(16)

@@ -71,7 +71,8 @@ static json_t *with_fresh_state(struct guest_ref ref, json_t *request)
 {
     char entropy[2 * ENTROPY_SIZE + 1];
     if (ref.runtime->own_kernel)
-        json_object_update_new(request, json_pack("{s:I, s:s}", "time", (json_int_t)clock_wall(), "entropy", hex_random(entropy, sizeof(entropy))));
+        json_object_update_new(request, json_pack("{s:I, s:s}", "time", (json_int_t)clock_wall(), "entropy",
+                                                  hex_random(entropy, sizeof(entropy))));
     return request;
 }
 
@@ -83,10 +84,9 @@ int control_ping(struct guest_ref ref, int64_t deadline, struct error *err)
 int control_claim(struct guest_ref ref, const char *hostname, json_t *variables, json_t *files, const char *user,
                   const char *workdir, int64_t deadline, struct error *err)
 {
-    json_t *request = json_pack("{s:s, s:s, s:O, s:O, s:s, s:s}", "op", "claim", "hostname", hostname, "variables", variables,
-                          "files", files, "user", user, "workdir", workdir);
-    return call(ref, with_fresh_state(ref, request),
-                deadline, err);
+    json_t *request = json_pack("{s:s, s:s, s:O, s:O, s:s, s:s}", "op", "claim", "hostname", hostname, "variables",
+                                variables, "files", files, "user", user, "workdir", workdir);
+    return call(ref, with_fresh_state(ref, request), deadline, err);
 }
 
 int control_park(struct guest_ref ref, bool drop, int64_t deadline, struct error *err)
@@ -142,7 +142,8 @@ int control_restrain(struct guest_ref ref, bool on, struct error *err)
     if (send(fd, request, strlen(request), MSG_NOSIGNAL) < 0)
         return error_set(err, errno, "talk to envd");
     struct posted *posted = xzalloc(sizeof(*posted));
-    *posted = (struct posted){watch_new(take_fd(&fd), UV_READABLE, on_posted_reply, posted), timer_new(posted_free, posted), 0};
+    *posted = (struct posted){watch_new(take_fd(&fd), UV_READABLE, on_posted_reply, posted),
+                              timer_new(posted_free, posted), 0};
     timer_start(posted->timer, POSTED_TIMEOUT);
     return 0;
 }

@@ -92,7 +92,9 @@ int step_prepare(struct operation *operation, struct error *err)
     int r = operation->engine->runtime->start(&slot.spec, &operation->born, err);
     if (r < 0 && memory && operation->type->event == EVENT_RESTORE)
         return error_advise(err, r, "Nothing is lost: try again, or resume without memory to boot from the disk");
-    return r < 0 || operation->engine->runtime->own_kernel ? r : control_ping(ref_of(operation, operation->born), clock_monotonic() + QUICK, err);
+    return r < 0 || operation->engine->runtime->own_kernel
+               ? r
+               : control_ping(ref_of(operation, operation->born), clock_monotonic() + QUICK, err);
 }
 
 static int give_identity(struct operation *operation, struct error *err)

@@ -41,7 +41,8 @@ int step_check_room(struct operation *operation, struct error *err)
 /* Like a pause, this must not depend on a guest's good will. What it does not write is lost as in a power cut. */
 int step_sync(struct operation *operation, struct error *err)
 {
-    if (!operation->engine->runtime->own_kernel || control_sync(ref_of(operation, operation->guest), clock_monotonic() + QUICK, err) >= 0)
+    if (!operation->engine->runtime->own_kernel ||
+        control_sync(ref_of(operation, operation->guest), clock_monotonic() + QUICK, err) >= 0)
         return 0;
     if (operation->pause.strict)
         return error_wrap(err, -EAGAIN, "the sandbox's agent does not answer");
@@ -138,7 +139,9 @@ int step_save_memory(struct operation *operation, struct error *err)
 {
     cleanup_free char *directory = directory_of(operation);
     int r = operation->engine->runtime->save_memory(operation->guest, directory, operation->deadline, err);
-    return r == -EIO && !operation->engine->runtime->own_kernel ? error_advise(err, r, "End the program that holds this, or save only the disk") : r;
+    return r == -EIO && !operation->engine->runtime->own_kernel
+               ? error_advise(err, r, "End the program that holds this, or save only the disk")
+               : r;
 }
 
 int step_save_disk(struct operation *operation, struct error *err)

@@ -23,12 +23,9 @@ static void conclude(struct operation *operation)
 }
 
 static const struct step disk_steps[] = {
-    {"check for room", step_check_room, NULL},
-    {"begin the snapshot", step_begin_snapshot, undo_snapshot},
-    {"flush the guest", step_sync, NULL},
-    {"save the disk", step_save_disk, NULL},
-    {"seal the snapshot", step_seal, NULL},
-    {0},
+    {"check for room", step_check_room, NULL}, {"begin the snapshot", step_begin_snapshot, undo_snapshot},
+    {"flush the guest", step_sync, NULL},      {"save the disk", step_save_disk, NULL},
+    {"seal the snapshot", step_seal, NULL},    {0},
 };
 
 static const struct step full_steps[] = {

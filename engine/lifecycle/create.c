@@ -47,8 +47,13 @@ static int choose_size(const struct engine *engine, const struct create_request 
     if (fixed && request->memory_mib > 0 && request->memory_mib < size->memory_mib)
         return error_say(err, EINVAL, "this snapshot's processes need its %" PRId64 " MiB of memory", size->memory_mib);
     if (fixed && engine->runtime->own_kernel) {
-        bool same = (request->cpus == 0 || request->cpus == size->cpus) && (request->memory_mib == 0 || request->memory_mib == size->memory_mib);
-        return same ? 0 : error_say(err, EINVAL, "this snapshot holds a VM with %" PRId64 " CPUs and %" PRId64 " MiB, which cannot change", size->cpus, size->memory_mib);
+        bool same = (request->cpus == 0 || request->cpus == size->cpus) &&
+                    (request->memory_mib == 0 || request->memory_mib == size->memory_mib);
+        return same ? 0
+                    : error_say(err, EINVAL,
+                                "this snapshot holds a VM with %" PRId64 " CPUs and %" PRId64
+                                " MiB, which cannot change",
+                                size->cpus, size->memory_mib);
     }
     size->cpus = request->cpus > 0 ? request->cpus : MIN(size->cpus, engine->host_cpus);
     if (size->cpus > engine->host_cpus)

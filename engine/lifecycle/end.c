@@ -72,7 +72,8 @@ static void begin_crash(struct operation *operation)
     cleanup_free char *disk = pool_disk_path(&operation->engine->pool, record->slot);
     bool rebooted = !streq(record->host_boot, operation->engine->host_boot);
     bool falls_back =
-        operation->before.state == STATE_PAUSED || (rebooted && !isempty(record->snapshot) && !operation->engine->runtime->own_kernel && !image_is_clean(disk));
+        operation->before.state == STATE_PAUSED ||
+        (rebooted && !isempty(record->snapshot) && !operation->engine->runtime->own_kernel && !image_is_clean(disk));
     if (falls_back)
         record->slot[0] = '\0';
 

@@ -195,7 +195,8 @@ int store_find_runtime(struct store *store, const char *node, char **ret, struct
     db_begin(store->db, false);
     struct db_rows *rows = db_query(store->db,
                                     "SELECT runtime FROM sandboxes WHERE node = $1 AND state <> 'deleted' "
-                                    "UNION SELECT runtime FROM snapshots WHERE node = $1 AND kind = 'template' LIMIT 1", "s", node);
+                                    "UNION SELECT runtime FROM snapshots WHERE node = $1 AND kind = 'template' LIMIT 1",
+                                    "s", node);
     while (db_next(store->db, rows))
         *ret = xstrdup(db_text(rows, 0));
     return db_commit(store->db, err);
