@@ -25,18 +25,21 @@ include(cmake/dependencies.cmake)
 include(cmake/parts.cmake)
 
 # Each part lists what it uses, and can include nothing else of ours.
-add_part(common USES llhttp PkgConfig::jansson PkgConfig::libuv PkgConfig::libh2o PkgConfig::libssl PkgConfig::libcrypto)
-add_part(envd USES common PkgConfig::zlib)
-add_part(egress USES common PkgConfig::libmnl PkgConfig::libnftnl PkgConfig::libcares PkgConfig::libseccomp)
+add_part(common USES llhttp PkgConfig::jansson PkgConfig::libuv PkgConfig::libh2o PkgConfig::libssl PkgConfig::libcrypto
+         PkgConfig::libmnl)
+add_part(envd USES common PkgConfig::zlib SEES egress/addresses.h)
+add_part(egress USES common PkgConfig::libnftnl PkgConfig::libcares PkgConfig::libseccomp)
 add_part(engine USES egress PkgConfig::sqlite3 PkgConfig::libxxhash PkgConfig::libcurl PkgConfig::libzstd
          SEES envd/protocol.h)
-add_part(container USES common PkgConfig::libseccomp SEES engine/runtime.h envd/protocol.h)
+add_part(cgroup USES common SEES engine/runtime.h)
+add_part(container USES cgroup PkgConfig::libseccomp SEES envd/protocol.h)
+add_part(firecracker USES cgroup PkgConfig::libcurl SEES envd/protocol.h egress/addresses.h)
 add_part(e2b-compat USES engine)
-add_part(server USES e2b-compat container PkgConfig::yaml-0.1)
+add_part(server USES e2b-compat container firecracker PkgConfig::yaml-0.1)
 
 # envd runs in any image, so it is static. It is compiled by itself, since that rules out the sanitizers.
 file(GLOB_RECURSE ENVD_SOURCES CONFIGURE_DEPENDS common/*.c envd/*.c)
-list(FILTER ENVD_SOURCES EXCLUDE REGEX "common/(http/call|http/relay|loopdev|command|tls|authority)\\.c$")
+list(FILTER ENVD_SOURCES EXCLUDE REGEX "common/(http/call|http/relay|loopdev|command|netlink|tls|authority)\\.c$")
 add_executable(envd-program ${ENVD_SOURCES})
 target_include_directories(envd-program PRIVATE ${VIEWS}/common ${VIEWS}/envd)
 target_compile_options(envd-program PRIVATE ${WARNINGS} -D_FORTIFY_SOURCE=2)
@@ -55,6 +58,7 @@ embed(engine/network.c GATEWAY_PATH ${PROJECT_BINARY_DIR}/alcove-gateway)
 embed(engine/guest/envd.c ENVD_PATH ${PROJECT_BINARY_DIR}/envd)
 add_dependencies(engine envd-program gateway-program)
 embed(container/criu_find.c UNPACK_DEBIAN_PATH ${PROJECT_SOURCE_DIR}/scripts/unpack-debian)
+embed(firecracker/kernel.c KERNEL_RECIPE_PATH ${PROJECT_SOURCE_DIR}/templates/kernel/build.sh)
 embed(engine/template/template.c BASE_RECIPE_PATH ${PROJECT_SOURCE_DIR}/templates/base/build.sh)
 
 add_executable(alcove server/main.c)

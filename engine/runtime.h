@@ -6,6 +6,10 @@
 
 #include "common/error.h"
 
+/* Among the files that save_memory() writes, this one may be sparse and as large as the guest's RAM. Sealing makes it
+ * mode 0444. It is never checksummed: as with a disk, its size and mtime stand for it, and so must not change. */
+#define SNAPSHOT_MEMORY "memory.img"
+
 struct resources {
     int64_t cpus, memory_mib, disk_mib, processes;
 };
@@ -21,6 +25,7 @@ struct runtime_options {
     const char *server;    /* Names this server's things among those of others on the host. */
     const char *state_dir; /* The runtime's own. */
     const char *image_dir; /* The runtime's own too, in the pool. */
+    const char *envd;      /* That of guests which boot. The file is named by its digest. */
     int64_t memory_max;    /* For all guests together, in bytes. */
 };
 
@@ -46,15 +51,21 @@ struct guest;
 struct runtime {
     const char *name;
     const struct host_check *checks; /* Up to one without a name. */
+    /* Then only envd can flush or restrain its disk, or set its clock; its disk survives a power cut; and its memory
+     * fits just one size. Such a runtime has no flush() or restrain_disk(). */
+    bool own_kernel;
+    size_t greeting_size; /* How many bytes each socket from dial() receives ahead of envd's. */
 
-    /* Before open(): gets ready to save and restore memory, or says why it cannot. `tool` is the operator's setting.
-     * With `obtain`, it may download what it needs into the cache. */
+    /* May be NULL. Before open(): gets ready to save and restore memory, or says why it cannot. `tool` is the
+     * operator's setting. With `obtain`, it may download what it needs into the cache. */
     int (*enable_memory)(const char *tool, const char *cache_dir, bool obtain, struct error *err);
 
     /* Once per process, before it has threads. Closing leaves running guests alone. */
     int (*open)(const struct runtime_options *options, struct error *err);
     void (*close)(void);
 
+    /* May be NULL. Does ahead of time what would make the first guest of that template and size slow. */
+    int (*prepare)(const struct guest_spec *spec, struct error *err);
     /* Creates the file `spec->disk`. */
     int (*make_disk)(const struct guest_spec *spec, struct error *err);
     /* On success envd is listening. On failure the caller must still call end(). */
@@ -86,4 +97,8 @@ struct runtime {
 
     /* Ends every guest of a server that is not running, and removes the server's things. Needs no open(). */
     int (*purge)(const char *server, struct error *err);
+
+    /* May be NULL. The file in the pool of which disks of that template began as reflinks; made if it is missing. It
+     * has the template image's bytes. */
+    int (*find_origin)(const char *template_image, char **ret_path, struct error *err);
 };
