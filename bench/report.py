@@ -19,7 +19,9 @@ def expect(reply: Reply, status: int) -> Reply:
 
 
 class Report:
-    def __init__(self) -> None:
+    def __init__(self, baseline: str = BASELINE, short_name: str = "runc", caveat: str = "") -> None:
+        """The caveat ends every line that has a figure."""
+        self.baseline, self.short_name, self.caveat = baseline, short_name, caveat
         self.samples: dict[str, list[float]] = defaultdict(list)
         self.targets: list[tuple[str, float, float]] = []
 
@@ -40,12 +42,12 @@ class Report:
 
     def show(self) -> bool:
         """Returns whether every target was met."""
-        print(f"{'':34}{'runs':>6}{'median':>13}{'slowest':>13}{'x runc':>9}")
+        print(f"{'':34}{'runs':>6}{'median':>13}{'slowest':>13}{'x ' + self.short_name:>9}")
         for name, samples in self.samples.items():
             median = self.median(name)
-            ratio = median / self.median(BASELINE)
-            print(f"{name:34}{len(samples):6}{median:10.1f} ms{max(samples):10.1f} ms{ratio:9.2f}")
+            ratio = median / self.median(self.baseline)
+            print(f"{name:34}{len(samples):6}{median:10.1f} ms{max(samples):10.1f} ms{ratio:9.2f}{self.caveat}")
         print()
         for name, value, limit in self.targets:
-            print(f"{name:62}{value:8.3f}   target {limit:<6}{'met' if value <= limit else 'MISSED'}")
+            print(f"{name:62}{value:8.3f}   target {limit:<6}{'met' if value <= limit else 'MISSED'}{self.caveat}")
         return all(value <= limit for _, value, limit in self.targets)

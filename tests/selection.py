@@ -28,7 +28,7 @@ CONTAINERS = [
     [
         *pick(SDK, "lifecycle", "a_default_sandbox"),
         *pick(SDK, "filesystem", "rename_moves_a_directory_that_came_with_the_template"),
-        *pick(SDK, "transfer", "bytes_come_back_the_same"),
+        *pick(SDK, "transfer", "text_and_file_objects[multipart]"),
         *pick(SDK, "carried_over", "a_unix_socket_keeps_its_file[/tmp/s]"),
         *pick(BLACKBOX, "limits", "memory", "cpus", "processes[small-32]", "disk"),
         *pick(BLACKBOX, "recovery", "sandbox_is_adopted[SIGKILL]"),

@@ -13,6 +13,14 @@ HERE = Path(__file__).resolve().parent
 KEPT = Path(os.environ.get("ALCOVE_VM_CACHE", HERE.parent.parent / "build" / "vm"))
 HOST_CACHE = Path("/var/cache/alcove")
 SCRATCH_BYTES = 64 << 30  # Sparse.
+FILL_SCRATCH = """
+    mount -o loop,nodatacow "$0" /mnt
+    chmod 1777 /mnt
+    mkdir /mnt/cache
+    cd "$1" && shift
+    [ $# = 0 ] || cp -a --parents "$@" /mnt/cache
+    umount /mnt
+"""
 
 
 def kept(kind: str, sources: Iterable[object], make: Callable[[Path], None]) -> Path:
@@ -59,13 +67,17 @@ def venv(prefix: Path) -> Path:
 
 
 def scratch() -> Path:
-    """A btrfs for /var/tmp that starts with the host's cache in it. The agent copies what small things it lacks."""
+    """A btrfs for /var/tmp, with the large things of the host's cache in cache/. The agent copies the rest.
+
+    Files in a pool are not copy-on-write, and btrfs reflinks only between files that agree on that. So none here is.
+    """
+    HOST_CACHE.mkdir(parents=True, exist_ok=True)
+    large = sorted(str(path.relative_to(HOST_CACHE)) for name in ("criu", "images/*") for path in HOST_CACHE.glob(name))
 
     def make(directory: Path) -> None:
         with (directory / "disk").open("w") as disk:
             disk.truncate(SCRATCH_BYTES)
-        quietly("mkfs.btrfs", "-q", "--metadata", "single", "--rootdir", HOST_CACHE, directory / "disk")
+        quietly("mkfs.btrfs", "-q", "--metadata", "single", directory / "disk")
+        quietly("sh", "-ec", FILL_SCRATCH, directory.resolve() / "disk", HOST_CACHE, *large)
 
-    HOST_CACHE.mkdir(parents=True, exist_ok=True)
-    large = sorted(str(path) for pattern in ("criu", "images/*") for path in HOST_CACHE.glob(pattern))
-    return kept("scratch", large, make) / "disk"
+    return kept("btrfs", [FILL_SCRATCH, *large], make) / "disk"

@@ -18,7 +18,10 @@ BOOT_SECONDS = 600
 CONSOLE_TAIL = 16 << 10
 # With these, kvm-amd loads and runs guests, whatever the real CPU is.
 HARDWARE = "-M q35 -accel tcg,thread=multi -cpu EPYC,+svm,+npt -smp 2 -m 6G -nodefaults -nic none -display none"
-KERNEL_ARGUMENTS = "console=ttyS0 quiet panic=-1 mitigations=off tsc=reliable cryptomgr.notests"
+# QEMU keeps translated code by its address, so with random ones it would translate each program anew at every start.
+KERNEL_ARGUMENTS = (
+    "console=ttyS0 quiet panic=-1 mitigations=off tsc=reliable cryptomgr.notests norandmaps init_on_alloc=0"
+)
 
 
 class LostError(Exception):

@@ -20,22 +20,9 @@ def mount_share(tag: str, target: str | Path) -> None:
     mount("9p", "trans=virtio,msize=512000,cache=none", tag, target)
 
 
-def mount_scratch() -> None:
-    """The disk comes with the host's cache at its top. One mount holds both, so that hard links work between them."""
-    mount("btrfs", "noatime", "/dev/vdb", SCRATCH)
-    entries = list(SCRATCH.iterdir())
-    CACHE.symlink_to(SCRATCH / "cache")
-    (SCRATCH / "cache").mkdir()
-    for entry in entries:
-        if entry.is_dir():
-            entry.rename(CACHE / entry.name)
-        else:
-            entry.unlink()  # A verdict on the host, which need not hold here.
-    SCRATCH.chmod(0o1777)
-
-
 def set_up(shared: Sequence[str], copied: Sequence[str], venv: str) -> None:
-    mount_scratch()
+    mount("btrfs", "noatime,nodatacow", "/dev/vdb", SCRATCH)
+    CACHE.symlink_to(SCRATCH / "cache")  # Not a mount of its own, or hard links would not work between the two.
     for index, path in enumerate(shared):
         mount_share(f"shared{index}", path)
     for index in range(len(copied)):
@@ -66,7 +53,10 @@ def copy_tree(source: Path, target: Path) -> None:
 
 
 def refresh(copied: Sequence[str]) -> None:
-    """Brings the copies up to date. To be quick, it enters a directory at the top only if that has changed."""
+    """Brings the copies up to date. To be quick, it enters a directory at the top only if that has changed.
+
+    The files at the top of the cache are verdicts on the host, which need not hold here.
+    """
     for index, path in enumerate(map(Path, copied)):
         path.mkdir(parents=True, exist_ok=True)
         for entry in (ORIGINALS / str(index)).iterdir():

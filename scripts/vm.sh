@@ -1,0 +1,24 @@
+# shellcheck shell=bash
+# Where Firecracker can run: on this host, or in the test VM.
+
+have_firecracker() {
+    [ -n "${ALCOVE_FIRECRACKER:-}" ] && [ -x "$ALCOVE_FIRECRACKER/firecracker" ] && [ -x "$ALCOVE_FIRECRACKER/jailer" ]
+}
+
+# /dev/kvm alone proves nothing: a PVM host has it, and boots no stock kernel.
+kvm_works() { [ -w /dev/kvm ] && grep -qwE 'vmx|svm' /proc/cpuinfo; }
+
+# in_vm [--share DIRECTORY] -- COMMAND...
+in_vm() {
+    need_packages qemu-system-x86
+    "$ROOT/build/venv/bin/python" -m tests.vm "$@" </dev/null
+}
+
+# Builds the template and fetches CRIU, with their progress in sight.
+fill_cache() {
+    local config
+    config=$(mktemp)
+    echo 'runtime: container' >"$config"
+    "$ROOT/build/alcove" run --config "$config" -- true
+    rm "$config"
+}
