@@ -5,7 +5,7 @@ import os
 import pytest
 from e2b import Sandbox, connection_config
 
-from tests.harness import EMULATED, PATIENCE, RUNTIME, Server
+from tests.harness import EMULATED, PATIENCE, RUNTIME, Server, read_or_empty
 
 connection_config.REQUEST_TIMEOUT *= PATIENCE
 
@@ -20,6 +20,16 @@ def pytest_collection_modifyitems(config, items):
             item.add_marker(pytest.mark.skip("too slow under emulation"))
         if EMULATED:
             item.add_marker(pytest.mark.timeout(float(config.getini("timeout")) * PATIENCE))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    """A failure shows the end of the log of each server that the test was given."""
+    report = yield
+    for name, value in (item.funcargs or {}).items() if report.failed else ():
+        if isinstance(value, Server):
+            report.sections.append((f"log of {name}", read_or_empty(value.log)[-4000:]))
+    return report
 
 
 @pytest.fixture(scope="session")

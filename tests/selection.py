@@ -51,7 +51,28 @@ FIRECRACKER = [
 ]
 
 # All of that would take hours under emulation.
-FIRECRACKER_EMULATED = FIRECRACKER
+FIRECRACKER_EMULATED = [
+    [
+        "tests/firecracker",
+        *pick(SDK, "commands", "user", "output_arrives_while_the_command_runs", "stdin_takes_bytes_in_order"),
+        *pick(SDK, "pty", "resize_reaches_the_running_program"),
+        *pick(SDK, "filesystem", "refusals"),
+        *pick(SDK, "transfer", "text_and_file_objects"),
+        *pick(SDK, "watch", "polling_gives_each_event_once"),
+        *pick(SDK, "lifecycle", "a_default_sandbox", "a_killed_sandbox_is_gone_for_every_call"),
+        *pick(SDK, "pause", "terminals_watchers_input_and_undelivered_output_carry_over[in_ram]"),
+        *pick(SDK, "pause", "keeping_only_the_disk[at_resume]"),
+        *pick(BLACKBOX, "ports", "curl_opens_a_name_under_localhost"),
+        *pick(BLACKBOX, "ports", "a_websocket_lives_through_a_checkpoint_and_a_fork"),
+        *pick(BLACKBOX, "crash_matrix", "kill_at_every_step[pause]"),
+    ],
+    [
+        *whole(NETWORK, "verdicts", "vm_limits"),
+        *pick(
+            NETWORK, "lifetime", "flows_survive_a_pause_in_ram", "a_fork_inherits_the_policy_and_lookups_but_no_flow"
+        ),
+    ],
+]
 
 
 def main(suite: str, reports: str) -> int:

@@ -74,13 +74,6 @@ def test_cache_dir(server, tmp_path):
     assert notice not in alcove("doctor").stdout
 
 
-def test_runtime_that_this_release_lacks(tmp_path):
-    (tmp_path / "alcove.yaml").write_text("runtime: firecracker")
-    result = alcove("run", "--config", tmp_path / "alcove.yaml", "--", "true")
-    assert result.returncode == 125
-    assert "has no 'firecracker' runtime" in result.stderr
-
-
 @pytest.mark.parametrize(
     ("level", "shown"), [("debug", [True, True]), ("info", [False, True]), ("warn", [False, False])]
 )

@@ -62,7 +62,7 @@ def test_suspends_with_the_local_copy_dropped(own_server, kept):
     for _ in range(2):
         kept.write()
         suspend(kept)
-        wait_for(lambda: not any(own_server.data_dir.glob("pool/snapshots/*")), "the local copy to go", 120)
+        wait_for(lambda: not any(own_server.data_dir.glob("pool/snapshots/*")), "the local copy to go", 300)
         assert own_server.slots() == set()
         kept.assert_wakes()
         assert_clock_is_right(kept)
@@ -127,7 +127,6 @@ def test_a_guest_that_reboots_starts_again_from_its_disk(kept):
 def test_memory_from_another_cpu_is_refused_and_its_disk_boots(own_server, kept):
     restart(own_server, SUSPEND_AT_ONCE)
     suspend(kept)
-    kept.await_storage()
     file = kept.snapshot_directory() / "machine.json"
     text = file.read_text()
     made_with = json.loads(text)

@@ -38,6 +38,7 @@ class Guest:
         self.server = server
         self.sandbox = sandbox
         self.path = f"/sandboxes/{sandbox.sandbox_id}"
+        self.line = None
 
     def install(self, lab: Lab) -> None:
         files = {"/lab/probe.py": Path(probe.__file__), "/lab/ca.pem": lab.ca.file}
@@ -49,8 +50,21 @@ class Guest:
     def run(self, command: str) -> str:
         return self.sandbox.commands.run(command, user="root", timeout=150).stdout
 
+    def stay_on_the_line(self) -> None:
+        """From now on one command carries all calls, one at a time. That is far quicker, but a pause ends it."""
+        command = "exec socat - UNIX-CONNECT:/lab/socket"
+        self.line = self.sandbox.commands.run(command, user="root", background=True, stdin=True, timeout=0)
+        self.replies = iter(self.line)
+
     def call(self, function: str, *arguments, **options):
-        line = shlex.quote(repr((function, arguments, options)))
+        request = repr((function, arguments, options))
+        if self.line:
+            self.line.send_stdin(f"{request}\n")
+            reply = ""
+            while not reply.endswith("\n"):
+                reply += next(self.replies)[0] or ""
+            return ast.literal_eval(reply)
+        line = shlex.quote(request)
         return ast.literal_eval(self.run(f"printf '%s\\n' {line} | socat -t 150 - UNIX-CONNECT:/lab/socket"))
 
     def __getattr__(self, function: str):

@@ -307,8 +307,9 @@ def repeat(count, function, *arguments, **options):
 
 class Handler(socketserver.StreamRequestHandler):
     def handle(self):
-        function, arguments, options = ast.literal_eval(self.rfile.readline().decode())
-        self.wfile.write(repr(outcome(globals()[function], *arguments, **options)).encode())
+        for line in self.rfile:
+            function, arguments, options = ast.literal_eval(line.decode())
+            self.wfile.write(f"{outcome(globals()[function], *arguments, **options)!r}\n".encode())
 
 
 if __name__ == "__main__":

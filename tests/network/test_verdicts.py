@@ -142,6 +142,7 @@ def cells(rows):
 def test_verdicts(lab, create, case):
     options, *rows = TABLE[case]
     guest = create(**options)
+    guest.stay_on_the_line()
     wrong, mark = [], lab.mark()
     for protocol, name, row, expected in cells(rows):
         got = attempt(guest, protocol, name, expected)
