@@ -20,7 +20,7 @@ CONSOLE_TAIL = 16 << 10
 HARDWARE = "-M q35 -accel tcg,thread=multi -cpu EPYC,+svm,+npt -smp 2 -m 6G -nodefaults -nic none -display none"
 # QEMU keeps translated code by its address, so with random ones it would translate each program anew at every start.
 KERNEL_ARGUMENTS = (
-    "console=ttyS0 quiet panic=-1 mitigations=off tsc=reliable cryptomgr.notests norandmaps init_on_alloc=0"
+    "console=ttyS0 quiet panic=-1 mitigations=off tsc=reliable cryptomgr.notests norandmaps kvm.halt_poll_ns=0 init_on_alloc=0"
 )
 
 
