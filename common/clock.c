@@ -48,7 +48,7 @@ char *rfc3339_format(int64_t time, char text[static DATE_SIZE])
 int rfc3339_parse(const char *text, int64_t *ret)
 {
     struct tm tm = {0}, zone = {0};
-    const char *rest = strptime(text, "%Y-%m-%dT%H:%M:%S", &tm);
+    const char *rest = strptime(text, "%Y-%m-%dT%H:%M:%S", &tm) ?: strptime(text, "%Y-%m-%d %H:%M:%S", &tm);
     if (!rest)
         return -EINVAL;
 

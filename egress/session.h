@@ -27,7 +27,8 @@ struct session *session_new(const struct session_handlers *handlers, callback *o
 void session_attach(struct session *session, int fd);
 void session_free(struct session *session);
 
-/* With `values`, or with an `error`: EACCES, EDQUOT or any other become 403, 429 and 503 for the guest. */
-void session_answer(void *ask, json_t *values, const struct error *error);
+/* With `values`, or with an `error`: EACCES, EDQUOT or any other become 403, 429 and 503 for the guest. `data` is
+ * the ask, so that this can be a callback. */
+void session_answer(void *data, json_t *values, const struct error *error);
 /* Leaves it for the next server. */
 void session_drop(struct session_ask *ask);

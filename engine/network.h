@@ -21,4 +21,4 @@ struct network_link {
 
 struct network_link network_link_for(const struct engine *engine, const struct sandbox_record *sandbox,
                                      const char *inherit);
-int network_connect(void *link, int namespace, struct error *err);
+int network_connect(void *data, int namespace, struct error *err);

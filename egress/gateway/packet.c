@@ -48,8 +48,11 @@ uint32_t packet_sequence(const struct headers *headers)
 /* Of an even number of bytes. */
 static uint16_t checksum(uint32_t sum, const void *data, size_t size)
 {
-    for (const uint8_t *byte = data; size > 0; size -= 2, byte += 2)
-        sum += (uint32_t)byte[0] << 8 | byte[1];
+    for (size_t at = 0; at < size; at += sizeof(uint16_t)) {
+        uint16_t word;
+        memcpy(&word, (const char *)data + at, sizeof(word));
+        sum += ntohs(word);
+    }
     while (sum >> 16)
         sum = (sum & 0xffff) + (sum >> 16);
     return htons((uint16_t)~sum);

@@ -141,7 +141,7 @@ static void relay(struct tcp_flow *self)
     }
 }
 
-static void advance(void *data);
+static void advance(void *self);
 
 static void on_dialled(void *data, struct stream *stream, bool bare, const struct error *error)
 {
