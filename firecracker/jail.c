@@ -260,11 +260,11 @@ void jail_explain(const struct jail *jail, struct error *err)
             strv_push(&lines, xstrdup(line));
 
     size_t count = strv_length(lines);
-    const char *telling = count > 0 ? lines[count - 1] : NULL;
-    for (size_t i = 0; i < count; i++) {
+    const char *telling = NULL; /* The first complaint, or else the last line. */
+    for (size_t i = 0; lines && i < count; i++) {
         if (i + CONSOLE_LINES_SHOWN >= count)
             log_warn("console of slot %s: %s", jail->slot, lines[i]);
-        if (telling == lines[count - 1] && (strstr(lines[i], "Kernel panic") || strstr(lines[i], "error: ")))
+        if (!telling && (strstr(lines[i], "Kernel panic") || strstr(lines[i], "error: ") || i + 1 == count))
             telling = lines[i];
     }
     cleanup_free char *sentence =
