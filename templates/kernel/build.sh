@@ -30,7 +30,8 @@ for tool in apt-get:apt cpio:cpio depmod:kmod xz:xz-utils zstd:zstd; do
 done
 
 download() {
-    package=$(apt-cache depends linux-image-amd64 2>/dev/null | awk '$1 == "Depends:" && $2 ~ /^linux-image-/ { print $2 }')
+    package=$(apt-cache depends linux-image-amd64 2>/dev/null |
+        awk '$1 == "Depends:" && $2 ~ /^linux-image-/ { print $2 }')
     [ -n "$package" ] && apt-get -qq -o APT::Sandbox::User="$(id -un)" download "$package" busybox-static
 }
 
@@ -91,10 +92,12 @@ set -f
     add_to_boot sandbox $sandbox
 }
 
-# The others stay in every guest's memory, so they are compressed.
+# The others stay in every guest's memory, so they are compressed. Debian 12's busybox first offers each as it is, to
+# which the kernel says "Invalid ELF header magic", and then unpacks it.
 modules=root/lib/modules/$release
 mkdir -p "$modules" root/sbin
-names=$(for pattern in $on_demand; do find debian/usr/lib/modules -name "$pattern.ko*"; done | sed 's,.*/,,; s,\.ko.*,,')
+names=$(for pattern in $on_demand; do find debian/usr/lib/modules -name "$pattern.ko*"; done |
+    sed 's,.*/,,; s,\.ko.*,,')
 # shellcheck disable=SC2086
 closure $names >files
 while read -r file; do
