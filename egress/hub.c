@@ -19,8 +19,8 @@
 #define LOOPBACK_INDEX 1
 #define CREATE (NLM_F_CREATE | NLM_F_REPLACE)
 
-static const uint8_t guest_mac[ETH_ALEN] = {0x02, 'a', 'l', 'c', 0, 21};
-static const uint8_t gateway_mac[ETH_ALEN] = {0x02, 'a', 'l', 'c', 0, 22};
+static const uint8_t guest_mac[ETH_ALEN] = {GUEST_MAC};
+static const uint8_t gateway_mac[ETH_ALEN] = {GATEWAY_MAC};
 
 static struct nlmsghdr *add_route(struct batch *batch, int device, uint8_t type, uint8_t scope, uint32_t host)
 {

@@ -23,6 +23,21 @@ static int pool_work(struct engine *engine, void *pool, struct error *err)
     return pool_maintain(pool, engine->runtime->unwritten(), err);
 }
 
+static void restrain(struct sandbox *sandbox, bool on)
+{
+    const struct runtime *runtime = sandbox->engine->runtime;
+    bool changes = sandbox->restraint != (on ? RESTRAINT_ON : RESTRAINT_OFF);
+    if (!sandbox->guest || (runtime->own_kernel ? !sandbox->channel || !(changes || on) : !changes))
+        return;
+    struct error err;
+    int r = runtime->restrain_disk(sandbox->guest, on, &err);
+    if (r >= 0 && changes && runtime->own_kernel)
+        r = control_restrain((struct guest_ref){runtime, sandbox->guest}, on, &err);
+    if (r < 0)
+        log_debug("sandbox %s: %s", sandbox->record.id, err.message);
+    sandbox->restraint = on ? RESTRAINT_ON : RESTRAINT_OFF;
+}
+
 /* A full pool would give guests I/O errors. Telling them that their disks are full loses nothing. */
 static int64_t pool_conclude(struct engine *engine, void *pool, const struct error *err)
 {
@@ -35,14 +50,8 @@ static int64_t pool_conclude(struct engine *engine, void *pool, const struct err
         log_info("the disk pool has room again");
     }
     struct sandbox *sandbox;
-    TAILQ_FOREACH(sandbox, &engine->live, link) {
-        struct error problem;
-        if (!sandbox->guest || sandbox->restrained == full || (engine->runtime->own_kernel && !sandbox->channel))
-            continue;
-        if (control_restrain((struct guest_ref){engine->runtime, sandbox->guest}, full, &problem) < 0)
-            log_debug("sandbox %s: %s", sandbox->record.id, problem.message);
-        sandbox->restrained = full;
-    }
+    TAILQ_FOREACH(sandbox, &engine->live, link)
+        restrain(sandbox, full);
     return POOL_INTERVAL;
 }
 

@@ -22,7 +22,11 @@ struct sandbox {
     /* While it has a guest, and no operation has borrowed that. */
     struct guest *guest;
     struct watch *exit;
-    bool restrained;
+    enum {
+        RESTRAINT_OFF,
+        RESTRAINT_ON,
+        RESTRAINT_UNKNOWN /* The guest was adopted, or has a snapshot's memory. */
+    } restraint;
     /* While it runs. */
     struct channel *channel;
     struct events *events;

@@ -189,7 +189,7 @@ static void take_guest(struct operation *operation)
     if (!running || operation->born || operation->links_dropped)
         sandbox_disconnect(sandbox);
     if (operation->born)
-        sandbox->restrained = false;
+        sandbox->restraint = operation->with_memory ? RESTRAINT_UNKNOWN : RESTRAINT_OFF;
     if (operation->born || operation->guest)
         sandbox_keep_guest(sandbox, operation->born ? operation->born : operation->guest);
     if (running && sandbox->guest)

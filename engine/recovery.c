@@ -21,7 +21,7 @@ static void settle(struct sandbox *sandbox, struct guest *guest)
     if (r < 0)
         log_warn("sandbox %s: %s", sandbox->record.id, err.message);
 
-    sandbox->restrained = true; /* It may be, so the pool's chore will see to it. */
+    sandbox->restraint = RESTRAINT_UNKNOWN;
     journal_log(&sandbox->journal, LEVEL_INFO, "Sandbox adopted after a restart of the server", NULL);
     sandbox_keep_guest(sandbox, guest);
     if (running)

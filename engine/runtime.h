@@ -52,7 +52,7 @@ struct runtime {
     const char *name;
     const struct host_check *checks; /* Up to one without a name. */
     /* Then only envd can flush or restrain its disk, or set its clock; its disk survives a power cut; and its memory
-     * fits just one size. Such a runtime has no flush() or restrain_disk(). */
+     * fits just one size. Such a runtime has no flush(). */
     bool own_kernel;
     size_t greeting_size; /* How many bytes each socket from dial() receives ahead of envd's. */
 
@@ -83,7 +83,8 @@ struct runtime {
     /* These three do not block. */
     int (*dial)(struct guest *guest, struct error *err); /* Returns a non-blocking socket to envd. */
     int (*exit_fd)(const struct guest *guest);           /* Borrowed; readable once the guest has died. */
-    /* While on, the guest finds its disk full, but can still read and delete. */
+    /* While on, the guest finds its disk full, but can still read and delete. With `own_kernel` that is envd's doing:
+     * then this is called again and again while on, to hold still a guest that writes on regardless. */
     int (*restrain_disk)(struct guest *guest, bool on, struct error *err);
 
     /* Frees the handle. With `discard`, whatever the guest has not yet written to its disk may be lost. */

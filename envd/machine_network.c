@@ -37,7 +37,7 @@ int machine_network_raise(struct error *err)
         /* The hub answers no ARP. */
         {"add the gateway as a neighbour", SIOCSARP,
          &(struct arpreq){.arp_pa = ipv4(GATEWAY_ADDRESS),
-                          .arp_ha = {ARPHRD_ETHER, {0x02, 'a', 'l', 'c', 0, 22}},
+                          .arp_ha = {ARPHRD_ETHER, {GATEWAY_MAC}},
                           .arp_flags = ATF_COM | ATF_PERM,
                           .arp_dev = DEVICE}},
         {"add the default route", SIOCADDRT,

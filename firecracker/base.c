@@ -137,3 +137,9 @@ int base_instantiate(const struct vm_host *host, const struct guest_spec *spec, 
     pthread_rwlock_unlock(&use_lock);
     return r;
 }
+
+void base_discard(const struct vm_host *host, const struct guest_spec *spec)
+{
+    cleanup_free char *path = base_path(host, spec), *record = xasprintf("%s/" PROVENANCE_FILE, path);
+    unlink(record);
+}

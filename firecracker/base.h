@@ -8,3 +8,5 @@
 int base_prepare(const struct vm_host *host, const struct guest_spec *spec, struct error *err);
 /* Makes the spec's disk from it, and stages its memory in the slot's jail. */
 int base_instantiate(const struct vm_host *host, const struct guest_spec *spec, struct error *err);
+/* After it has failed to load, so that the next guest makes another. */
+void base_discard(const struct vm_host *host, const struct guest_spec *spec);

@@ -3,6 +3,7 @@
 #include "common/command.h"
 #include "common/file.h"
 #include "common/log.h"
+#include "egress/addresses.h"
 #include "firecracker/base.h"
 #include "firecracker/probe.h"
 #include "firecracker/stock.h"
@@ -66,6 +67,8 @@ static void firecracker_release(struct guest *guest, bool discard)
 {
     if (discard)
         jail_kill(&guest->jail);
+    else if (guest->jail.pidfd >= 0 && jail_died(&guest->jail, 0))
+        jail_explain(&guest->jail, &(struct error){0});
     jail_close(&guest->jail);
     free(guest);
 }
@@ -86,7 +89,11 @@ static int firecracker_start(const struct guest_spec *spec, struct guest **ret, 
     int r = jail_open(&guest->jail, &host, spec->slot, err);
     if (r >= 0 && spec->memory)
         r = vm_stage_memory(&guest->jail, spec->memory, err);
-    return hand_over(guest, r < 0 ? r : vm_start(guest, spec, err), true, ret);
+    if (r >= 0)
+        r = vm_start(guest, spec, err);
+    if (r == -ENOEXEC && !spec->memory)
+        base_discard(&host, spec);
+    return hand_over(guest, r, true, ret);
 }
 
 static int firecracker_adopt(const struct guest_spec *spec, struct guest **ret, struct error *err)
@@ -99,7 +106,7 @@ static int firecracker_adopt(const struct guest_spec *spec, struct guest **ret, 
     if (r >= 0)
         r = spec->network.connect(spec->network.data, guest->jail.pidfd, err);
     struct error problem;
-    if (r >= 0 && tap_join(guest->jail.pidfd, &problem) < 0)
+    if (r >= 0 && tap_join(guest->jail.pidfd, GUEST_DEVICE, &problem) < 0)
         log_error("slot %s has no network: %s", spec->slot, problem.message);
     return hand_over(guest, r, false, ret);
 }
@@ -147,6 +154,7 @@ const struct runtime firecracker_runtime = {
     .save_memory = vm_save,
     .dial = firecracker_dial,
     .exit_fd = firecracker_exit_fd,
+    .restrain_disk = vm_restrain,
     .release = firecracker_release,
     .end = firecracker_end,
     .unwritten = firecracker_unwritten,

@@ -202,12 +202,35 @@ int jail_start(struct jail *jail, const char *program, int network, const struct
 int jail_adopt(struct jail *jail, struct error *err)
 {
     jail->pidfd = cgroups_find_init(&jail->host->cgroups, jail->slot, err);
+    if (jail->pidfd >= 0)
+        jail->console = open_console(jail, NULL);
     return MIN(jail->pidfd, 0);
 }
 
 bool jail_died(const struct jail *jail, int timeout)
 {
     return poll(&(struct pollfd){jail->pidfd, POLLIN, 0}, 1, timeout) > 0;
+}
+
+static int64_t pid_of(const struct jail *jail)
+{
+    int64_t pid = 0;
+    cleanup_free char *info = xasprintf("/proc/self/fdinfo/%d", jail->pidfd);
+    file_read_number(AT_FDCWD, info, "Pid:", &pid);
+    return pid;
+}
+
+int jail_signal(const struct jail *jail, int number, struct error *err)
+{
+    return pidfd_send_signal(jail->pidfd, number, NULL, 0) < 0 ? error_say(err, ESRCH, "the VM has died") : 0;
+}
+
+int64_t jail_written(const struct jail *jail)
+{
+    int64_t bytes = 0;
+    cleanup_free char *path = xasprintf("/proc/%" PRId64 "/io", pid_of(jail));
+    file_read_number(AT_FDCWD, path, "write_bytes:", &bytes);
+    return bytes;
 }
 
 static bool all_threads_stopped(int64_t pid)
@@ -227,18 +250,14 @@ static bool all_threads_stopped(int64_t pid)
  * Firecracker's own pause, after which 1.16's vsock hangs unless a snapshot was made. */
 int jail_hold(const struct jail *jail, bool on, int64_t deadline, struct error *err)
 {
-    int64_t pid = 0;
-    cleanup_free char *info = xasprintf("/proc/self/fdinfo/%d", jail->pidfd);
-    if (pidfd_send_signal(jail->pidfd, on ? SIGSTOP : SIGCONT, NULL, 0) < 0 ||
-        file_read_number(AT_FDCWD, info, "Pid:", &pid) < 0)
-        return error_say(err, ESRCH, "the VM has died");
-    while (on && !all_threads_stopped(pid)) {
+    int r = jail_signal(jail, on ? SIGSTOP : SIGCONT, err);
+    while (r >= 0 && on && !all_threads_stopped(pid_of(jail))) {
         if (jail_died(jail, 1))
             return error_say(err, ESRCH, "the VM has died");
         if (clock_left(deadline) == 0)
             return error_say(err, ETIMEDOUT, "the VM is stuck in the host's kernel and cannot be stopped");
     }
-    return 0;
+    return r;
 }
 
 void jail_kill(const struct jail *jail)

@@ -14,8 +14,7 @@
 struct jail {
     const struct vm_host *host;
     char *slot, *path;
-    int root, pidfd;
-    int console; /* Open only while it starts. */
+    int root, pidfd, console;
     uid_t id;
 };
 
@@ -42,6 +41,9 @@ int jail_start(struct jail *jail, const char *program, int network, const struct
 int jail_adopt(struct jail *jail, struct error *err);
 /* Waits that long for the process to die, and returns whether it has. */
 bool jail_died(const struct jail *jail, int timeout);
+/* These two do not block. */
+int jail_signal(const struct jail *jail, int number, struct error *err);
+int64_t jail_written(const struct jail *jail); /* Bytes, to any file. */
 /* Stops or continues every thread. */
 int jail_hold(const struct jail *jail, bool on, int64_t deadline, struct error *err);
 /* Kills the process, and waits for it. */

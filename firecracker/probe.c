@@ -1,6 +1,8 @@
-/* A verdict, good or bad, holds until the host reboots or Firecracker or the kernel changes. Its file has what it was
- * about on the first line, and why it failed, if it did, on the second. */
+/* A verdict, unless it is a timeout, holds until the host reboots or Firecracker or the kernel changes. Its file has
+ * what it was about on the first line, and why it failed, if it did, on the second. */
 #include "firecracker/probe.h"
+
+#include <sys/file.h>
 
 #include "common/encoding.h"
 #include "common/file.h"
@@ -8,6 +10,7 @@
 #include "firecracker/provenance.h"
 #include "firecracker/release.h"
 #include "firecracker/stock.h"
+#include "firecracker/tap.h"
 #include "firecracker/vm.h"
 
 /* Spares the download and the kernel's build where they cannot help. An operator's kernel may be one for PVM. */
@@ -29,7 +32,10 @@ static int boot_in(struct vm_host *host, const struct firecracker_probe *probe, 
     char slot[17];
     struct guest_spec spec = {.slot = hex_random(slot, sizeof(slot)), .resources = {1, 256, 0, 256}};
     struct guest vm = {.jail = JAIL_NONE};
-    int r = file_replace(envd, 0555, probe->envd, probe->envd_size, err);
+    cleanup_close int network = tap_make(0, err);
+    int r = network < 0 ? network : tap_join(network, "lo", err);
+    if (r >= 0)
+        r = file_replace(envd, 0555, probe->envd, probe->envd_size, err);
     if (r >= 0)
         r = stock_open(host, envd, err);
     if (r >= 0)
@@ -48,8 +54,15 @@ static int boot_in(struct vm_host *host, const struct firecracker_probe *probe, 
 
 static int boot_once(const struct vm_host *found, const struct firecracker_probe *probe, struct error *err)
 {
-    cleanup_free char *directory = xasprintf("%s/alcove-probe-XXXXXX", probe->cache_dir);
-    if (!mkdtemp(directory))
+    /* One name for each cache, under a lock, so that the next probe clears away one that was killed. */
+    struct stat st;
+    cleanup_close int lock = open(probe->cache_dir, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (lock < 0 || flock(lock, LOCK_EX) < 0 || fstat(lock, &st) < 0)
+        return error_set(err, errno, "lock %s", probe->cache_dir);
+    cleanup_free char *directory =
+        xasprintf("%s/alcove-probe-%jx-%jx", probe->cache_dir, (uintmax_t)st.st_dev, (uintmax_t)st.st_ino);
+    cgroups_purge(basename(directory), NULL);
+    if (tree_remove(directory, NULL) < 0 || mkdir(directory, 0700) < 0)
         return error_set(err, errno, "make %s", directory);
     struct vm_host host = {
         .options = found->options, .release = found->release, .kernel = found->kernel, .directory = directory};
@@ -80,7 +93,10 @@ static int find_verdict(const struct vm_host *host, const struct firecracker_pro
         return streq(earlier, "ok") ? 0 : error_say(err, ENOTSUP, "%s ('alcove doctor' tries again)", earlier);
     int r = boot_once(host, probe, err);
     cleanup_free char *verdict = xasprintf("%s%s\n", subject, r < 0 ? err->message : "ok");
-    file_replace(path, 0644, verdict, strlen(verdict), NULL);
+    if (r == -ETIMEDOUT) /* The host may only have been busy. */
+        unlink(path);
+    else
+        file_replace(path, 0644, verdict, strlen(verdict), NULL);
     return r;
 }
 

@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 #include <sys/stat.h>
+#include <sys/utsname.h>
 
 #include "common/file.h"
 
@@ -69,8 +70,10 @@ int stock_open(struct vm_host *host, const char *envd, struct error *err)
     if (stat(program, &st) < 0)
         return error_set(err, errno, "%s", program);
     cleanup_free char *parent = xasprintf("%s/stock", host->directory);
-    cleanup_free char *path = xasprintf("%s/%jx-%jx-%.16s-%.16s", parent, (intmax_t)st.st_size, (intmax_t)st.st_mtime,
-                                        host->kernel.digest, basename(envd));
+    struct utsname names; /* Firecracker does not promise that a base snapshot loads under another host kernel. */
+    uname(&names);
+    cleanup_free char *path = xasprintf("%s/%s-%jx-%jx-%.16s-%.16s", parent, names.release, (intmax_t)st.st_size,
+                                        (intmax_t)st.st_mtime, host->kernel.digest, basename(envd));
     int r = access(path, F_OK) == 0 ? 0 : make_build(host, parent, path, program, envd, err);
     if (r >= 0)
         host->stock = TAKE(path);

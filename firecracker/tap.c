@@ -52,7 +52,7 @@ static int set_ingress(int fd, uint16_t type, int device)
 static void add_redirect(struct batch *batch, int from, int to)
 {
     struct tcmsg filter = {
-        .tcm_ifindex = from, .tcm_parent = INGRESS_HANDLE, .tcm_info = TC_H_MAKE(1U << 16, htons(ETH_P_ALL))};
+        .tcm_ifindex = from, .tcm_parent = INGRESS_HANDLE, .tcm_info = TC_H_MAKE(1U << 16, htons(ETH_P_IP))};
     struct tc_mirred redirect = {.action = TC_ACT_STOLEN, .eaction = TCA_EGRESS_REDIR, .ifindex = (uint32_t)to};
     struct nlmsghdr *message = batch_add(batch, RTM_NEWTFILTER, NLM_F_CREATE | NLM_F_EXCL, &filter, sizeof(filter));
     mnl_attr_put_strz(message, TCA_KIND, "matchall");
@@ -67,12 +67,12 @@ static void add_redirect(struct batch *batch, int from, int to)
         mnl_attr_nest_end(message, nests[i]);
 }
 
-int tap_join(int namespace, struct error *err)
+int tap_join(int namespace, const char *device, struct error *err)
 {
     cleanup_close int fd = netns_socket(namespace, AF_NETLINK, SOCK_RAW, NETLINK_ROUTE, err);
     if (fd < 0)
         return fd;
-    int link = device_find(fd, GUEST_DEVICE), tap = device_find(fd, TAP_DEVICE);
+    int link = device_find(fd, device), tap = device_find(fd, TAP_DEVICE);
     int r = MIN(link, tap) < 0 ? MIN(link, tap) : set_ingress(fd, RTM_NEWQDISC, link);
     if (r == -EEXIST)
         return 0;

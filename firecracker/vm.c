@@ -7,11 +7,13 @@
 #include <inttypes.h>
 #include <linux/fs.h>
 #include <poll.h>
+#include <signal.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
 
 #include "common/clock.h"
 #include "common/file.h"
+#include "common/log.h"
 #include "egress/addresses.h"
 #include "envd/protocol.h"
 #include "firecracker/api.h"
@@ -27,8 +29,7 @@
 #define GUEST_CID 3
 #define VCPUS_MAX 32
 #define KERNEL_THREADS 128
-#define CONSOLE_BYTES_PER_SECOND KIB(64)
-#define SAVE_TIMEOUT SECONDS(1800)
+#define RESTRAINED_WRITES_MAX MIB(64)
 
 static char *beside_root(const struct jail *jail, const char *name)
 {
@@ -154,7 +155,6 @@ static int boot(const struct guest *vm, const struct guest_spec *spec, struct er
         {"/balloon",
          json_pack("{s:i, s:b, s:b}", "amount_mib", 0, "deflate_on_oom", true, "free_page_reporting", true)},
         {"/entropy", json_object()},
-        {"/serial", json_pack("{s:o}", "rate_limiter", bucket(CONSOLE_BYTES_PER_SECOND))},
         {"/actions", json_pack("{s:s}", "action_type", "InstanceStart")},
     };
     return send_all(&vm->jail, "PUT", requests, ARRAY_SIZE(requests), err);
@@ -168,7 +168,7 @@ static int restore(const struct guest *vm, const json_t *made_with, struct error
                              "File", "backend_path", SNAPSHOT_MEMORY, "track_dirty_pages", true, "resume_vm", true);
     int r = api_call(jail, "PUT", "/snapshot/load", load, NULL, boot_deadline(jail), err);
     if (r < 0)
-        return error_wrap(err, r, "its memory, saved by Firecracker %.20s, does not load",
+        return error_wrap(err, r == -ETIMEDOUT ? r : -ENOEXEC, "its memory, saved by Firecracker %.20s, does not load",
                           json_get_string(made_with, "firecracker") ?: "?");
     cleanup_json json_t *limits = limits_of(jail->host->options);
     if (json_equal(limits, json_object_get(made_with, "limits")))
@@ -195,7 +195,7 @@ static int launch(struct guest *vm, const struct guest_spec *spec, struct error 
     int r = network < 0 ? network : jail_start(&vm->jail, program, network, &spec->resources, err);
     /* While the jailer does its part. */
     if (r >= 0 && spec->network.connect && (r = spec->network.connect(spec->network.data, network, err)) >= 0)
-        r = tap_join(network, err);
+        r = tap_join(network, GUEST_DEVICE, err);
     return r;
 }
 
@@ -216,7 +216,6 @@ int vm_start(struct guest *vm, const struct guest_spec *spec, struct error *err)
         r = await_envd(vm, boot_deadline(&vm->jail), err);
     if (r < 0)
         jail_explain(&vm->jail, err);
-    close_fd(&vm->jail.console);
     return r;
 }
 
@@ -238,26 +237,36 @@ static int begin_latest(const struct jail *jail, struct error *err)
     return r;
 }
 
+/* Whether or not it succeeds, this resets the guest's vsock, without which a resume would hang that. */
+static int make_snapshot(struct guest *vm, const char *type, const char *memory, int64_t deadline, struct error *err)
+{
+    json_t *request =
+        json_pack("{s:s, s:s, s:s}", "snapshot_type", type, "snapshot_path", LATEST_STATE, "mem_file_path", memory);
+    vm->pause = VM_SAVED;
+    return api_call(&vm->jail, "PUT", "/snapshot/create", request, NULL, deadline, err);
+}
+
 /* After a failure it is unknown what LATEST has, so the next snapshot is a full one. */
 static int write_latest(struct guest *vm, int64_t deadline, struct error *err)
 {
     cleanup_free char *bad = beside_root(&vm->jail, LATEST_IS_BAD);
     bool full = access(bad, F_OK) == 0;
-    int r = begin_latest(&vm->jail, err);
+    int r = full ? 0 : begin_latest(&vm->jail, err);
     if (r >= 0)
         r = file_write(AT_FDCWD, bad, 0600, "", err);
+    if (r >= 0)
+        r = jail_hold(&vm->jail, false, deadline,
+                      err); /* As late as can be, since the guest runs until the next call. */
     if (r < 0)
         return r;
     vm->pause = VM_UNKNOWN;
-    r = set_state(vm, "Paused", deadline, err);
-    if (r < 0)
-        return r;
-    json_t *request = json_pack("{s:s, s:s, s:s}", "snapshot_type", full ? "Full" : "Diff", "snapshot_path",
-                                LATEST_STATE, "mem_file_path", LATEST);
-    r = api_call(&vm->jail, "PUT", "/snapshot/create", request, NULL, deadline, err);
-    vm->pause = VM_SAVED;
+    r = set_state(vm, "Paused", MIN(deadline, boot_deadline(&vm->jail)), err);
+    if (r >= 0)
+        r = make_snapshot(vm, full ? "Full" : "Diff", LATEST, deadline, err);
     if (r >= 0)
         unlink(bad);
+    else
+        unlinkat(vm->jail.root, LATEST, 0);
     return r;
 }
 
@@ -293,9 +302,7 @@ static int write_provenance(const struct jail *jail, const char *version, const 
 int vm_save(struct guest *vm, const char *directory, int64_t deadline, struct error *err)
 {
     cleanup_json json_t *about = NULL;
-    int r = jail_hold(&vm->jail, false, deadline, err);
-    if (r >= 0)
-        r = write_latest(vm, deadline, err);
+    int r = write_latest(vm, deadline, err);
     if (r >= 0)
         r = api_call(&vm->jail, "GET", "/", NULL, &about, deadline, err);
     int held = jail_hold(&vm->jail, true, boot_deadline(&vm->jail), r < 0 ? NULL : err);
@@ -307,17 +314,31 @@ int vm_save(struct guest *vm, const char *directory, int64_t deadline, struct er
     return r < 0 ? r : write_provenance(&vm->jail, json_get_string(about, "vmm_version"), directory, err);
 }
 
-/* A server may have died between Firecracker's pause and its snapshot, and without one the resume would hang vsock. */
+/* A server may have died between Firecracker's pause and its snapshot. One that is sure to fail, when it comes to the
+ * memory, then does what is needed, and takes no room. */
 static int find_pause(struct guest *vm, struct error *err)
 {
     cleanup_json json_t *about = NULL;
-    int64_t deadline = clock_monotonic() + SAVE_TIMEOUT; /* Or during the snapshot, which is then still under way. */
+    int64_t deadline = boot_deadline(&vm->jail); /* Its snapshot may still be under way. */
     int r = api_call(&vm->jail, "GET", "/", NULL, &about, deadline, err);
-    if (r >= 0 && !streq(json_get_string(about, "state"), "Paused"))
-        vm->pause = VM_RUNS;
+    if (r >= 0 && streq(json_get_string(about, "state"), "Paused"))
+        make_snapshot(vm, "Diff", "/", deadline, NULL);
     else if (r >= 0)
-        r = write_latest(vm, deadline, err);
-    return vm->pause == VM_UNKNOWN ? r : 0;
+        vm->pause = VM_RUNS;
+    return r;
+}
+
+int vm_restrain(struct guest *vm, bool on, struct error *err)
+{
+    int64_t written = on ? jail_written(&vm->jail) : 0;
+    if (!vm->restrained)
+        vm->written_before = written;
+    vm->restrained = on;
+    bool hold = on && written - vm->written_before > RESTRAINED_WRITES_MAX, was_held = vm->held;
+    vm->held = hold;
+    if (hold && !was_held)
+        log_warn("slot %s writes on though the pool is full, and is held still until there is room", vm->jail.slot);
+    return hold || was_held ? jail_signal(&vm->jail, hold ? SIGSTOP : SIGCONT, err) : 0;
 }
 
 int vm_freeze(struct guest *vm, bool on, int64_t deadline, struct error *err)

@@ -3,6 +3,8 @@
 #include "common/link.h"
 #include "common/log.h"
 
+#define VM_LINES_MAX 960 /* vsock takes 1,023 connections, and control requests must still get through. */
+
 struct line {
     struct channel *channel; /* NULL once that is freed. */
     struct link *link;
@@ -15,7 +17,7 @@ struct channel {
     struct guest_ref ref;
     uint32_t epoch;
     bool open;
-    uint32_t last_name;
+    uint32_t last_name, count;
     TAILQ_HEAD(, line) lines;
 };
 
@@ -75,8 +77,10 @@ void channel_expect_park(struct channel *channel)
 static void line_free(void *data)
 {
     struct line *line = data;
-    if (line->channel)
+    if (line->channel) {
         TAILQ_REMOVE(&line->channel->lines, line, entry);
+        line->channel->count--;
+    }
     free(line);
 }
 
@@ -86,8 +90,12 @@ struct stream *channel_dial(struct channel *channel, enum envd_kind kind)
     channel->last_name = channel->last_name % UINT32_MAX + 1;
     *line = (struct line){channel, link_new(line_free, line), kind, channel->last_name, {0}};
     TAILQ_INSERT_TAIL(&channel->lines, line, entry);
-    if (channel->open)
+    if (++channel->count > VM_LINES_MAX && channel->ref.runtime->own_kernel) {
+        link_stream(line->link)->error = EMFILE;
+        link_break(line->link);
+    } else if (channel->open) {
         connect_line(line);
+    }
     return link_stream(line->link);
 }
 

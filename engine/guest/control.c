@@ -133,8 +133,6 @@ static void on_posted_reply(void *data, int events)
 
 int control_restrain(struct guest_ref ref, bool on, struct error *err)
 {
-    if (!ref.runtime->own_kernel)
-        return ref.runtime->restrain_disk(ref.guest, on, err);
     cleanup_free char *request = xasprintf("{\"op\":\"restrain\",\"on\":%s}\n", on ? "true" : "false");
     cleanup_close int fd = guest_dial(ref, ENVD_CONTROL, 0, 0, err);
     if (fd < 0)
