@@ -133,8 +133,9 @@ def started(kernel: Kernel, directory: Path, *devices: str, arguments: str = "",
     device, console = vsock.Device(directory / "vsock"), directory / "console"
     # An emulated CPU is too unsteady for the kernel to measure, and without a rate it hangs. The TSC is the host's.
     megahertz = next(line for line in Path("/proc/cpuinfo").read_text().splitlines() if "MHz" in line).split()[-1]
+    # With ERMS the kernel clears memory byte by byte, which is fast only on a real CPU.
     options = f"""
-        -M microvm,acpi=on,memory-backend=memory -accel tcg -cpu max -nodefaults -display none -no-reboot
+        -M microvm,acpi=on,memory-backend=memory -accel tcg -cpu max,-erms -nodefaults -display none -no-reboot
         -m {memory_mib} -object memory-backend-memfd,id=memory,size={memory_mib}M,share=on
         -global virtio-mmio.force-legacy=false -serial file:{console} -kernel {kernel.image} -initrd {kernel.initrd}
         -chardev socket,id=vsock,path={directory}/vsock -device vhost-user-vsock-device,chardev=vsock"""
