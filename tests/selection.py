@@ -1,0 +1,92 @@
+"""The suites that borrow tests from the others, to run them on another kernel or runtime: -m tests.selection SUITE DIR
+
+Each part of a suite is one pytest, since the lab needs its own, and leaves a JUnit report in DIR.
+"""
+
+import os
+import subprocess
+import sys
+
+from tests.harness import EMULATED
+
+SDK = "compat-tests/python"
+BLACKBOX = "tests/blackbox"
+NETWORK = "tests/network"
+
+
+def pick(directory: str, topic: str, *names: str) -> list[str]:
+    """Those tests of a file, or all."""
+    file = f"{directory}/test_{topic}.py"
+    return [f"{file}::test_{name}" for name in names] or [file]
+
+
+def whole(directory: str, *topics: str) -> list[str]:
+    return [file for topic in topics for file in pick(directory, topic)]
+
+
+CONTAINERS = [
+    [
+        *pick(SDK, "lifecycle", "a_default_sandbox"),
+        *pick(SDK, "filesystem", "rename_moves_a_directory_that_came_with_the_template"),
+        *pick(SDK, "transfer", "text_and_file_objects[multipart]"),
+        *pick(SDK, "carried_over", "a_unix_socket_keeps_its_file[/tmp/s]"),
+        *pick(BLACKBOX, "limits", "memory", "cpus", "processes[small-32]", "disk"),
+        *pick(BLACKBOX, "recovery", "sandbox_is_adopted[SIGKILL]"),
+        *pick(BLACKBOX, "reboot", "suspended_and_snapshots_come_back_with_memory"),
+    ],
+    [
+        *pick(NETWORK, "verdicts", "verdicts[allow name]"),
+        *pick(NETWORK, "lifetime", "flows_survive_a_pause_in_ram"),
+    ],
+]
+
+FIRECRACKER = [
+    [
+        "tests/firecracker",
+        *whole(SDK, "commands", "background", "pty", "filesystem", "transfer", "watch", "async"),
+        *whole(SDK, "lifecycle", "pause", "snapshots", "carried_over"),
+        *whole(BLACKBOX, "ports", "recovery", "reboot", "crash_matrix"),
+    ],
+    whole(NETWORK, "verdicts", "lifetime", "flows", "dns", "vm_limits"),
+]
+
+# All of that would take hours under emulation.
+FIRECRACKER_EMULATED = [
+    [
+        "tests/firecracker",
+        *pick(SDK, "commands", "user", "output_arrives_while_the_command_runs", "stdin_takes_bytes_in_order"),
+        *pick(SDK, "pty", "resize_reaches_the_running_program"),
+        *pick(SDK, "filesystem", "refusals"),
+        *pick(SDK, "transfer", "text_and_file_objects"),
+        *pick(SDK, "watch", "polling_gives_each_event_once"),
+        *pick(SDK, "lifecycle", "a_default_sandbox", "a_killed_sandbox_is_gone_for_every_call"),
+        *pick(SDK, "pause", "terminals_watchers_input_and_undelivered_output_carry_over[in_ram]"),
+        *pick(SDK, "pause", "keeping_only_the_disk[at_resume]"),
+        *pick(BLACKBOX, "ports", "curl_opens_a_name_under_localhost"),
+        *pick(BLACKBOX, "ports", "a_websocket_lives_through_a_checkpoint_and_a_fork"),
+        *pick(BLACKBOX, "crash_matrix", "kill_at_every_step[pause]"),
+    ],
+    [
+        *whole(NETWORK, "verdicts", "vm_limits"),
+        *pick(
+            NETWORK, "lifetime", "flows_survive_a_pause_in_ram", "a_fork_inherits_the_policy_and_lookups_but_no_flow"
+        ),
+    ],
+]
+
+
+def main(suite: str, reports: str) -> int:
+    runtime, parts = "container", CONTAINERS
+    if suite == "firecracker":
+        runtime, parts = "firecracker", FIRECRACKER_EMULATED if EMULATED else FIRECRACKER
+    os.environ["ALCOVE_TEST_RUNTIME"] = runtime
+    failed = False
+    for number, tests in enumerate(parts):
+        report = [f"--junitxml={reports}/{suite}-{number}.xml", f"--junit-prefix={suite}"]
+        status = subprocess.call([sys.executable, "-m", "pytest", "-q", *report, *tests])
+        failed |= status not in (0, 5)  # 5: PYTEST_ADDOPTS left no test in this part.
+    return failed
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))
