@@ -80,25 +80,27 @@ int stock_open(struct vm_host *host, const char *envd, struct error *err)
     return r;
 }
 
-static int copy_template(const char *parent, const char *image, const char *path, struct error *err)
+static int copy_template(const char *image, const char *directory, const char *path, struct error *err)
 {
-    cleanup_free char *temporary = xasprintf("%s/new", parent);
-    int r = tree_remove(temporary, err);
+    cleanup_free char *temporary = xasprintf("%s.new", path),
+                      *parent = xstrndup(directory, (size_t)(strrchr(directory, '/') - directory));
+    int r = tree_remove(directory, err);
     stock_trim(parent, TEMPLATES_KEPT - 1);
     if (r >= 0)
-        r = dir_make(parent, 0700, (uid_t)-1, (gid_t)-1, err);
+        r = dir_make(directory, 0700, (uid_t)-1, (gid_t)-1, err);
     if (r >= 0)
         r = file_copy(image, temporary, err);
     return r < 0 ? r : file_commit(temporary, path, err);
 }
 
+/* Each has a directory to mark as used, since the archive takes a file that is touched for one that has changed. */
 int stock_find_template(const struct vm_host *host, const char *image, char **ret_path, struct error *err)
 {
-    cleanup_free char *parent = xasprintf("%s/templates", host->directory),
-                      *path = xasprintf("%s/%s", parent, basename(image));
+    cleanup_free char *directory = xasprintf("%s/templates/%s", host->directory, basename(image)),
+                      *path = xasprintf("%s/image", directory);
     pthread_mutex_lock(&template_lock);
-    int r = access(path, F_OK) == 0 ? 0 : copy_template(parent, image, path, err);
-    stock_touch(path);
+    int r = access(path, F_OK) == 0 ? 0 : copy_template(image, directory, path, err);
+    stock_touch(directory);
     pthread_mutex_unlock(&template_lock);
     if (r >= 0)
         *ret_path = TAKE(path);

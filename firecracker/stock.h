@@ -1,7 +1,7 @@
 /* The files that jails share by hard link or reflink, which must therefore be in our own directory. Blocks.
  *
  *     stock/<build>/      firecracker, vmlinux and initrd, for one release, kernel and envd; other builds are removed
- *     templates/<image>   a template's image, of which disks begin as reflinks */
+ *     templates/<name>/   a template's image, of which disks begin as reflinks */
 #pragma once
 
 #include "firecracker/host.h"

@@ -15,7 +15,6 @@ int archive_open(const struct archive_options *options, struct archive **ret, st
     if (options->directory && !isempty(options->bucket))
         return error_say(err, EINVAL, "set a directory or an S3 bucket, not both");
     CLEANUP(archive_close) struct archive *archive = xzalloc(sizeof(*archive));
-    pthread_mutex_init(&archive->origins.lock, NULL);
     archive->node = xstrdup(options->node);
     int r = options->key_file ? codec_read_key(options->key_file, &archive->key, err) : 0;
     if (r >= 0)
@@ -32,7 +31,6 @@ void archive_close(struct archive *archive)
     if (archive->backend)
         archive->backend->type->close(archive->backend);
     explicit_bzero(&archive->key, sizeof(archive->key));
-    pthread_mutex_destroy(&archive->origins.lock);
     free(archive->node);
     free(archive);
 }

@@ -10,7 +10,6 @@ struct archive {
     struct backend *backend;
     char *node;
     struct cipher_key key;
-    struct known_origins origins;
 };
 
 /* Reads the index that a receipt pins, and gives `codec` the key that the copy needs. */

@@ -3,9 +3,11 @@
 #include <fcntl.h>
 #include <linux/fs.h>
 #include <openssl/evp.h>
+#include <pthread.h>
 #include <sys/ioctl.h>
 
 #include "common/encoding.h"
+#include "common/file.h"
 #include "engine/archive/internal.h"
 
 DEFINE_CLEANUP(EVP_MD_CTX *, EVP_MD_CTX_free)
@@ -60,25 +62,22 @@ static int compute_digest(struct backend *backend, struct origin *origin, char d
     return 0;
 }
 
-/* By ctime, which no program can set back, and which being reflinked leaves alone. */
-static bool unchanged(const struct stat *a, const struct stat *b)
+/* Reading it whole takes seconds, so the digest is noted beside it. The note holds for one ctime, which no program can
+ * set back, and which being reflinked leaves alone. */
+static int identify(struct archive *archive, const char *path, const struct stat *st, struct origin *origin,
+                    char digest[static DIGEST_SIZE], struct error *err)
 {
-    return a->st_dev == b->st_dev && a->st_ino == b->st_ino && a->st_size == b->st_size &&
-           a->st_ctim.tv_sec == b->st_ctim.tv_sec && a->st_ctim.tv_nsec == b->st_ctim.tv_nsec;
-}
-
-static int identify(struct archive *archive, struct origin *origin, struct known_origin *found, struct error *err)
-{
-    struct known_origins *known = &archive->origins;
-    for (size_t i = 0; i < ORIGINS_KNOWN_MAX; i++) {
-        if (unchanged(&known->entries[i].st, &found->st)) {
-            *found = known->entries[i];
-            return 0;
-        }
+    cleanup_free char *note = xasprintf("%s.digest", path), *text = NULL;
+    cleanup_free char *stamp = xasprintf("%ju %jd %jd.%09ld ", (uintmax_t)st->st_ino, (intmax_t)st->st_size,
+                                         (intmax_t)st->st_ctim.tv_sec, st->st_ctim.tv_nsec);
+    if (file_read(AT_FDCWD, note, &text, NULL) >= 0 && hex_valid(startswith(text, stamp), DIGEST_SIZE - 1)) {
+        text_copy(digest, DIGEST_SIZE, startswith(text, stamp));
+        return 0;
     }
-    int r = compute_digest(archive->backend, origin, found->digest, err);
-    if (r >= 0)
-        known->entries[known->next++ % ORIGINS_KNOWN_MAX] = *found;
+    int r = compute_digest(archive->backend, origin, digest, err);
+    cleanup_free char *line = r < 0 ? NULL : xasprintf("%s%s\n", stamp, digest);
+    if (line)
+        file_write(AT_FDCWD, note, 0600, line, NULL);
     return r;
 }
 
@@ -97,16 +96,18 @@ int origin_open(struct archive *archive, const struct archive_origin *source, co
     if (!source)
         return error_say(err, ENOMEDIUM, "the snapshot was stored against the origin %s, and none is at hand", digest);
     cleanup_free char *path = NULL;
-    struct known_origin found = {0};
+    struct stat st;
+    char found[DIGEST_SIZE];
     struct error cause = {0};
-    if (source->find(source->data, &path, &cause) < 0 || open_file(path, origin, &found.st, &cause) < 0)
+    if (source->find(source->data, &path, &cause) < 0 || open_file(path, origin, &st, &cause) < 0)
         return error_say(err, ENOMEDIUM, "the origin %s is missing: %s", digest, cause.message);
 
     /* Held while it reads, so that calls which come together read a file once between them. */
-    pthread_mutex_lock(&archive->origins.lock);
-    int r = identify(archive, origin, &found, err);
-    pthread_mutex_unlock(&archive->origins.lock);
-    if (r >= 0 && !streq(found.digest, digest))
-        return error_say(err, EMEDIUMTYPE, "%s is not the origin %s: its digest is %s", path, digest, found.digest);
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    pthread_mutex_lock(&lock);
+    int r = identify(archive, path, &st, origin, found, err);
+    pthread_mutex_unlock(&lock);
+    if (r >= 0 && !streq(found, digest))
+        return error_say(err, EMEDIUMTYPE, "%s is not the origin %s: its digest is %s", path, digest, found);
     return r;
 }

@@ -2,22 +2,7 @@
  * it is never used before that has been checked. Past its end it counts as zeroes. */
 #pragma once
 
-#include <pthread.h>
-#include <sys/stat.h>
-
 #include "engine/archive/format.h"
-
-#define ORIGINS_KNOWN_MAX 16
-
-/* The digests of the origins that were last read whole, each good until its file changes. */
-struct known_origins {
-    pthread_mutex_t lock;
-    struct known_origin {
-        struct stat st;
-        char digest[DIGEST_SIZE];
-    } entries[ORIGINS_KNOWN_MAX];
-    size_t next;
-};
 
 /* For one thread. Set `fd` to -1, and zero the rest. */
 struct origin {
