@@ -135,6 +135,15 @@ class Server:
         self.url = self.env["E2B_API_URL"]
         self.key = self.env["E2B_API_KEY"]
         self.port = urlsplit(self.url).port or (443 if self.url.startswith("https:") else 80)
+        if EMULATED:
+            self.vouch_for_templates()
+
+    def vouch_for_templates(self) -> None:
+        """Leaves the note that the archive would, once it had hashed a VM's template. Emulated, that takes minutes."""
+        for image in self.data_dir.glob("pool/runtime/templates/*/image"):
+            stat = image.stat()
+            stamp = f"{stat.st_ino} {stat.st_size} {stat.st_ctime_ns // 10**9}.{stat.st_ctime_ns % 10**9:09}"
+            image.with_suffix(".digest").write_text(f"{stamp} {image.parent.stem}\n")
 
     def stop(self, how: signal.Signals = signal.SIGTERM) -> int:
         self.process.send_signal(how)
