@@ -4,7 +4,10 @@
 #include "envd/machine.h"
 
 #include <inttypes.h>
+#include <linux/filter.h>
 #include <linux/random.h>
+#include <linux/reboot.h>
+#include <linux/seccomp.h>
 #include <sys/ioctl.h>
 #include <sys/mount.h>
 #include <sys/reboot.h>
@@ -104,6 +107,26 @@ static int open_random_device(struct error *err)
 }
 
 /* Bound to no CID in particular, it outlasts the reset of the transport that follows a snapshot. */
+/* Firecracker has no power switch, so the kernel would stop for good in a VM that seems to run. A restart does end it.
+ * Every process inherits this filter. */
+static int refuse_power_off(struct error *err)
+{
+    struct sock_filter program[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_reboot, 0, 3),
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, args[2])),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, LINUX_REBOOT_CMD_POWER_OFF, 2, 0),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, LINUX_REBOOT_CMD_HALT, 1, 0),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
+    };
+    if (syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_SPEC_ALLOW,
+                &(struct sock_fprog){ARRAY_SIZE(program), program}) < 0 &&
+        errno != ENOSYS && errno != EINVAL)
+        return error_set(err, errno, "refuse power-offs");
+    return 0;
+}
+
 static int listen_for_host(struct error *err)
 {
     struct sockaddr_vm address = {.svm_family = AF_VSOCK, .svm_cid = VMADDR_CID_ANY, .svm_port = ENVD_VSOCK_PORT};
@@ -116,7 +139,8 @@ static int listen_for_host(struct error *err)
 int machine_boot(struct error *err)
 {
     static int (*const sandbox_steps[])(struct error *) = {
-        load_sandbox_modules, set_limits, set_names, machine_network_raise, machine_root_enter, open_random_device,
+        load_sandbox_modules, set_limits,         set_names,        machine_network_raise,
+        machine_root_enter,   open_random_device, refuse_power_off,
     };
     ours = true;
     int r = read_arguments(err);

@@ -154,7 +154,7 @@ static char **jailer_arguments(const struct jail *jail, const char *program, con
         xstrdup("--api-sock"),
         xstrdup(JAIL_API),
         xstrdup("--level"),
-        xstrdup("Warning"),
+        xstrdup("Error"),
     };
     for (size_t i = 0; i < ARRAY_SIZE(words); i++)
         strv_push(&argv, words[i]);

@@ -22,7 +22,8 @@ static int check_kvm(const struct firecracker_options *options, struct error *er
     const char *features = json_get_string(provenance_cpu(), "features");
     if (!options->kernel && !words_contain(features, "vmx") && !words_contain(features, "svm"))
         return error_say(err, ENOTSUP,
-                         "/dev/kvm is there, but the CPU shows neither vmx nor svm, so no stock kernel boots on it");
+                         "/dev/kvm is there, but the CPU shows neither vmx nor svm, so no stock kernel boots on it: "
+                         "turn on virtualisation in the firmware, or nested virtualisation if this host is a VM");
     return 0;
 }
 

@@ -164,7 +164,10 @@ int release_find_from(const struct release_source *source, const char *directory
     if (consider(cached, ret_directory, NULL) >= 0 || search_path(ret_directory))
         return 0;
 
-    int r = obtain ? download(source, parent, cached, err) : error_say(err, ENOENT, "Firecracker is not installed");
+    int r = obtain
+                ? download(source, parent, cached, err)
+                : error_say(err, ENOENT,
+                            "Firecracker is not installed yet, and the server's first start will try to download it");
     if (r >= 0)
         return consider(cached, ret_directory, err);
     if (obtain)

@@ -80,7 +80,8 @@ static int await_envd(const struct guest *vm, int64_t deadline, struct error *er
         if (jail_died(&vm->jail, (int)MIN(1 + attempt / 8, 50)))
             return error_say(err, EIO, "the VM ended before its envd was up");
     }
-    return error_say(err, ETIMEDOUT, "the VM's envd was not up within %" PRId64 " seconds",
+    return error_say(err, ETIMEDOUT,
+                     "the VM's envd was not up within %" PRId64 " seconds (firecracker.boot_timeout_seconds)",
                      vm->jail.host->options->boot_timeout_seconds);
 }
 

@@ -92,9 +92,9 @@ const struct config_key config_keys[] = {
     PLAIN("firecracker.kernel", PATH, FIELD(firecracker.kernel)),
     PLAIN("firecracker.initrd", PATH, FIELD(firecracker.initrd)),
     NUMBER("firecracker.boot_timeout_seconds", FIELD(firecracker.boot_timeout_seconds), 1, 3600),
-    NUMBER("firecracker.disk_mib_per_second", FIELD(firecracker.disk_mib_per_second), 1, 1 << 20),
-    NUMBER("firecracker.disk_operations_per_second", FIELD(firecracker.disk_operations_per_second), 1, INT32_MAX),
-    NUMBER("firecracker.network_mib_per_second", FIELD(firecracker.network_mib_per_second), 1, 1 << 20),
+    NUMBER("firecracker.disk_mib_per_second", FIELD(firecracker.disk_mib_per_second), 0, 1 << 20),
+    NUMBER("firecracker.disk_operations_per_second", FIELD(firecracker.disk_operations_per_second), 0, INT32_MAX),
+    NUMBER("firecracker.network_mib_per_second", FIELD(firecracker.network_mib_per_second), 0, 1 << 20),
 
     PLAIN("snapshots.criu", PROGRAM, FIELD(engine.snapshots.tool)),
     NUMBER("snapshots.suspend_after_seconds", FIELD(engine.snapshots.suspend_after_seconds), 0, YEAR_SECONDS),

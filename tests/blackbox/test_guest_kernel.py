@@ -285,6 +285,11 @@ def test_envd_outlives_a_workload_that_takes_all_memory(machine):
     machine.output("rm /dev/shm/full")
 
 
+def test_powering_off_is_refused(machine):
+    program = "import ctypes; c = ctypes.CDLL(None, use_errno=True); print(c.reboot(0x4321FEDC), ctypes.get_errno())"
+    assert machine.output(f"python3 -IS -c '{program}'") == "-1 1"
+
+
 def test_only_the_host_is_served(machine):
     with machine.dial(cid=7) as stranger:
         stranger.write(hello(CONTROL) + b'{"op": "ping"}\n')

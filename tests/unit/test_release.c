@@ -98,7 +98,7 @@ TEST(release, each_place_outranks_the_next)
 {
     set_up();
     require_text(find(NULL, false), NULL);
-    require(startswith(err.message, "Firecracker is not installed. Put "));
+    require(startswith(err.message, "Firecracker is not installed yet, ") && strstr(err.message, ". Put "));
     install("bin");
     require_text(find(NULL, false), "/bin");
     install("cache/firecracker/" RELEASE_VERSION);
