@@ -119,7 +119,7 @@ def test_a_vm_that_dies_starts_again_from_its_disk(own_server, kept):
 
 
 def test_a_guest_that_reboots_starts_again_from_its_disk(kept):
-    kept.start("sync; sleep 1; echo b >/proc/sysrq-trigger")
+    kept.start("sync; sleep 1; echo b | sudo tee /proc/sysrq-trigger")
     settles(kept.stored, "failed")
     kept.assert_wakes(memory=False)
 

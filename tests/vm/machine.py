@@ -18,9 +18,15 @@ BOOT_SECONDS = 600
 CONSOLE_TAIL = 16 << 10
 # With these, kvm-amd loads and runs guests, whatever the real CPU is.
 HARDWARE = "-M q35 -accel tcg,thread=multi -cpu EPYC,+svm,+npt -smp 2 -m 6G -nodefaults -nic none -display none"
-# QEMU keeps translated code by its address, so with random ones it would translate each program anew at every start.
-KERNEL_ARGUMENTS = (
-    "console=ttyS0 quiet panic=-1 mitigations=off tsc=reliable cryptomgr.notests norandmaps kvm.halt_poll_ns=0 init_on_alloc=0"
+KERNEL_ARGUMENTS = " ".join(
+    [
+        "console=ttyS0 quiet tsc=reliable",
+        # An emulated CPU can lock up. The run should then end and show why, and not hang.
+        "panic=-1 softlockup_panic=1 watchdog_thresh=30",
+        # QEMU keeps translated code by its address, so with random ones it would translate a program at every start.
+        "norandmaps",
+        "mitigations=off cryptomgr.notests init_on_alloc=0 kvm.halt_poll_ns=0",
+    ]
 )
 
 
