@@ -79,6 +79,9 @@ static int limit_segments(const struct launch_plan *plan, int pidfd, struct erro
 {
     if (setns(pidfd, CLONE_NEWIPC) < 0)
         return error_set(err, errno, "enter the guest's IPC namespace");
+    /* In the host's /proc every guest's knob would stay cached under one name, and each lookup would try them all. */
+    if (mount("proc", "/proc", "proc", 0, NULL) < 0)
+        return error_set(err, errno, "mount /proc");
     long pages = (long)(MIB(plan->memory_mib / 4) / getpagesize());
     int r = -EACCES;
     for (int as_host = 0; as_host <= 1 && r == -EACCES; as_host++)
