@@ -27,7 +27,7 @@ def test_auto_falls_back_and_says_why():
 def test_doctor_says_why():
     server = without_firecracker("auto")
     with server.scratch:
-        result = alcove("doctor", "--config", server.config, "--data-dir", server.data_dir)
+        result = alcove("doctor", "--config", server.config)
     assert result.returncode == 0
     assert re.search(f"^warn  Firecracker: .*{REASON}", result.stdout, re.MULTILINE)
     assert "This host can run the 'container' runtime" in result.stdout

@@ -36,11 +36,11 @@ def test_auto_chooses_firecracker_without_a_warning():
         assert "weaker boundary" not in server.log.read_text()
 
 
-def test_doctor_boots_a_vm():
-    server = Server(runtime="auto")
+def test_doctor_boots_a_vm(tmp_path):
+    server = Server(f"data_dir: {tmp_path}", runtime="auto")
     with server.scratch:
         before = leftovers()
-        result = alcove("doctor", "--config", server.config, "--data-dir", server.data_dir)
+        result = alcove("doctor", "--config", server.config)
     assert result.returncode == 0, result
     assert "ok    Firecracker" in result.stdout
     assert "This host can run the 'firecracker' runtime" in result.stdout
@@ -53,12 +53,13 @@ def hanging(tmp_path):
     (tmp_path / "vmlinux").write_bytes(hanging_kernel())
     settings = f"""
         cache_dir: {tmp_path}/cache
+        data_dir: {tmp_path}/data
         firecracker: {{directory: {FIRECRACKER}, kernel: {tmp_path}/vmlinux, boot_timeout_seconds: 5}}
     """
 
     def run(command, runtime):
         (tmp_path / "config.yaml").write_text(f"{settings.rstrip()}\n        runtime: {runtime}\n")
-        return alcove(command, "--config", tmp_path / "config.yaml", "--data-dir", tmp_path / "data")
+        return alcove(command, "--config", tmp_path / "config.yaml")
 
     before = leftovers()
     yield run
