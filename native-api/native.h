@@ -1,0 +1,24 @@
+/* SPACE's native API on the engine: management under /v1 and /api/v1, and the data plane under /v1/sessions. Many of
+ * its replies stream, so it is served on the front door's own exchanges. Loop thread only. */
+#pragma once
+
+#include "common/http/server.h"
+#include "engine/engine.h"
+
+struct native_options {
+    const char *login_email, *login_password; /* Either may be NULL. */
+    bool strict_runtime;                      /* A create that names another runtime than the server's is refused. */
+};
+
+struct native {
+    struct engine *engine;
+    struct native_options options;
+    const char *scheme, *domain; /* As clients know the server. The domain may end in a port. */
+    size_t max_streams;          /* To one sandbox's ports together, and as many again to its envd. */
+};
+
+bool native_owns(const char *path);
+/* Whether it is a request for a guest's own server, which alone says who may call that from a browser. */
+bool native_is_proxied(const char *path);
+/* Takes a request whose path it owns. If `refusal` is not NULL, that is all it answers. */
+void native_serve(const struct native *native, struct http_exchange *exchange, const struct error *refusal);
