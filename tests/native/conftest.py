@@ -1,0 +1,25 @@
+import pytest
+
+from tests.harness import Server
+
+pytest.register_assert_rewrite("tests.native.client")
+
+from tests.native.client import Client  # noqa: E402
+
+
+@pytest.fixture
+def client(server):
+    return Client(server)
+
+
+@pytest.fixture
+def box(client):
+    with client.create() as created:
+        yield created
+
+
+@pytest.fixture
+def own_client():
+    """For a test that stops the server."""
+    with Server() as running:
+        yield Client(running)
