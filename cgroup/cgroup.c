@@ -10,6 +10,9 @@
 #include "common/file.h"
 
 #define PURGE_TIMEOUT SECONDS(60)
+#define FREEZE_TIMEOUT SECONDS(10)
+#define CPU_PERIOD_USEC 100000
+#define MEMORY_HEADROOM MIB(32) /* Without some, a guest that has shrunk would run out at once. */
 #define V2_CONTROLLERS "+memory +pids +cpuset +cpu"
 
 const char *const controller_names[CGROUP_COUNT] = {"memory", "pids", "cpuset", "cpu", "cpuacct", "freezer"};
@@ -100,6 +103,15 @@ static int set_number(const struct cgroups *cgroups, enum controller controller,
     return set_text(cgroups, controller, slot, knob, text, err);
 }
 
+/* `key` is as for file_read_number(). */
+static int get_number(const struct cgroups *cgroups, enum controller controller, const char *slot, const char *knob,
+                      const char *key, int64_t *ret, struct error *err)
+{
+    cleanup_free char *path = knob_path(cgroups, controller, slot, knob);
+    int r = file_read_number(AT_FDCWD, path, key, ret);
+    return r < 0 ? error_set(err, r, "read %s", path) : 0;
+}
+
 static int make_directories(const struct cgroups *cgroups, const char *slot, struct error *err)
 {
     for (enum controller c = 0; c < CGROUP_COUNT; c++) {
@@ -171,6 +183,117 @@ int cgroups_make(const struct cgroups *cgroups, const char *slot, const struct r
     if (r >= 0)
         r = set_number(cgroups, CGROUP_PIDS, slot, "pids.max", resources->processes, err);
     return r < 0 ? r : set_text(cgroups, CGROUP_CPUSET, slot, "cpuset.cpus", cpus, err);
+}
+
+static int count_cpus(const struct cgroups *cgroups, const char *slot, int64_t *ret, struct error *err)
+{
+    cleanup_free char *path = knob_path(cgroups, CGROUP_CPUSET, slot, "cpuset.cpus"), *list = NULL;
+    int r = file_read(AT_FDCWD, path, &list, err);
+    *ret = 0;
+    for (char *rest = list, *range; (range = strsep(&rest, ","));) {
+        int64_t first = strtoll(range, &range, 10);
+        *ret += 1 + (*range == '-' ? strtoll(range + 1, NULL, 10) - first : 0);
+    }
+    return r;
+}
+
+int cgroups_set_quota(const struct cgroups *cgroups, const char *slot, int64_t cpus, struct error *err)
+{
+    int64_t count;
+    int r = count_cpus(cgroups, slot, &count, err);
+    return r < 0 ? r
+                 : set_number(cgroups, CGROUP_CPU, slot, cgroups->v2 ? "cpu.max" : "cpu.cfs_quota_us",
+                              MIN(cpus, count) * CPU_PERIOD_USEC, err);
+}
+
+/* The limit with swap may never be the lower of the two. */
+static int grow_v1(const struct cgroups *cgroups, const char *slot, int64_t bytes, struct error *err)
+{
+    set_number(cgroups, CGROUP_MEMORY, slot, "memory.memsw.limit_in_bytes", bytes, NULL);
+    return limit_memory(cgroups, slot, bytes, err);
+}
+
+/* v2 meets a limit by killing where v1 says EBUSY. So the room is made first, while the guest cannot take it again. */
+static int shrink_v2(const struct cgroups *cgroups, const char *slot, int64_t bytes, struct error *err)
+{
+    int64_t was_frozen = 0, used = 0, deadline = clock_monotonic() + FREEZE_TIMEOUT;
+    int r = get_number(cgroups, CGROUP_FREEZER, slot, "cgroup.freeze", "", &was_frozen, err);
+    if (r < 0)
+        return r;
+    r = cgroups_freeze(cgroups, slot, true, deadline, err);
+    if (r >= 0)
+        r = get_number(cgroups, CGROUP_MEMORY, slot, "memory.current", "", &used, err);
+    if (r >= 0 && used > bytes) {
+        set_number(cgroups, CGROUP_MEMORY, slot, "memory.reclaim", used - bytes + MEMORY_HEADROOM, NULL);
+        r = get_number(cgroups, CGROUP_MEMORY, slot, "memory.current", "", &used, err);
+    }
+    if (r >= 0)
+        r = used > bytes ? -EBUSY : limit_memory(cgroups, slot, bytes, err);
+    int thawed = was_frozen ? 0 : cgroups_freeze(cgroups, slot, false, deadline, r < 0 ? NULL : err);
+    return r < 0 ? r : thawed;
+}
+
+static int resize_memory(const struct cgroups *cgroups, const char *slot, int64_t old, int64_t bytes, struct error *err)
+{
+    if (bytes >= old)
+        return cgroups->v2 ? limit_memory(cgroups, slot, bytes, err) : grow_v1(cgroups, slot, bytes, err);
+    int64_t private = 0, shared = 0;
+    int r = get_number(cgroups, CGROUP_MEMORY, slot, "memory.stat", cgroups->v2 ? "anon " : "rss ", &private, err);
+    if (r >= 0)
+        r = get_number(cgroups, CGROUP_MEMORY, slot, "memory.stat", "shmem ", &shared, err);
+    if (r >= 0 && private + shared + MEMORY_HEADROOM > bytes)
+        r = -EBUSY;
+    else if (r >= 0 && cgroups->v2)
+        r = shrink_v2(cgroups, slot, bytes, err);
+    else if (r >= 0 && (r = limit_memory(cgroups, slot, bytes, err)) < 0)
+        grow_v1(cgroups, slot, old, NULL);
+    return r == -EBUSY
+               ? error_say(err, ENOMEM, "the sandbox uses too much memory to shrink to %" PRId64 " MiB", bytes / MIB(1))
+               : r;
+}
+
+int cgroups_resize(const struct cgroups *cgroups, const char *slot, const struct resources *size, struct error *err)
+{
+    struct usage now;
+    int64_t count = 0;
+    int r = cgroups_measure(cgroups, slot, &now, err);
+    if (r >= 0)
+        r = count_cpus(cgroups, slot, &count, err);
+    if (r >= 0)
+        r = resize_memory(cgroups, slot, now.memory_max, MIB(size->memory_mib), err);
+    if (r < 0 || count == size->cpus)
+        return r;
+    cleanup_free char *cpus = choose_cpus(&cgroups->cpus, size->cpus);
+    r = set_text(cgroups, CGROUP_CPUSET, slot, "cpuset.cpus", cpus, err);
+    return r < 0 ? r : cgroups_set_quota(cgroups, slot, size->cpus, err);
+}
+
+int cgroups_measure(const struct cgroups *cgroups, const char *slot, struct usage *ret, struct error *err)
+{
+    bool v2 = cgroups->v2;
+    struct usage usage = {.cpu_period_usec = CPU_PERIOD_USEC};
+    const struct {
+        enum controller controller;
+        const char *knob, *key;
+        int64_t *value;
+    } figures[] = {
+        {CGROUP_CPUACCT, v2 ? "cpu.stat" : "cpuacct.usage", v2 ? "usage_usec " : "", &usage.cpu_used_usec},
+        {CGROUP_MEMORY, v2 ? "memory.max" : "memory.limit_in_bytes", "", &usage.memory_max},
+        {CGROUP_MEMORY, v2 ? "memory.current" : "memory.usage_in_bytes", "", &usage.memory_used},
+        {CGROUP_PIDS, "pids.max", "", &usage.processes_max},
+        {CGROUP_PIDS, "pids.current", "", &usage.processes},
+    };
+    int64_t count, quota = -1; /* For none, v1 says -1 and v2 a word. */
+    int r = count_cpus(cgroups, slot, &count, err);
+    for (size_t i = 0; r >= 0 && i < ARRAY_SIZE(figures); i++)
+        r = get_number(cgroups, figures[i].controller, slot, figures[i].knob, figures[i].key, figures[i].value, err);
+    if (r < 0)
+        return r;
+    get_number(cgroups, CGROUP_CPU, slot, v2 ? "cpu.max" : "cpu.cfs_quota_us", "", &quota, NULL);
+    usage.cpu_quota_usec = quota > 0 ? quota : count * CPU_PERIOD_USEC;
+    usage.cpu_used_usec /= v2 ? 1 : 1000;
+    *ret = usage;
+    return 0;
 }
 
 int cgroups_remove(const struct cgroups *cgroups, const char *slot, struct error *err)

@@ -38,6 +38,11 @@ int cgroups_make(const struct cgroups *cgroups, const char *slot, const struct r
 int cgroups_remove(const struct cgroups *cgroups, const char *slot, struct error *err);
 int cgroups_list(const struct cgroups *cgroups, char ***ret_slots, struct error *err);
 
+/* As runtime.h describes resize(). */
+int cgroups_resize(const struct cgroups *cgroups, const char *slot, const struct resources *size, struct error *err);
+/* Limits its time to that of so many CPUs, and leaves it those that it has. */
+int cgroups_set_quota(const struct cgroups *cgroups, const char *slot, int64_t cpus, struct error *err);
+int cgroups_measure(const struct cgroups *cgroups, const char *slot, struct usage *ret, struct error *err);
 /* How many bytes the slot has written that are not on its disk yet. */
 int64_t cgroups_dirty(const struct cgroups *cgroups, const char *slot);
 

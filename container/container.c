@@ -131,6 +131,16 @@ static int container_save_memory(struct guest *guest, const char *directory, int
     return memory_save(&criu, &cgroups, guest->slot, guest->pidfd, directory, deadline, err);
 }
 
+static int container_resize(struct guest *guest, const struct resources *size, struct error *err)
+{
+    return cgroups_resize(&cgroups, guest->slot, size, err);
+}
+
+static int container_measure(const char *slot, struct usage *ret, struct error *err)
+{
+    return cgroups_measure(&cgroups, slot, ret, err);
+}
+
 /* envd's socket is abstract, so reaching it opens no path that the guest could have tampered with. A socket belongs
  * to the network namespace that its thread was in when it made it. */
 static int container_dial(struct guest *guest, struct error *err)
@@ -188,6 +198,8 @@ const struct runtime container_runtime = {
     .freeze = container_freeze,
     .flush = container_flush,
     .save_memory = container_save_memory,
+    .resize = container_resize,
+    .measure = container_measure,
     .dial = container_dial,
     .exit_fd = container_exit_fd,
     .restrain_disk = container_restrain_disk,

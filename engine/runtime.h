@@ -14,6 +14,13 @@ struct resources {
     int64_t cpus, memory_mib, disk_mib, processes;
 };
 
+/* What the host gives a slot, and what that has taken. A VM's figures are those of the process that runs it. */
+struct usage {
+    int64_t cpu_quota_usec, cpu_period_usec, cpu_used_usec; /* The quota is never more than its CPUs can give. */
+    int64_t memory_max, memory_used;                        /* In bytes. */
+    int64_t processes_max, processes;
+};
+
 /* One thing that the host must offer. */
 struct host_check {
     const char *name;
@@ -79,6 +86,11 @@ struct runtime {
     int (*flush)(struct guest *guest, struct error *err);
     /* Writes plain files into a directory. The guest must be frozen with its links parked, and stays so. */
     int (*save_memory)(struct guest *guest, const char *directory, int64_t deadline, struct error *err);
+    /* Gives a guest, frozen or not, those CPUs and that memory. If it cannot give back enough memory, this fails with
+     * -ENOMEM and changes nothing. With `own_kernel` it gets only a quota of CPU time, within the CPUs that it has. */
+    int (*resize)(struct guest *guest, const struct resources *size, struct error *err);
+    /* -ENOENT if the slot is empty. */
+    int (*measure)(const char *slot, struct usage *ret, struct error *err);
 
     /* These three do not block. */
     int (*dial)(struct guest *guest, struct error *err); /* Returns a non-blocking socket to envd. */

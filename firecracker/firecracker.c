@@ -111,6 +111,16 @@ static int firecracker_adopt(const struct guest_spec *spec, struct guest **ret, 
     return hand_over(guest, r, false, ret);
 }
 
+static int firecracker_resize(struct guest *guest, const struct resources *size, struct error *err)
+{
+    return cgroups_set_quota(&host.cgroups, guest->jail.slot, size->cpus, err);
+}
+
+static int firecracker_measure(const char *slot, struct usage *ret, struct error *err)
+{
+    return cgroups_measure(&host.cgroups, slot, ret, err);
+}
+
 static int firecracker_dial(struct guest *guest, struct error *err)
 {
     return vm_dial(guest, err);
@@ -152,6 +162,8 @@ const struct runtime firecracker_runtime = {
     .adopt = firecracker_adopt,
     .freeze = vm_freeze,
     .save_memory = vm_save,
+    .resize = firecracker_resize,
+    .measure = firecracker_measure,
     .dial = firecracker_dial,
     .exit_fd = firecracker_exit_fd,
     .restrain_disk = vm_restrain,
