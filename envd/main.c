@@ -1,5 +1,6 @@
 /* envd: the guest's daemon. It knows nothing of its sandbox until the host claims it, and holds no secret ever. */
 #include <fcntl.h>
+#include <malloc.h>
 #include <netinet/in.h>
 #include <pwd.h>
 #include <signal.h>
@@ -55,6 +56,9 @@ static void serve(int fd)
     signal(SIGPIPE, SIG_IGN);
     setenv("TZ", "UTC0", 1);          /* Spares libc a look into the image's files. */
     prctl(PR_SET_CHILD_SUBREAPER, 1); /* Orphans come here even when another program is pid 1. */
+    /* Left alone, libc raises both limits to the largest block that was freed, and then keeps that much for good. */
+    mallopt(M_MMAP_THRESHOLD, MIB(1));
+    mallopt(M_TRIM_THRESHOLD, MIB(2));
     struct error err;
     if (!machine_is_probe() && start_services(&err) < 0) {
         log_error("%s", err.message);

@@ -15,7 +15,8 @@
  *          "open" and "claim" may also carry "time", in milliseconds since 1970, and "entropy", in lowercase hex. envd
  *          sets the clock and reseeds the kernel's generator before anything else. These two, "sync" and "restrain" do
  *          nothing in a container, where the kernel and the disk are the host's to look after.
- * HTTP     A link (common/link.h) that carries requests for E2B's endpoints, already authorised.
+ * HTTP     A link (common/link.h) that carries requests for E2B's endpoints, already authorised; and for
+ *          the native API's file verbs, which the end of this file describes.
  * EVENTS   A link on which envd writes lines of JSON: {"log": {"level", "message", "fields"}} and {"metrics": {...}}.
  * TUNNEL   A link to a TCP port of the guest. The host writes a struct envd_tunnel, and envd answers with one byte, an
  *          enum envd_answer. After ENVD_CONNECTED the link carries the connection. An envd from before this kind closes
@@ -71,3 +72,22 @@ enum envd_answer {
     ENVD_PORT_CLOSED = 2,
     ENVD_EXHAUSTED = 3 /* The guest is out of descriptors or memory. */
 };
+
+/* A file verb is a POST to the prefix and its name, with the native API's request for it. The host fills in "depth",
+ * "parents" and "use_default_excludes", gives "since" as a time and "window" as a duration, both in milliseconds, and
+ * adds the digests "key" and "fingerprint" where there is an idempotency key. The reply to "read" is the bytes. Any
+ * other is lines of JSON:
+ *
+ *     stat, list        for each entry {"path", "type", "size", "mode", "time", "uid", "gid", "links", "target"}
+ *     changes_enable, changes_disable
+ *                       {"enabled", "observed", "retained", "cursor", "overflowed"}
+ *     modified          that, and then for each path {"root", "path", "time", "kinds"}
+ *     write, write_batch, mkdir, remove, rename
+ *                       none
+ *
+ * A failure has its own status, and is {"errno": a name such as "ENOENT", "message"}. EKEYREJECTED is an unknown user,
+ * ENOTUNIQ a key that another request has, and E2BIG a reply beyond these limits. */
+#define ENVD_FILES_PREFIX "/native/files/"
+#define ENVD_FILES_FAILED 422
+#define ENVD_FILES_REPLY_MAX (16 << 20)
+#define ENVD_FILES_ENTRIES_MAX 10000

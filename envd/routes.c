@@ -2,6 +2,7 @@
 
 #include "envd/files/service.h"
 #include "envd/files/transfer.h"
+#include "envd/files/verb.h"
 #include "envd/identity.h"
 #include "envd/metrics.h"
 #include "envd/process/service.h"
@@ -58,9 +59,14 @@ static void route(struct http_exchange *exchange, bool local)
         rpc_serve(exchange, rpc);
         return;
     }
+    const struct verb *verb = local ? NULL : verb_find(head->path);
+    if (verb && streq(head->method, "POST")) {
+        verb_serve(exchange, verb);
+        return;
+    }
 
     const char *method = streq(head->method, "HEAD") ? "GET" : head->method;
-    bool path_known = rpc;
+    bool path_known = rpc || verb;
     for (const struct route *route = routes; route < routes + ARRAY_SIZE(routes); route++) {
         if (!streq(route->path, head->path) || (local && !route->local))
             continue;

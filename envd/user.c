@@ -3,11 +3,16 @@
 #include <grp.h>
 #include <libgen.h>
 #include <pwd.h>
+#include <sys/fsuid.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
 
 #include "common/file.h"
 #include "envd/identity.h"
 
 #define ENTRY_MAX KIB(16)
+
+pthread_mutex_t user_change_lock = PTHREAD_MUTEX_INITIALIZER;
 
 /* By name, or by uid if that is NULL. */
 static bool find_account(const char *name, uid_t uid, struct user *ret)
@@ -52,6 +57,30 @@ size_t user_groups(const struct user *user, gid_t *groups, size_t max)
         if (entry.gr_gid != user->gid && strv_contains(entry.gr_mem, user->name))
             groups[count++] = entry.gr_gid;
     return count;
+}
+
+/* By a bare system call, since libc's would change the groups of every thread. */
+static bool set_file_ids(uid_t uid, gid_t gid, const gid_t *groups, size_t count)
+{
+    pthread_mutex_lock(&user_change_lock);
+    setfsuid(uid);
+    setfsgid(gid);
+    bool grouped = syscall(SYS_setgroups, count, groups) == 0;
+    prctl(PR_SET_DUMPABLE, 1);
+    pthread_mutex_unlock(&user_change_lock);
+    return grouped && (uid_t)setfsuid((uid_t)-1) == uid && (gid_t)setfsgid((gid_t)-1) == gid;
+}
+
+int user_assume(const struct user *user, struct error *err)
+{
+    gid_t groups[USER_GROUPS_MAX];
+    size_t count = user_groups(user, groups, ARRAY_SIZE(groups));
+    return set_file_ids(user->uid, user->gid, groups, count) ? 0 : error_set(err, EPERM, "act as '%s'", user->name);
+}
+
+void user_resign(void)
+{
+    set_file_ids(0, 0, NULL, 0);
 }
 
 void group_name_of(gid_t gid, char name[static LOGIN_NAME_MAX])

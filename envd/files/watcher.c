@@ -7,6 +7,7 @@
 
 #include "common/file.h"
 #include "envd/files/entry.h"
+#include "envd/files/glob.h"
 
 static const struct event_type {
     const char *name;
@@ -67,6 +68,8 @@ static void add_event(struct watcher *watcher, json_t *events, const char *name,
 /* With `events`, what the directory holds is reported as created: it was filled before we could watch it. */
 static int add_directory(struct watcher *watcher, const char *name, json_t *events, struct error *err)
 {
+    if (!isempty(name) && globs_match(watcher->options.pruned, name))
+        return 0;
     cleanup_free char *path = entry_join(watcher->root, name);
     int id = inotify_add_watch(watcher->fd, path, WATCH_MASK | IN_ONLYDIR | (isempty(name) ? 0 : IN_DONT_FOLLOW));
     if (id < 0 && errno == ENOSPC)
@@ -148,6 +151,11 @@ int watcher_read(struct watcher *watcher, json_t *events, struct error *err)
         offset += (ssize_t)(sizeof(*event) + event->len);
     }
     return 1;
+}
+
+int watcher_rescan(struct watcher *watcher, struct error *err)
+{
+    return add_directory(watcher, "", NULL, err);
 }
 
 static int check_root(const char *path, bool allow_network, struct error *err)

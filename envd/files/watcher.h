@@ -7,6 +7,7 @@ struct watcher;
 
 struct watcher_options {
     bool recursive, with_entries, allow_network;
+    char *const *pruned; /* Globs (glob.h) for subdirectories that it does not enter. They must outlive it. */
 };
 
 /* Blocks while it walks the tree. Changes are seen from the moment it returns. */
@@ -17,3 +18,5 @@ void watcher_free(struct watcher *watcher);
 int watcher_fd(const struct watcher *watcher);
 /* Appends some FilesystemEvents to an array. Returns 1 if more may be waiting; fails if any were lost. */
 int watcher_read(struct watcher *watcher, json_t *events, struct error *err);
+/* After such a loss, finds the subdirectories that it has missed. Blocks while it walks the tree. */
+int watcher_rescan(struct watcher *watcher, struct error *err);

@@ -9,7 +9,6 @@
 
 #include "common/file.h"
 
-#define GROUPS_MAX 256
 /* The most there is, so that the OOM killer takes any workload before envd. */
 #define WORKLOAD_OOM_SCORE "1000"
 
@@ -18,7 +17,7 @@ static const char step_chdir[] = "enter the working directory";
 struct child {
     const struct spawn_request *request;
     int fds[3];
-    gid_t groups[GROUPS_MAX];
+    gid_t groups[USER_GROUPS_MAX];
     size_t group_count;
     const char *failed_step;
     int error;
@@ -130,10 +129,12 @@ static int child_main(void *data)
 static int start_child(struct child *child, struct error *err)
 {
     static _Alignas(16) char stack[KIB(64)];
+    pthread_mutex_lock(&user_change_lock);
     pid_t pid = clone(child_main, stack + sizeof(stack), CLONE_VM | CLONE_VFORK | SIGCHLD, child);
     /* The child's change of user marked our shared memory as not dumpable. After a restore by CRIU, that would hand
      * the files in /proc/self to the host's root. */
     prctl(PR_SET_DUMPABLE, 1);
+    pthread_mutex_unlock(&user_change_lock);
     if (pid < 0 && errno == EAGAIN)
         return error_say(err, EAGAIN, "cannot start a process: the sandbox is at its limit of processes");
     if (pid < 0)
@@ -150,7 +151,7 @@ int spawn(const struct spawn_request *request, struct spawned *ret, struct error
 {
     struct child child = {.request = request, .fds = {-1, -1, -1}};
     struct spawned spawned = {.fds = {-1, -1, -1}};
-    child.group_count = user_groups(request->user, child.groups, GROUPS_MAX);
+    child.group_count = user_groups(request->user, child.groups, USER_GROUPS_MAX);
 
     int r = (request->terminal ? open_terminal : open_pipes)(request, spawned.fds, child.fds);
     r = r < 0 ? error_set(err, r, "cannot make the standard streams") : start_child(&child, err);
