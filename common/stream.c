@@ -69,10 +69,17 @@ static bool wants_input(const struct stream *stream)
     return !stream->eof && stream->in.size < STREAM_WINDOW;
 }
 
+static void count(const struct stream *stream, ssize_t size)
+{
+    if (stream->meter && size > 0)
+        *stream->meter += size;
+}
+
 static void socket_read(struct socket_stream *self)
 {
     struct stream *stream = &self->stream;
     ssize_t size = recv(watch_fd(self->watch), stream_scratch(), STREAM_WINDOW - stream->in.size, 0);
+    count(stream, size);
     if (size > 0) {
         buf_append(&stream->in, stream_scratch(), (size_t)size);
     } else if (size == 0 || (errno != EAGAIN && errno != EINTR)) {
@@ -89,6 +96,7 @@ static bool socket_write(struct socket_stream *self)
     bool was_closed = stream->closed;
     if (stream->out.size > 0 && !stream->closed) {
         ssize_t size = send(watch_fd(self->watch), buf_data(&stream->out), stream->out.size, MSG_NOSIGNAL);
+        count(stream, size);
         if (size >= 0)
             buf_consume(&stream->out, (size_t)size);
         else if (errno != EAGAIN && errno != EINTR)

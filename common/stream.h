@@ -21,6 +21,8 @@ struct stream {
     bool shutdown; /* Set by the owner: nothing more will be added to `out`. */
     bool reset;    /* Set by the owner, with `shutdown`: end in a way that the peer sees as an error. */
 
+    int64_t *meter; /* If the owner sets it, a socket adds to it all that it receives and sends. */
+
     callback *notify;
     void *data;
 

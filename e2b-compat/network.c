@@ -185,8 +185,9 @@ int network_read_create(const json_t *body, struct create_request *create, struc
 int network_read_update(const json_t *body, const struct sandbox_record *sandbox, json_t **ret_policy,
                         struct error *err)
 {
-    *ret_policy = json_pack("{s:O*, s:O*}", "profiles", json_object_get(sandbox->policy, "profiles"), "tokens",
-                            json_object_get(sandbox->policy, "tokens"));
+    *ret_policy =
+        json_pack("{s:O*, s:O*, s:O*}", "profiles", json_object_get(sandbox->policy, "profiles"), "additions",
+                  json_object_get(sandbox->policy, "additions"), "tokens", json_object_get(sandbox->policy, "tokens"));
     return read_egress(body, body, sandbox->metadata, *ret_policy, err);
 }
 
@@ -202,16 +203,27 @@ static json_t *render_proxy(const json_t *proxy)
                      json_get_string(proxy, "username"), "tls", tls);
 }
 
+/* E2B has no other way to say that the rest is denied. */
+static json_t *render_denied(const json_t *policy)
+{
+    json_t *denied = json_copy(json_object_get(policy, "deny"));
+    if (streq(json_get_string(policy, "default"), "deny")) {
+        denied = denied ?: json_array();
+        json_array_append_new(denied, json_string("0.0.0.0/0"));
+    }
+    return denied;
+}
+
 json_t *network_render(const struct sandbox_record *sandbox)
 {
     const json_t *policy = sandbox->policy, *proxy = json_object_get(policy, "proxy"),
                  *rules = json_object_get(policy, "rules");
     const struct ingress *ingress = &sandbox->ingress;
-    return json_pack("{s:b, s:b, s:s*, s:O*, s:O*, s:O*, s:O*, s:o*, s:o*}", "allowPublicTraffic",
+    return json_pack("{s:b, s:b, s:s*, s:O*, s:O*, s:o*, s:O*, s:o*, s:o*}", "allowPublicTraffic",
                      isempty(ingress->traffic_token), "exposeLocalhostPorts", !ingress->hides_loopback,
                      "maskRequestHost", isempty(ingress->host_mask) ? NULL : ingress->host_mask, "httpsPorts",
                      json_array_size(ingress->https_ports) > 0 ? ingress->https_ports : NULL, "allowOut",
-                     json_object_get(policy, "allow"), "denyOut", json_object_get(policy, "deny"), "dnsServers",
+                     json_object_get(policy, "allow"), "denyOut", render_denied(policy), "dnsServers",
                      json_object_get(policy, "dns_servers"), "egressProxy", proxy ? render_proxy(proxy) : NULL, "rules",
                      rules ? transforms_render(rules) : NULL);
 }

@@ -5,7 +5,7 @@
 #include <ctype.h>
 #include <strings.h>
 
-#include "egress/placeholder.h"
+#include "engine/secret/secrets.h"
 
 #define SWAP_HEADER "Alcove-Swap"
 #define DOMAINS_MAX 10
@@ -41,6 +41,8 @@ static int read_headers(const char *host, json_t *given, json_t *rules, struct e
         if (strlen(name) > NAME_SIZE_MAX || json_string_length(value) > VALUE_SIZE_MAX)
             return error_say(err, EINVAL, "the header '%.64s' may have a name of %d bytes and a value of %d", name,
                              NAME_SIZE_MAX, VALUE_SIZE_MAX);
+        if (strstr(json_string_value(value), SECRET_BY_ID))
+            return error_say(err, EINVAL, "a placeholder needs the secret's name, not its id");
         size_t size;
         for (const char *at = json_string_value(value); (at = placeholder_find(at, &size)); at += size)
             json_object_setn_new(secrets, at, size, json_true());

@@ -113,6 +113,22 @@ void egress_disconnect(struct egress *egress, const char *slot)
     pthread_mutex_unlock(&egress->lock);
 }
 
+int egress_count(const struct egress *egress, const char *slot, struct traffic *ret, struct error *err)
+{
+    *ret = (struct traffic){0};
+    int link = hub_count(egress->hub, slot, &ret->sent, &ret->received, err);
+    if (link < 0)
+        return link;
+    cleanup_json json_t *request = json_pack("{s:s, s:i}", "op", "count", "link", link), *answer = NULL;
+    ret->gateway_answers = supervisor_query(egress->hub, request, &answer, NULL) >= 0;
+    json_read_int(answer, "tcp", 0, INT64_MAX, &ret->tcp_flows, NULL);
+    json_read_int(answer, "udp", 0, INT64_MAX, &ret->udp_flows, NULL);
+    json_read_int(answer, "connections", 0, INT64_MAX, &ret->connections, NULL);
+    json_read_int(answer, "refusals", 0, INT64_MAX, &ret->refusals, NULL);
+    json_read_int(answer, "forwarded", 0, INT64_MAX, &ret->forwarded, NULL);
+    return 0;
+}
+
 static void keep_admitted(void *data)
 {
     struct egress *egress = data;

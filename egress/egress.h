@@ -51,3 +51,13 @@ int egress_connect(struct egress *egress, const struct egress_guest *guest, int 
 int egress_set_policy(struct egress *egress, const char *slot, json_t *policy, struct error *err);
 /* Cuts the slot's flows, and lets it have no more. An empty slot is no error. */
 void egress_disconnect(struct egress *egress, const char *slot);
+
+/* A guest's traffic since it got its link. */
+struct traffic {
+    int64_t sent, received;
+    bool gateway_answers; /* Else the rest is 0. A new gateway counts anew. DNS is left out. */
+    int64_t tcp_flows, udp_flows, connections, refusals, forwarded;
+};
+
+/* -ENODEV if the slot has no link. It waits for no other call, and only briefly for the gateway. */
+int egress_count(const struct egress *egress, const char *slot, struct traffic *ret, struct error *err);

@@ -166,3 +166,31 @@ int hub_link(int hub, const char *slot, int namespace, struct error *err)
         r = set_up_hub_end(outside, device);
     return r < 0 ? error_set(err, r, "make the guest's link") : device;
 }
+
+static int read_counts(int fd, int device, struct rtnl_link_stats64 *ret)
+{
+    struct batch batch = {0};
+    struct if_stats_msg query = {.ifindex = (uint32_t)device, .filter_mask = IFLA_STATS_FILTER_BIT(IFLA_STATS_LINK_64)};
+    const struct nlmsghdr *message = batch_add(&batch, RTM_GETSTATS, 0, &query, sizeof(query));
+    if (send(fd, message, message->nlmsg_len, 0) < 0 || recv(fd, batch.buffer, sizeof(batch.buffer), MSG_DONTWAIT) < 0)
+        return -errno;
+    if (message->nlmsg_type != RTM_NEWSTATS)
+        return -ENODEV;
+    const struct nlattr *counts = mnl_nlmsg_get_payload_offset(message, sizeof(query));
+    memcpy(ret, mnl_attr_get_payload(counts), MIN(mnl_attr_get_payload_len(counts), sizeof(*ret)));
+    return 0;
+}
+
+int hub_count(int hub, const char *slot, int64_t *ret_sent, int64_t *ret_received, struct error *err)
+{
+    cleanup_close int fd = netns_socket(hub, AF_NETLINK, SOCK_RAW, NETLINK_ROUTE, err);
+    if (fd < 0)
+        return fd;
+    struct rtnl_link_stats64 ours = {0};
+    int device = device_find(fd, slot), r = device < 0 ? device : read_counts(fd, device, &ours);
+    if (r < 0)
+        return error_set(err, r, "read the counts of the guest's link");
+    *ret_sent = (int64_t)ours.rx_bytes;
+    *ret_received = (int64_t)ours.tx_bytes;
+    return device;
+}

@@ -11,3 +11,5 @@ int hub_unpin(const char *path, struct error *err);
 /* Gives the guest in that namespace its "eth0", unless it has it. Returns the number of the link, which is never used
  * again. A link needs no removal: the kernel takes it away, in the background, with the guest's namespace. */
 int hub_link(int hub, const char *slot, int namespace, struct error *err);
+/* Returns the number of the slot's link, and how many bytes the guest has sent and received on it. */
+int hub_count(int hub, const char *slot, int64_t *ret_sent, int64_t *ret_received, struct error *err);

@@ -14,6 +14,7 @@ int policy_parse(json_t *source, struct policy **ret, struct error *err)
         .any_name = json_is_true(json_object_get(source, "any_name")),
         .intercept = json_is_true(json_object_get(source, "intercept")),
         .has_dns_servers = servers,
+        .additions = json_object_get(source, "additions"),
         .profiles = json_object_get(source, "profiles"),
         .fallback = json_get_string(source, "default"),
     };
@@ -75,10 +76,4 @@ int policy_check(json_t *source, const struct settings *settings, struct error *
                                              .address = proxy->address,
                                              .port = proxy->port},
                         err);
-}
-
-bool policy_intercepts(const struct policy *policy, const char *name, bool proved, uint32_t address, uint16_t port)
-{
-    return name && !targets_have(&policy->exempt, proved ? name : NULL, address, port) &&
-           (policy->intercept || rules_cover(&policy->rules, name, port));
 }

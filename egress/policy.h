@@ -4,8 +4,9 @@
  *     "allow", "deny"      lists of targets (target.h)
  *     "deny_first"         whether "deny" wins where both match
  *     "offline"            denies all that the two lists leave
- *     "profiles"           names of the operator's, which come next; the operator's default if absent
- *     "default"            "allow" or "deny", for all the rest; the profiles' if absent
+ *     "additions"          names of the operator's profiles, which add what they allow and exempt, and deny nothing
+ *     "profiles"           names of those that judge all the rest; the operator's default if absent
+ *     "default"            "allow" or "deny", for all the rest, in place of "profiles"
  *     "any_name"           the resolver takes any name that is not denied as a name
  *     "dns_servers"        for the resolver to ask, in place of the operator's; an empty list turns it off
  *     "extra_dns_servers"  which, like those, the guest may ask by itself for the names that it may look up
@@ -23,7 +24,7 @@ struct policy {
     json_t *source;
     struct targets allow, deny, exempt;
     bool deny_first, offline, any_name, intercept, has_dns_servers;
-    const json_t *profiles;
+    const json_t *additions, *profiles;
     const char *fallback;
     struct dns_servers dns_servers, extra_dns_servers;
     struct proxy *proxy;
@@ -37,5 +38,3 @@ DEFINE_CLEANUP(struct policy *, policy_free)
 
 /* Whether it is valid, and asks for nothing that these settings lack or forbid. Loop thread only. */
 int policy_check(json_t *source, const struct settings *settings, struct error *err);
-/* Whether TLS to that name and port ends at the gateway. Only a proved name can be exempt. */
-bool policy_intercepts(const struct policy *policy, const char *name, bool proved, uint32_t address, uint16_t port);

@@ -1,5 +1,6 @@
 /* What the gateway does to requests over TLS. A rule is an object:
  *
+ *     "id"           its maker's name for it, if any
  *     "host"         a target (target.h) that is a name or a wildcard
  *     "path_prefix"  whole segments that the path must begin with; any if absent
  *     "methods"      any if absent

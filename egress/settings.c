@@ -79,6 +79,8 @@ static int define_profile(const struct settings *settings, struct profile *profi
         r = targets_add(&profile->allow, json_object_get(definition, "allow"), err);
     if (r >= 0)
         r = targets_add(&profile->deny, json_object_get(definition, "deny"), err);
+    if (r >= 0)
+        r = targets_add(&profile->exempt, json_object_get(definition, "exempt"), err);
     if (json_get_string(definition, "default"))
         profile->allows_rest = streq(json_get_string(definition, "default"), "allow");
     return r;
@@ -143,6 +145,7 @@ void settings_free(struct settings *settings)
         free(settings->profiles[i].name);
         targets_done(&settings->profiles[i].allow);
         targets_done(&settings->profiles[i].deny);
+        targets_done(&settings->profiles[i].exempt);
     }
     free(settings->profiles);
     targets_done(&settings->deny);

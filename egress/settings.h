@@ -1,5 +1,6 @@
 /* The operator's side of the network: the "network" section of the settings (docs/network.md), to which the engine adds
- * "registries", the destinations of the profile "packages". Never changed once parsed. */
+ * "registries", the destinations of the profile "packages". The environment can add "additions", the profiles that
+ * sandboxes of the native API get unasked, and a profile's "exempt". Never changed once parsed. */
 #pragma once
 
 #include "egress/proxy.h"
@@ -17,7 +18,7 @@ struct dns_servers {
 
 struct profile {
     char *name;
-    struct targets allow, deny;
+    struct targets allow, deny, exempt;
     bool allows_rest;
 };
 

@@ -13,6 +13,7 @@
 #include "egress/wire.h"
 
 #define PATIENCE_SECONDS 10
+#define QUERY_PATIENCE_SECONDS 1
 #define ANSWER_MAX KIB(4)
 #define COMPLAINT_MAX KIB(16)
 #define MEMFD_EXEC 0x10U /* MFD_EXEC, from Linux 6.3. */
@@ -28,10 +29,10 @@ int supervisor_dial(int hub, struct error *err)
                                                               : take_fd(&fd);
 }
 
-static int open_control(struct supervisor *supervisor, struct error *err)
+static int open_control(struct supervisor *supervisor, time_t seconds, struct error *err)
 {
     int fd = supervisor->control = supervisor_dial(supervisor->hub, err);
-    struct timeval patience = {PATIENCE_SECONDS, 0};
+    struct timeval patience = {seconds, 0};
     if (fd >= 0 &&
         (fcntl(fd, F_SETFL, 0) < 0 || setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience)) < 0 ||
          setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof(patience)) < 0))
@@ -43,7 +44,7 @@ static int open_control(struct supervisor *supervisor, struct error *err)
 bool supervisor_adopt(struct supervisor *supervisor)
 {
     struct ucred peer;
-    if (open_control(supervisor, NULL) >= 0 &&
+    if (open_control(supervisor, PATIENCE_SECONDS, NULL) >= 0 &&
         getsockopt(supervisor->control, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof(peer)}) == 0 &&
         peer.pid > 1)
         supervisor->pidfd = pidfd_open(peer.pid, 0);
@@ -136,7 +137,7 @@ int supervisor_start(struct supervisor *supervisor, const struct gateway_program
     cleanup_free char *text = last_words(supervisor);
     if (first != '\0')
         return error_say(err, EIO, "the gateway did not start: %s", isempty(text) ? "it said nothing" : text);
-    return open_control(supervisor, err);
+    return open_control(supervisor, PATIENCE_SECONDS, err);
 }
 
 static int converse(int fd, struct buf *line)
@@ -168,4 +169,14 @@ int supervisor_call(struct supervisor *supervisor, const json_t *request, json_t
     if (ret_answer)
         *ret_answer = TAKE(answer);
     return 0;
+}
+
+int supervisor_query(int hub, const json_t *request, json_t **ret_answer, struct error *err)
+{
+    struct supervisor own = SUPERVISOR_NONE(hub);
+    int r = open_control(&own, QUERY_PATIENCE_SECONDS, err);
+    if (r >= 0)
+        r = supervisor_call(&own, request, ret_answer, err);
+    close_fd(&own.control);
+    return r;
 }

@@ -30,3 +30,5 @@ void supervisor_release(struct supervisor *supervisor);
 /* Sends a request (wire.h). Fails with -EINVAL if it is refused, and otherwise if the gateway is dead or stuck.
  * `ret_answer` may be NULL. */
 int supervisor_call(struct supervisor *supervisor, const json_t *request, json_t **ret_answer, struct error *err);
+/* The same on a connection of its own, and with little patience; any thread may. */
+int supervisor_query(int hub, const json_t *request, json_t **ret_answer, struct error *err);

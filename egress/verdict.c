@@ -61,13 +61,31 @@ bool operator_allows(const struct settings *settings, const struct destination *
 
 static size_t count_profiles(const struct policy *policy)
 {
-    return policy->profiles ? json_array_size(policy->profiles) : 1;
+    return policy->fallback ? 0 : policy->profiles ? json_array_size(policy->profiles) : 1;
 }
 
 static const char *profile_name(const struct settings *settings, const struct policy *policy, size_t index)
 {
     return policy->profiles ? json_string_value(json_array_get(policy->profiles, index))
                             : settings_default_profile(settings, NULL, NULL);
+}
+
+/* NULL if it has vanished. */
+static const struct profile *addition(const struct settings *settings, const struct policy *policy, size_t index)
+{
+    return settings_find_profile(settings, json_string_value(json_array_get(policy->additions, index)));
+}
+
+static bool additions_allow(const struct settings *settings, const struct policy *policy,
+                            const struct destination *destination)
+{
+    for (size_t i = 0; i < json_array_size(policy->additions); i++) {
+        const struct profile *profile = addition(settings, policy, i);
+        if (profile && !forbids(&profile->deny, destination) &&
+            (profile->allows_rest || grants(&profile->allow, destination, PROOF_BOUND)))
+            return true;
+    }
+    return false;
 }
 
 static bool profiles_allow(const struct settings *settings, const struct policy *policy,
@@ -81,9 +99,9 @@ static bool profiles_allow(const struct settings *settings, const struct policy 
         granted |= profile && grants(&profile->allow, destination, PROOF_BOUND);
         rest |= profile && profile->allows_rest;
     }
-    if (granted || (policy->fallback ? streq(policy->fallback, "allow") : rest))
+    if (granted || rest || streq(policy->fallback, "allow"))
         return true;
-    if (policy->fallback || count_profiles(policy) != 1)
+    if (count_profiles(policy) != 1)
         return REFUSE(why, "the sandbox's policy does not allow it");
     const char *name = profile_name(settings, policy, 0);
     return REFUSE(why, "the profile '%s' %s", name,
@@ -102,7 +120,19 @@ bool verdict_allows(const struct settings *settings, const struct policy *policy
         return REFUSE(why, "the sandbox's policy denies it");
     if (policy->offline)
         return REFUSE(why, "the sandbox's internet access is off");
-    return profiles_allow(settings, policy, destination, why);
+    return additions_allow(settings, policy, destination) || profiles_allow(settings, policy, destination, why);
+}
+
+bool verdict_intercepts(const struct settings *settings, const struct policy *policy,
+                        const struct destination *destination)
+{
+    bool exempt = grants(&policy->exempt, destination, PROOF_BOUND);
+    for (size_t i = 0; i < json_array_size(policy->additions); i++) {
+        const struct profile *profile = addition(settings, policy, i);
+        exempt |= profile && grants(&profile->exempt, destination, PROOF_BOUND);
+    }
+    return destination->name && !exempt &&
+           (policy->intercept || rules_cover(&policy->rules, destination->name, destination->port));
 }
 
 static bool lists_name(const struct targets *targets, const char *name)
@@ -131,7 +161,12 @@ bool verdict_denies_name(const struct settings *settings, const struct policy *p
 
 bool verdict_heeds_names(const struct settings *settings, const struct policy *policy)
 {
-    return some_deny_list(settings, policy, targets_have_name, NULL);
+    bool found = some_deny_list(settings, policy, targets_have_name, NULL);
+    for (size_t i = 0; i < json_array_size(policy->additions); i++) {
+        const struct profile *profile = addition(settings, policy, i);
+        found |= profile && targets_have_name(&profile->deny, NULL);
+    }
+    return found;
 }
 
 bool verdict_allows_lookup(const struct settings *settings, const struct policy *policy, const char *name,

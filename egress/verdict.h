@@ -26,6 +26,9 @@ bool verdict_allows(const struct settings *settings, const struct policy *policy
                     struct error *why);
 bool verdict_allows_lookup(const struct settings *settings, const struct policy *policy, const char *name,
                            struct error *why);
+/* Whether TLS to it ends at the gateway. Only a proved name can be exempt. */
+bool verdict_intercepts(const struct settings *settings, const struct policy *policy,
+                        const struct destination *destination);
 
 /* Whether a list denies it as a name, and not just with everything else. */
 bool verdict_denies_name(const struct settings *settings, const struct policy *policy, const char *name);

@@ -10,6 +10,8 @@
  *                                                  whose lookups this one's memory may hold
  *     {"op": "remove", "link"}
  *     {"op": "keep", "links"}                      removes all others
+ *     {"op": "count", "link"}                      the answer has its open "tcp" and "udp" flows, and so far its TCP
+ *                                                  "connections" and "refusals", and the bytes "forwarded"
  *
  * After {"op": "subscribe"}, which has no answer, the connection is the gateway's to speak on:
  *

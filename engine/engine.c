@@ -109,6 +109,7 @@ static int open_parts(struct engine *engine, struct error *err)
     /* These mostly wait for the kernel. */
     engine->crews[CREW_SAVERS] = workers_new(threads * 2);
     engine->crews[CREW_REMOVERS] = workers_new(threads * 2);
+    engine->crews[CREW_METERS] = workers_new(threads);
     static const struct chore *const chores[] = {
         &pool_chore, &memory_chore, &quarantine_chore, &prune_chore, &archive_chore, &collect_chore, NULL,
     };
@@ -168,7 +169,7 @@ void engine_drain(struct engine *engine)
     for (;; clock_sleep(1)) {
         bool quiet = !has_operations(&engine->live) && !has_operations(&engine->deleted) &&
                      !workers_busy(engine->crews[CREW_REMOVERS]) && !secrets_busy(engine->secrets) &&
-                     !egress_busy(engine->egress);
+                     !workers_busy(engine->crews[CREW_METERS]) && !egress_busy(engine->egress);
         if (quiet && !janitor_busy(engine->janitor))
             return;
         if (quiet)

@@ -54,6 +54,7 @@ enum crew {
     CREW_RESTORERS, /* From a snapshot in the pool. */
     CREW_FETCHERS,  /* From one in object storage. */
     CREW_REMOVERS,
+    CREW_METERS,
     CREW_COUNT,
 };
 

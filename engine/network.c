@@ -3,7 +3,7 @@
 #include "common/authority.h"
 #include "common/embed.h"
 #include "common/file.h"
-#include "egress/rules.h"
+#include "engine/policy.h"
 
 EMBED_FILE(gateway_program, GATEWAY_PATH);
 
@@ -102,11 +102,43 @@ int network_purge(const struct datadir *datadir, struct error *err)
 json_t *network_complete_policy(const struct engine *engine, json_t *policy, const struct sandbox_record *sandbox)
 {
     json_t *copy = policy ? json_copy(policy) : json_object();
+    const char *usual =
+        settings_default_profile(egress_settings(engine->egress), sandbox->template_id, sandbox->template_name);
+    bool declined = json_object_get(json_object_get(copy, "declined"), usual);
+    json_object_del(copy, "declined");
     if (!json_object_get(copy, "profiles"))
-        json_object_set_new(copy, "profiles",
-                            json_pack("[s]", settings_default_profile(egress_settings(engine->egress),
-                                                                      sandbox->template_id, sandbox->template_name)));
+        json_object_set_new(copy, "profiles", declined ? json_array() : json_pack("[s]", usual));
     return copy;
+}
+
+const struct settings *engine_network_settings(const struct engine *engine)
+{
+    return egress_settings(engine->egress);
+}
+
+static bool mentions(const struct engine *engine, const char *text, const struct secret_record *secret)
+{
+    size_t size;
+    for (const char *at = text; (at = placeholder_find(at, &size)); at += size) {
+        cleanup_free char *placeholder = xstrndup(at, size);
+        if (secrets_behind(engine->secrets, secret->tenant, placeholder) == secret)
+            return true;
+    }
+    return false;
+}
+
+const struct sandbox_record *engine_find_user(const struct engine *engine, const struct secret_record *secret)
+{
+    for (const struct sandbox_record *sandbox = NULL; (sandbox = engine_next(engine, sandbox));) {
+        const json_t *rules = json_object_get(sandbox->policy, "rules");
+        if (!rules || !streq(sandbox->tenant, secret->tenant))
+            continue;
+        cleanup_buf struct buf text = {0};
+        json_write(&text, rules);
+        if (mentions(engine, buf_string(&text), secret))
+            return sandbox;
+    }
+    return NULL;
 }
 
 struct network_link network_link_for(const struct engine *engine, const struct sandbox_record *sandbox,

@@ -10,7 +10,8 @@ void network_check_templates(const struct engine *engine);
 /* With no server running. */
 int network_purge(const struct datadir *datadir, struct error *err);
 
-/* Returns a copy of a policy, which may be NULL, with the template's default profile unless it names its own. */
+/* Returns a copy of a policy, which may be NULL, with the template's default profile unless it names its own.
+ * It gets none if that is a key of its "declined", which the copy lacks. */
 json_t *network_complete_policy(const struct engine *engine, json_t *policy, const struct sandbox_record *sandbox);
 
 /* For guest_spec.connect. */

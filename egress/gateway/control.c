@@ -70,6 +70,8 @@ static json_t *answer(const char *op, const json_t *request)
     int r = 0;
     if (streq(op, "hello"))
         return json_pack("{s:s}", "program", gateway.program);
+    if (streq(op, "count"))
+        return guest ? guest_count(guest) : json_pack("{s:s}", "error", "it has no such link");
     if (streq(op, "configure"))
         r = configure(request, &err);
     else if (streq(op, "admit"))

@@ -28,6 +28,7 @@ struct dial {
     struct lookup *lookup;
     struct watch *connecting;
     struct stream *stream;
+    int64_t *meter;
     bool bare;
     struct handshake handshake;
     dial_callback *done;
@@ -121,6 +122,7 @@ static void on_connected(void *data, int events)
         return;
     }
     dial->stream = stream_new_socket(watch_release(TAKE(dial->connecting)));
+    dial->stream->meter = dial->meter;
     dial->bare = true;
     arrive(dial);
 }
@@ -218,8 +220,8 @@ static void on_timeout(void *dial)
     fail(dial, ETIMEDOUT, NULL);
 }
 
-struct dial *dial_start(const struct policy *policy, const struct destination *destination, dial_callback *done,
-                        void *data)
+struct dial *dial_start(const struct policy *policy, const struct destination *destination, int64_t *meter,
+                        dial_callback *done, void *data)
 {
     /* The operator's proxy could resolve a name to another address than was judged, and it can reach private ones. */
     bool by_name = destination->name && (policy->proxy || destination->address == 0);
@@ -231,6 +233,7 @@ struct dial *dial_start(const struct policy *policy, const struct destination *d
         .hop = policy->proxy ? HOP_SANDBOX : HOP_DESTINATION,
         .start = {.run = start, .data = dial},
         .timer = timer_new(on_timeout, dial),
+        .meter = meter,
         .done = done,
         .data = data,
     };

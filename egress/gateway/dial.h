@@ -12,9 +12,9 @@ typedef void dial_callback(void *data, struct stream *stream, bool bare, const s
 /* Whether dialling it would use no proxy. */
 bool dial_is_direct(const struct policy *policy, const struct destination *destination);
 /* The sandbox's proxy is given the name, and the operator's only if there is no address. Calls back later, unless it is
- * cancelled first. */
-struct dial *dial_start(const struct policy *policy, const struct destination *destination, dial_callback *done,
-                        void *data);
+ * cancelled first. `meter` becomes the socket's. */
+struct dial *dial_start(const struct policy *policy, const struct destination *destination, int64_t *meter,
+                        dial_callback *done, void *data);
 void dial_cancel(struct dial *dial);
 
 /* No delay for small writes, and probes that find a peer that has vanished. Accepted sockets inherit these. */

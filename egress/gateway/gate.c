@@ -83,7 +83,7 @@ static void take_syn(struct guest *guest, const struct flow_key *key, const stru
         tcp_free(self);
     } else if (self->by_address && dial_is_direct(guest->policy, &destination)) {
         self->dialled = self->direct = true;
-        self->dial = dial_start(guest->policy, &destination, on_dialled, self);
+        self->dial = dial_start(guest->policy, &destination, &guest->forwarded, on_dialled, self);
     } else {
         admit(self);
     }

@@ -98,6 +98,17 @@ void guest_remove(struct guest *guest)
     free(needless);
 }
 
+json_t *guest_count(const struct guest *guest)
+{
+    int tcp = 0, udp = 0;
+    const struct flow *flow;
+    TAILQ_FOREACH(flow, &guest->flows, entry)
+        if (flow->key.port != DNS_PORT)
+            ++*(flow->key.protocol == IPPROTO_TCP ? &tcp : &udp);
+    return json_pack("{s:i, s:i, s:I, s:I, s:I}", "tcp", tcp, "udp", udp, "connections", (json_int_t)guest->connections,
+                     "refusals", (json_int_t)guest->refusals, "forwarded", (json_int_t)guest->forwarded);
+}
+
 void guest_charge(struct guest *guest, int64_t attempts)
 {
     guest->credit -= attempts * 1000;

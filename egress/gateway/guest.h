@@ -36,7 +36,8 @@ struct guest {
     struct reports *reports;
     TAILQ_HEAD(, flow) flows;
     int64_t flow_count, held_bodies;
-    int64_t credit, credited_at; /* For new flows, in thousandths. */
+    int64_t connections, refusals, forwarded; /* Of TCP so far; and the bytes to and from the far side of any flow. */
+    int64_t credit, credited_at;              /* For new flows, in thousandths. */
     TAILQ_ENTRY(guest) entry;
 };
 
@@ -48,6 +49,8 @@ void guest_admit(uint32_t link, const char *sandbox, struct policy *policy, cons
 void guest_remove(struct guest *guest);
 /* Cuts the flows that are no longer allowed. */
 void guest_review(struct guest *guest);
+/* The answer to "count" (wire.h). */
+json_t *guest_count(const struct guest *guest);
 
 /* Each attempt at a flow costs 1, whether or not it is allowed. These report a refusal. */
 bool guest_may_try(struct guest *guest, const struct flow_key *key);

@@ -189,7 +189,7 @@ static void handle(struct http_exchange *exchange, void *data)
 
     const struct policy *policy = flow->flow.guest->policy;
     struct destination to = tcp_destination(flow, flow->name);
-    if (flow->intercepted && policy_intercepts(policy, to.name, to.proof != PROOF_NONE, to.address, to.port))
+    if (flow->intercepted && verdict_intercepts(gateway.settings, policy, &to))
         rewrite_begin(&self->rewrite, &policy->rules,
                       &(struct rule_request){to.name, head->method, head->path, to.port, is_public_name(to.name)},
                       head);

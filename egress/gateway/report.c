@@ -89,6 +89,7 @@ static char *describe(const struct flow_key *key, const char *name)
 void report_denied(struct guest *guest, const struct flow_key *key, const char *name, const char *reason)
 {
     cleanup_free char *destination = describe(key, name);
+    guest->refusals += key->protocol == IPPROTO_TCP;
     if (key->protocol == IPPROTO_TCP)
         report(guest, DENIED, "tcp", "Blocked TCP to", destination, reason);
     else if (key->protocol == IPPROTO_UDP)

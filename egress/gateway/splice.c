@@ -30,6 +30,7 @@ struct side {
 struct splice {
     struct side sides[2];
     bool sealed, broken;
+    int64_t *meter;
     struct timer *half_open;
     callback *on_end;
     void *data;
@@ -91,6 +92,7 @@ static void drain(struct side *side)
     ssize_t size = side->pending > 0
                        ? splice(side->pipe.out, NULL, to, NULL, side->pending, SPLICE_F_NONBLOCK | SPLICE_F_MOVE)
                        : 0;
+    *side->splice->meter += MAX(size, 0);
     if (size > 0)
         side->pending -= (size_t)size;
     else if (size < 0 && errno != EAGAIN)
@@ -143,10 +145,10 @@ static void on_ready(void *data, int events)
     }
 }
 
-struct splice *splice_new(int guest, int far, callback *on_end, void *data)
+struct splice *splice_new(int guest, int far, int64_t *meter, callback *on_end, void *data)
 {
     struct splice *splice = xzalloc(sizeof(*splice));
-    *splice = (struct splice){.on_end = on_end, .data = data};
+    *splice = (struct splice){.meter = meter, .on_end = on_end, .data = data};
     for (int i = GUEST; i <= FAR; i++) {
         struct side *side = &splice->sides[i];
         *side = (struct side){.splice = splice,

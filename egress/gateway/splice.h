@@ -5,8 +5,8 @@
 
 struct splice;
 
-/* Takes both. After `on_end` the owner must free it. */
-struct splice *splice_new(int guest, int far, callback *on_end, void *data);
+/* Takes both, and adds to `meter` what it passes on. After `on_end` the owner must free it. */
+struct splice *splice_new(int guest, int far, int64_t *meter, callback *on_end, void *data);
 /* From now on, another byte from the guest resets both. */
 void splice_seal(struct splice *splice);
 /* Resets both, unless they have ended in good order. */

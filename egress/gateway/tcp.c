@@ -90,8 +90,7 @@ static bool needs_interception(const struct tcp_flow *self)
     struct destination to = tcp_destination(self, self->name);
     /* The door trusts the Host of what we hand it, and TLS would hide that from us. */
     return self->speech == SPEECH_TLS &&
-           (self->aim == AIM_DOOR ||
-            policy_intercepts(self->flow.guest->policy, to.name, to.proof != PROOF_NONE, to.address, to.port));
+           (self->aim == AIM_DOOR || verdict_intercepts(gateway.settings, self->flow.guest->policy, &to));
 }
 
 /* Each request on a connection can name another host. */
@@ -134,8 +133,8 @@ static void relay(struct tcp_flow *self)
     if ((self->sealed && self->near->in.size > 0) || stream_join(self->near, self->far)) {
         tcp_free(self);
     } else if (self->bare && is_quiet(self->near) && is_quiet(self->far)) {
-        self->splice =
-            splice_new(stream_release_socket(TAKE(self->near)), stream_release_socket(TAKE(self->far)), on_end, self);
+        self->splice = splice_new(stream_release_socket(TAKE(self->near)), stream_release_socket(TAKE(self->far)),
+                                  &self->flow.guest->forwarded, on_end, self);
         if (self->sealed)
             splice_seal(self->splice);
     }
@@ -168,9 +167,12 @@ static void dial_door(struct tcp_flow *self)
     /* While there is no server, anyone on the host could take its name. */
     if (fd >= 0 && connect(fd, (struct sockaddr *)&address, size) == 0)
         getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof(peer)});
-    if (peer.uid != 0)
+    struct stream *door = peer.uid == 0 ? stream_new_socket(take_fd(&fd)) : NULL;
+    if (door)
+        door->meter = &self->flow.guest->forwarded;
+    else
         error_format(&err, ECONNREFUSED, false, "the server does not answer");
-    on_dialled(self, peer.uid == 0 ? stream_new_socket(take_fd(&fd)) : NULL, true, peer.uid == 0 ? NULL : &err);
+    on_dialled(self, door, true, door ? NULL : &err);
 }
 
 static void dial(struct tcp_flow *self)
@@ -184,7 +186,7 @@ static void dial(struct tcp_flow *self)
     }
     self->direct = dial_is_direct(policy, &destination);
     self->proxy = proxy_copy(policy->proxy);
-    self->dial = dial_start(policy, &destination, on_dialled, self);
+    self->dial = dial_start(policy, &destination, &self->flow.guest->forwarded, on_dialled, self);
     char *name = policy->proxy || self->aim == AIM_STAND_IN ? xstrdup(destination.name) : NULL;
     free(self->dialled_name);
     self->dialled_name = name;
@@ -339,6 +341,7 @@ struct tcp_flow *tcp_new(struct guest *guest, const struct flow_key *key, const 
 void tcp_start(struct tcp_flow *self, int fd)
 {
     self->accepted = true;
+    self->flow.guest->connections += self->aim != AIM_DNS;
     self->near = stream_new_socket(fd);
     stream_set_owner(self->near, self->aim == AIM_DNS ? serve_dns : advance, self);
     if (self->far) {

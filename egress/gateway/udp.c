@@ -93,6 +93,7 @@ static void on_reply(void *data, int events)
             packet_port_unreachable(&self->flow.key);
         if (size < 0)
             break;
+        self->flow.guest->forwarded += size;
         packet_datagram(&self->flow.key, stream_scratch(), (size_t)size);
     }
     timer_start(self->idle, IDLE_TIMEOUT);
@@ -123,7 +124,8 @@ static void take_datagram(const struct flow_key *key, const void *data, size_t s
     if (allowed && dns) {
         start_dns(guest, key, data, size);
     } else if (allowed && (self || (self = start_flow(guest, key)))) {
-        send(watch_fd(self->socket), data, size, 0);
+        if (send(watch_fd(self->socket), data, size, 0) >= 0)
+            guest->forwarded += (int64_t)size;
         timer_start(self->idle, IDLE_TIMEOUT);
     } else {
         packet_port_unreachable(key);

@@ -19,7 +19,7 @@ struct change {
     char tenant[ID_SIZE];
     struct secret_ref ref;
     char *value;
-    bool keeps_terms;
+    bool keeps_terms, same_value;
     struct secret *old, *draft;
 
     /* For the worker. */
@@ -77,6 +77,15 @@ static int judge_value(const struct change *change, struct error *err)
                          : secrets_check_key(change->secrets, err);
 }
 
+/* Only the first version can tell. */
+static bool has_other_value(const struct change *change, const struct secret_record *secret)
+{
+    if (!change->same_value || !secret->sealed || secret->version != 1)
+        return false;
+    cleanup_wiped_text char *value = seal_open(&change->secrets->key, secret);
+    return value && !secret_equal(value, change->value);
+}
+
 /* Returns 1, with change->old set, if the request is a repeat. */
 static int judge_create(struct change *change, struct error *err)
 {
@@ -89,7 +98,7 @@ static int judge_create(struct change *change, struct error *err)
         count += !secret->record.defined;
         if (!streq(secret->record.idempotency_key, draft->idempotency_key))
             continue;
-        if (!streq(secret->record.fingerprint, draft->fingerprint))
+        if (!streq(secret->record.fingerprint, draft->fingerprint) || has_other_value(change, &secret->record))
             return error_say(err, EEXIST, "this idempotency key was used for a different request");
         change->old = secret;
         return 1;
@@ -221,6 +230,7 @@ static void submit(struct secrets *secrets, enum change_kind kind, const struct 
         .ref = request->ref,
         .value = xstrdup(request->value),
         .keeps_terms = !terms,
+        .same_value = request->same_value,
         .draft = draft,
         .done = done,
         .data = data,

@@ -49,31 +49,20 @@ static int refuse(const struct need *need, int code, const char *reason, struct 
     return error_say(err, code, "the secret '%s' cannot be used: %s", need->secret->record.name, reason);
 }
 
-static struct secret *find_by_alias(const struct resolution *resolution, const char *alias)
-{
-    struct secret *secret;
-    TAILQ_FOREACH(secret, &resolution->secrets->all, link)
-        if (!isempty(alias) && secret_equal(secret->record.alias, alias) &&
-            streq(secret->record.tenant, resolution->tenant))
-            break;
-    return secret;
-}
-
 /* An alias is a credential, so no message repeats one. */
 static int find(struct need *need, struct error *err)
 {
     const struct resolution *resolution = need->resolution;
+    need->secret = (struct secret *)secrets_behind(resolution->secrets, resolution->tenant, need->placeholder);
+    if (need->secret)
+        return 0;
     cleanup_free char *name = placeholder_name(need->placeholder, PLACEHOLDER_SECRET);
     struct secret_ref ref = {.tenant = resolution->tenant};
-    if (!name || secret_name_parse(name, ref.name, NULL) < 0) {
-        need->secret = find_by_alias(resolution, startswith(name, ALIAS_PREFIX));
-        return need->secret ? 0 : error_say(err, EACCES, "no secret has that placeholder");
-    }
-    need->secret = secret_find(resolution->secrets, &ref);
-    if (need->secret && isempty(need->secret->record.alias))
-        return 0;
-    if (need->secret)
-        note(resolution, need->secret, "refused", "it was asked for by name, not by its randomized placeholder");
+    if (!name || secret_name_parse(name, ref.name, NULL) < 0)
+        return error_say(err, EACCES, "no secret has that placeholder");
+    const struct secret *named = secret_find(resolution->secrets, &ref);
+    if (named)
+        note(resolution, named, "refused", "it was asked for by name, not by its randomized placeholder");
     return error_say(err, EACCES, "no secret answers to the name '%s'", ref.name);
 }
 

@@ -55,6 +55,23 @@ const struct secret_record *secrets_find(const struct secrets *secrets, const st
     return (const struct secret_record *)secret_find(secrets, ref);
 }
 
+const struct secret_record *secrets_behind(const struct secrets *secrets, const char *tenant, const char *placeholder)
+{
+    cleanup_free char *text = placeholder_name(placeholder, PLACEHOLDER_SECRET);
+    const char *alias = startswith(text, ALIAS_PREFIX), *id = startswith(text, SECRET_ID_PREFIX);
+    char name[NAME_SIZE];
+    if (!text || (!alias && !id && secret_name_parse(text, name, NULL) < 0))
+        return NULL;
+    for (const struct secret_record *secret = NULL; (secret = secrets_next(secrets, secret));) {
+        bool fits = id                       ? streq(secret->id, id)
+                    : isempty(secret->alias) ? !alias && streq(secret->name, name)
+                                             : secret_equal(secret->alias, alias);
+        if (fits && streq(secret->tenant, tenant))
+            return secret;
+    }
+    return NULL;
+}
+
 const struct secret_record *secrets_next(const struct secrets *secrets, const struct secret_record *previous)
 {
     const struct secret *secret = (const struct secret *)previous;

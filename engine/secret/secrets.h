@@ -1,6 +1,7 @@
 /* The credentials that sandboxes use and never hold. Loop thread only. */
 #pragma once
 
+#include "egress/placeholder.h"
 #include "engine/datadir.h"
 #include "engine/store/store.h"
 
@@ -48,6 +49,11 @@ struct secret_ref {
 int secret_name_parse(const char *text, char ret[static NAME_SIZE], struct error *err);
 /* The text that stands for it in a rule, allocated. */
 char *secret_placeholder(const struct secret_record *secret);
+/* Another, for rules that the server writes. It fits no later secret of the same name. It also passes for a randomized
+ * one, so no API may take it from a caller. */
+#define SECRET_BY_ID PLACEHOLDER_SECRET SECRET_ID_PREFIX
+/* The secret that a whole placeholder of either kind stands for, or NULL. */
+const struct secret_record *secrets_behind(const struct secrets *secrets, const char *tenant, const char *placeholder);
 
 const struct secret_record *secrets_find(const struct secrets *secrets, const struct secret_ref *ref);
 /* Walks those of all tenants, in no particular order. Start with NULL. */
@@ -68,6 +74,7 @@ struct secret_request {
     /* For a new one. If a secret was made with this key, that is the outcome, and nothing changes. */
     struct idempotency idempotency;
     bool randomized;
+    bool same_value; /* A repeat must have that too, which no stored fingerprint may cover. */
 };
 
 /* EINVAL: the request is wrong. ENOENT: there is no such secret. EBUSY: the name is taken, or the secret is the

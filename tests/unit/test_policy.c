@@ -137,8 +137,12 @@ TEST(policy, profiles_add_up_under_the_sandboxs_own_lists)
     require_ok(use(operators, "{}"), err);
     require(resolves("r.example") && resolves("a.git.example") && !resolves("x.git.example") && !resolves("d.example"));
     require_text(err.message, "the profile 'ci' does not allow it");
-    require_ok(use(operators, "{'profiles': ['packages', 'docs'], 'default': 'deny', 'deny': ['r.example']}"), err);
+    require_ok(use(operators, "{'profiles': ['packages', 'docs'], 'deny': ['r.example']}"), err);
     require(resolves("d.example") && !resolves("r.example") && !resolves("a.git.example"));
+    require_ok(use(operators, "{'default': 'deny', 'additions': ['docs', 'gone']}"), err);
+    require(resolves("d.example") && !resolves("r.example"));
+    require_ok(use(operators, "{'default': 'allow', 'additions': ['ci']}"), err);
+    require(resolves("x.git.example"));
     require_ok(use(operators, "{'profiles': ['gone']}"), err);
     require(!resolves("r.example") && !reaches("198.51.100.1", 80));
     require_error(use("{'profiles': {'a': {'include': ['b']}, 'b': {'include': ['a']}}}", "{}"), err, EINVAL,
@@ -176,12 +180,16 @@ TEST(rules, the_most_specific_host_applies_and_its_earliest_header)
             !rules_grant(&policy->rules, &request, "long"));
 }
 
+static bool intercepts(const char *name, enum proof proof, uint32_t address)
+{
+    return verdict_intercepts(settings, policy, &(struct destination){name, proof, address, false, 443});
+}
+
 TEST(rules, interception_can_cover_all_but_what_is_exempt)
 {
     require_ok(use("{}", "{'intercept': true, 'exempt': ['pinned.example', '203.0.113.0/24']}"), err);
     uint32_t address = IPV4(198, 51, 100, 1);
-    require(policy_intercepts(policy, "a.example", false, address, 443));
-    require(!policy_intercepts(policy, "pinned.example", true, address, 443) &&
-            policy_intercepts(policy, "pinned.example", false, address, 443));
-    require(!policy_intercepts(policy, "a.example", true, IPV4(203, 0, 113, 1), 443));
+    require(intercepts("a.example", PROOF_NONE, address));
+    require(!intercepts("pinned.example", PROOF_BOUND, address) && intercepts("pinned.example", PROOF_NONE, address));
+    require(!intercepts("a.example", PROOF_BOUND, IPV4(203, 0, 113, 1)));
 }
