@@ -35,7 +35,10 @@ add_part(cgroup USES common SEES engine/runtime.h)
 add_part(container USES cgroup PkgConfig::libseccomp SEES envd/protocol.h)
 add_part(firecracker USES cgroup PkgConfig::libcurl SEES envd/protocol.h egress/addresses.h)
 add_part(e2b-compat USES engine)
-add_part(server USES e2b-compat container firecracker PkgConfig::yaml-0.1)
+add_part(native-api USES engine)
+target_compile_definitions(native-api PRIVATE ALCOVE_ARCHITECTURE="${CMAKE_SYSTEM_PROCESSOR}")
+target_compile_options(native-api PRIVATE -Wno-missing-field-initializers) # Its tables leave out what they do not need.
+add_part(server USES e2b-compat native-api container firecracker PkgConfig::yaml-0.1)
 
 # envd runs in any image, so it is static. It is compiled by itself, since that rules out the sanitizers.
 file(GLOB_RECURSE ENVD_SOURCES CONFIGURE_DEPENDS common/*.c envd/*.c)

@@ -56,6 +56,12 @@ const char *json_get_string(const json_t *object, const char *key)
     return json_string_value(json_object_get(object, key));
 }
 
+bool json_reads_as(const json_t *value, const char *text)
+{
+    cleanup_free char *written = !value || json_is_string(value) ? NULL : json_dumps(value, JSON_ENCODE_ANY);
+    return streq(written ?: json_string_value(value), text);
+}
+
 int json_refuse_others(json_t *object, const char *path, const char *served, struct error *err)
 {
     const char *name;

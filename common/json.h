@@ -21,6 +21,9 @@ json_t *json_time(int64_t time);
 /* The member if it is a string, else NULL. */
 const char *json_get_string(const json_t *object, const char *key);
 
+/* Whether it is that string, or another value that is written so. It may be NULL. */
+bool json_reads_as(const json_t *value, const char *text);
+
 /* Fails with -EINVAL if a member that is not null is not among these words. The error names it, after `path`. */
 int json_refuse_others(json_t *object, const char *path, const char *served, struct error *err);
 

@@ -58,7 +58,7 @@ static bool passes(const struct filter *filter, const struct sandbox_record *san
         (filter->template && !streq(filter->template, sandbox->template_id)))
         return false;
     for (char **pair = filter->metadata; pair && *pair; pair += 2)
-        if (!streq(json_get_string(sandbox->metadata, pair[0]), pair[1]))
+        if (!json_reads_as(json_object_get(sandbox->metadata, pair[0]), pair[1]))
             return false;
     return true;
 }

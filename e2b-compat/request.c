@@ -9,6 +9,7 @@ static const struct failure {
     const char *name; /* E2B's "error_code". */
 } failures[] = {
     {EINVAL, 400, NULL},
+    {ERANGE, 400, NULL},
     {EKEYREJECTED, 403, NULL},
     {ENOENT, 404, NULL},
     {EBUSY, 409, NULL},

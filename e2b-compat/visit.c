@@ -2,16 +2,21 @@
 #include "e2b-compat/visit.h"
 
 #include "common/encoding.h"
+#include "engine/activity.h"
 #include "engine/ports.h"
 #include "envd/protocol.h"
-
-#define WOKEN_LIFETIME_MIN SECONDS(300)
 
 static void proceed(struct visit *visit);
 
 static bool is_for_envd(const struct visit *visit)
 {
     return visit->to.port == ENVD_PORT;
+}
+
+static enum use use_of(const struct visit *visit)
+{
+    bool starts = is_for_envd(visit) && streq(http_request(visit->exchange)->path, "/process.Process/Start");
+    return starts ? USE_COMMAND : USE_ACCESS;
 }
 
 void visit_free(void *data)
@@ -53,14 +58,13 @@ static void on_woken(void *data, const struct outcome *outcome)
 static void wake(struct visit *visit, const struct sandbox_record *sandbox)
 {
     visit->waking = true;
-    engine_wake(sandbox, WAKE_ON_TRAFFIC, MAX(sandbox->lifecycle.lifetime, WOKEN_LIFETIME_MIN),
-                (struct completion){on_woken, visit});
+    engine_use(sandbox, use_of(visit), (struct completion){on_woken, visit});
 }
 
 /* Not for envd's /health: the SDKs ask that whenever a stream breaks, so every pause would end at once. */
 static bool wakes_for(const struct visit *visit, const struct sandbox_record *sandbox)
 {
-    return sandbox->lifecycle.auto_resume && state_is_resting(sandbox->state) && engine_has_memory(sandbox) &&
+    return engine_wakes_for(sandbox, use_of(visit)) && state_is_resting(sandbox->state) && engine_has_memory(sandbox) &&
            !(is_for_envd(visit) && streq(http_request(visit->exchange)->path, "/health"));
 }
 
@@ -77,9 +81,12 @@ static void proceed(struct visit *visit)
     }
 
     const char *refusal = to_envd || !sandbox ? envd_check(visit, sandbox) : port_check(visit, sandbox);
-    if (refusal || !sandbox)
+    if (refusal || !sandbox) {
         refuse(visit, to_envd && !wakes ? 401 : 403, NULL, "%s", refusal);
-    else if (wakes)
+        return;
+    }
+    engine_note_use(sandbox, use_of(visit));
+    if (wakes)
         wake(visit, sandbox);
     else if (engine_stream_count(sandbox, !to_envd) >= e2b->max_streams)
         refuse(visit, 429, json_pack("{s:I}", "connectionLimit", (json_int_t)e2b->max_streams),
@@ -94,7 +101,7 @@ void visit_unanswered(struct visit *visit)
 {
     stream_free(TAKE(visit->upstream));
     const struct sandbox_record *sandbox = engine_find(visit->e2b->engine, NULL, visit->to.id);
-    if (sandbox && sandbox->lifecycle.auto_resume && !visit->woken)
+    if (sandbox && engine_wakes_for(sandbox, use_of(visit)) && !visit->woken)
         wake(visit, sandbox); /* It may be pausing just now. If so, this takes its turn after that. */
     else if (visit_sandbox(visit) && !engine_envd_is_current(sandbox))
         refuse(visit, 502, json_pack("{s:i}", "port", visit->to.port),

@@ -20,6 +20,8 @@ enum use {
 
 /* Restarts its clocks. engine_dial() and engine_dial_port() count as access by themselves. */
 void engine_note_use(const struct sandbox_record *sandbox, enum use use);
+/* Whether that use would wake it, were it paused or suspended. */
+bool engine_wakes_for(const struct sandbox_record *sandbox, enum use use);
 /* Whether it runs, is on its way to that, or would be woken for this use. */
 bool engine_admits(const struct sandbox_record *sandbox, enum use use);
 /* Completes once it runs: after the operations that it has, and after a wake if need be. The outcome is EBUSY if it
@@ -28,3 +30,5 @@ void engine_use(const struct sandbox_record *sandbox, enum use use, struct compl
 
 /* When its idle policy acts next, if nobody uses it until then; or 0. */
 int64_t engine_idle_deadline(const struct sandbox_record *sandbox);
+/* The stage of an idle policy that has only one, if that suspends or deletes by the clock "access". Else NULL. */
+const json_t *idle_sole_stage(const json_t *idle);

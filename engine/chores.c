@@ -7,6 +7,7 @@
 #define QUARANTINE_INTERVAL SECONDS(10)
 #define PRUNE_INTERVAL SECONDS(600)
 #define RECORD_RETENTION SECONDS(24 * 3600)
+#define ORDER_RETENTION SECONDS(7 * 24 * 3600)
 
 const struct error *pool_is_full(const struct engine *engine)
 {
@@ -128,7 +129,8 @@ static void *prune_due(struct engine *engine)
 
 static int prune_work(struct engine *engine, void *store, struct error *err)
 {
-    return store_prune(store, clock_wall() - RECORD_RETENTION, err);
+    int r = store_prune(store, clock_wall() - RECORD_RETENTION, err);
+    return r < 0 ? r : store_prune_orders(store, clock_wall() - ORDER_RETENTION, err);
 }
 
 static int64_t prune_conclude(struct engine *engine, void *store, const struct error *err)

@@ -110,11 +110,14 @@ static int open_parts(struct engine *engine, struct error *err)
     engine->crews[CREW_SAVERS] = workers_new(threads * 2);
     engine->crews[CREW_REMOVERS] = workers_new(threads * 2);
     engine->crews[CREW_METERS] = workers_new(threads);
+    engine->crews[CREW_CLERK] = workers_new(1);
     static const struct chore *const chores[] = {
         &pool_chore, &memory_chore, &quarantine_chore, &prune_chore, &archive_chore, &collect_chore, NULL,
     };
     engine->janitor = janitor_new(engine, chores);
     r = recover(engine, err);
+    if (r >= 0)
+        r = orders_recover(engine, err);
     if (r < 0)
         return r;
     network_check_templates(engine);
@@ -131,6 +134,8 @@ int engine_open(const struct engine_options *options, struct engine **ret, struc
     TAILQ_INIT(&engine->live);
     TAILQ_INIT(&engine->deleted);
     TAILQ_INIT(&engine->snapshots);
+    TAILQ_INIT(&engine->orders.known);
+    TAILQ_INIT(&engine->orders.watches);
     int r = open_parts(engine, err);
     if (r < 0)
         engine_close(engine);
@@ -160,6 +165,14 @@ static bool pool_in_use(const struct pool *pool)
     return pool_list_disks(pool, &disks, NULL) >= 0 && disks[0];
 }
 
+static bool crews_busy(const struct engine *engine)
+{
+    for (enum crew crew = 0; crew < CREW_COUNT; crew++)
+        if (workers_busy(engine->crews[crew]))
+            return true;
+    return false;
+}
+
 void engine_drain(struct engine *engine)
 {
     engine->closing = true;
@@ -168,8 +181,7 @@ void engine_drain(struct engine *engine)
     janitor_stop(engine->janitor);
     for (;; clock_sleep(1)) {
         bool quiet = !has_operations(&engine->live) && !has_operations(&engine->deleted) &&
-                     !workers_busy(engine->crews[CREW_REMOVERS]) && !secrets_busy(engine->secrets) &&
-                     !workers_busy(engine->crews[CREW_METERS]) && !egress_busy(engine->egress);
+                     !crews_busy(engine) && !secrets_busy(engine->secrets) && !egress_busy(engine->egress);
         if (quiet && !janitor_busy(engine->janitor))
             return;
         if (quiet)
@@ -182,6 +194,7 @@ size_t engine_close(struct engine *engine)
 {
     engine_drain(engine);
     size_t count = engine->live_count;
+    orders_close(engine);
     free_sandboxes(&engine->live);
     free_sandboxes(&engine->deleted);
     for (struct snapshot *snapshot = TAILQ_FIRST(&engine->snapshots), *next; snapshot; snapshot = next) {
@@ -258,6 +271,21 @@ char *engine_stored_runtime(const char *data_dir)
 const char *engine_authenticate(const struct engine *engine, const char *key)
 {
     return keyring_tenant(&engine->keyring, key);
+}
+
+const char *engine_default_tenant(const struct engine *engine)
+{
+    return keyring_tenant(&engine->keyring, engine->keyring.initial);
+}
+
+char *engine_sign(const struct engine *engine, const char *text, char mac[static DIGEST_SIZE])
+{
+    return keyring_sign(&engine->keyring, text, mac);
+}
+
+int64_t engine_base_time(const struct engine *engine)
+{
+    return engine->base.built_at;
 }
 
 struct secrets *engine_secrets(const struct engine *engine)

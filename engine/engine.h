@@ -55,11 +55,19 @@ const void *engine_envd(size_t *ret_size);
 
 /* Returns the id of the key's tenant, or NULL. */
 const char *engine_authenticate(const struct engine *engine, const char *key);
+/* The tenant whose key is in the data directory. */
+const char *engine_default_tenant(const struct engine *engine);
+/* For what clients hold on the server's behalf. Replacing the key in the data directory voids every signature. */
+char *engine_sign(const struct engine *engine, const char *text, char mac[static DIGEST_SIZE]);
 /* The namespace of a tenant's templates. */
 const char *engine_tenant_name(const struct engine *engine, const char *tenant);
 struct secrets *engine_secrets(const struct engine *engine);
 /* Of one run. A sandbox that pauses starts a new one. */
 int64_t engine_max_lifetime(const struct engine *engine);
+/* What the built-in template makes on this server. */
+struct makeup engine_base(const struct engine *engine);
+/* When that was built. */
+int64_t engine_base_time(const struct engine *engine);
 /* Returns the id of the template that a name means, or NULL. */
 const char *engine_find_template(const struct engine *engine, const char *tenant, const char *text);
 
@@ -69,6 +77,10 @@ const struct sandbox_record *engine_find(const struct engine *engine, const char
 const struct sandbox_record *engine_next(const struct engine *engine, const struct sandbox_record *previous);
 /* Likewise, newest first. */
 const struct snapshot_record *engine_next_snapshot(const struct engine *engine, const struct snapshot_record *previous);
+/* NULL also for one that is only passing, which no client knows of. */
+const struct snapshot_record *engine_find_snapshot(const struct engine *engine, const char *tenant, const char *id);
+/* Whether object storage has all of it. */
+bool engine_snapshot_is_stored(const struct snapshot_record *snapshot);
 /* Whether a sandbox at rest will wake with its processes as it left them. */
 bool engine_has_memory(const struct sandbox_record *sandbox);
 const struct journal *engine_journal(const struct sandbox_record *sandbox);
@@ -98,17 +110,21 @@ struct completion {
 
 struct create_request {
     const char *tenant, *template;
-    int64_t cpus, memory_mib; /* 0: the template's. */
+    const char *snapshot;     /* If set, the id of one to use in place of the template. */
+    const char *id;           /* NULL for a new one. */
+    int64_t cpus, memory_mib, disk_mib; /* 0: the template's. */
     struct lifecycle lifecycle;
-    json_t *metadata, *variables; /* Either may be NULL. */
+    json_t *asked, *metadata, *variables; /* Each may be NULL. The size is added to the first. */
     json_t *policy;         /* egress/policy.h, or NULL. If it names no profiles, the operator's default is added. */
     struct ingress ingress; /* Its token is made here, and its array may be NULL. */
     bool ports_private, token_required;
     struct idempotency idempotency; /* Its key may be NULL. */
 };
 
-/* Fails at once with -ENOENT for an unknown template or -EINVAL for a bad policy or a size that this host cannot give.
- * Its outcome may also be EEXIST or EINPROGRESS, for the key. */
+/* Fails with -EDQUOT if the limit of sandboxes is reached. */
+int engine_check_quota(const struct engine *engine, struct error *err);
+/* Fails at once with -ENOENT for an unknown template, -EINVAL for a bad policy or size, or -ERANGE for a size that this
+ * host cannot give. Its outcome may also be EEXIST or EINPROGRESS, for the key. */
 int engine_create(struct engine *engine, const struct create_request *request, struct completion completion,
                   struct error *err);
 /* Moves a running sandbox's end to `lifetime` from now, within the longest lifetime. */
@@ -118,6 +134,16 @@ void engine_set_retention(const struct sandbox_record *sandbox, int64_t retentio
 /* Replaces its policy (egress/policy.h) and cuts the flows that are now refused. Fails at once with -EINVAL. */
 int engine_set_policy(const struct sandbox_record *sandbox, json_t *policy, struct completion completion,
                       struct error *err);
+/* Makes all of these changes, or none. Each member may be absent:
+ *
+ *     "metadata", "policy"  replace the sandbox's. The caller has checked the policy
+ *     "idle"                likewise (activity.h), and restarts its clocks
+ *     "idle_delay"          changes only the time of an idle policy that has one stage; else the outcome is ENOTSUP
+ *     "snapshots"           whether it gets automatic ones
+ *     "cpus", "memory_mib"  take effect as soon as the runtime can do that, and at the latest at a boot. The outcome is
+ *                           ERANGE if this host cannot give them
+ *     "exposure"            {"port", "open", "public"}, of which the last may be absent. EDQUOT: too many are open */
+void engine_update(const struct sandbox_record *sandbox, json_t *changes, struct completion completion);
 void engine_delete(const struct sandbox_record *sandbox, struct completion completion);
 /* Deletes a sandbox whose creator never learnt of it, and frees its idempotency key for a retry. */
 void engine_abandon(struct engine *engine, const char *id);
@@ -125,9 +151,11 @@ void engine_abandon(struct engine *engine, const char *id);
 struct pause_request {
     bool keep_memory; /* Else it stops: only its disk is kept. */
     bool strict;      /* Fail if envd does not answer. */
+    bool stay;        /* It is not suspended unless the host is short of memory. */
+    bool abrupt;      /* A guest with a kernel of its own is given no time to write out what that has cached. */
 };
 
-/* Of a running sandbox. It is frozen with its disk synced, and suspends by itself a while later. */
+/* Of a running sandbox. It is frozen with its disk synced, and as a rule suspends by itself a while later. */
 void engine_pause(const struct sandbox_record *sandbox, struct pause_request request, struct completion completion);
 /* Of a paused one: saves its memory and releases all that it holds. */
 void engine_suspend(const struct sandbox_record *sandbox, struct completion completion);
@@ -146,6 +174,9 @@ void engine_wake(const struct sandbox_record *sandbox, enum wake_kind kind, int6
 void engine_rollback(const struct sandbox_record *sandbox, const char *snapshot, int64_t lifetime,
                      struct completion completion);
 
+/* Likewise, but leaves it stopped, with that snapshot's disk. */
+void engine_rewind(const struct sandbox_record *sandbox, const char *snapshot, struct completion completion);
+
 /* The next three leave the sandbox running, with its streams intact. Where memory cannot be saved, the snapshot has
  * only the disk, and says so. */
 /* One more snapshot to roll back to. */
@@ -163,6 +194,9 @@ struct fork_completion {
 void engine_fork(const struct sandbox_record *sandbox, size_t count, int64_t lifetime,
                  struct fork_completion completion);
 
+/* Fails at once with -EBUSY if a sandbox at rest would wake from it. */
+int engine_delete_snapshot(struct engine *engine, const struct snapshot_record *snapshot, struct completion completion,
+                           struct error *err);
 /* With all its tags. Fails at once with -ENOENT, or with -EINVAL while a sandbox made from it exists. */
 int engine_delete_template(struct engine *engine, const char *tenant, const char *text, struct completion completion,
                            struct error *err);

@@ -21,6 +21,13 @@ char *id_new(char id[static ID_SIZE])
     return hex_encode(id, bytes, sizeof(bytes));
 }
 
+int64_t id_time(const char *id)
+{
+    char digits[13];
+    TEXT_COPY(digits, id);
+    return strtoll(digits, NULL, 16);
+}
+
 void sha256(const void *data, size_t size, uint8_t sum[static SHA256_SIZE])
 {
     if (!EVP_Digest(data, size, sum, NULL, EVP_sha256(), NULL))

@@ -10,6 +10,8 @@
 
 /* A UUIDv7 with all 74 spare bits random: a public port is guarded by nothing but its sandbox's id. */
 char *id_new(char id[static ID_SIZE]);
+/* When it was made. */
+int64_t id_time(const char *id);
 
 void sha256(const void *data, size_t size, uint8_t sum[static SHA256_SIZE]);
 char *digest_of(const void *data, size_t size, char digest[static DIGEST_SIZE]);

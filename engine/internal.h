@@ -3,13 +3,16 @@
 
 #include "common/worker.h"
 #include "egress/egress.h"
+#include "engine/activity.h"
 #include "engine/datadir.h"
 #include "engine/disk/pool.h"
 #include "engine/engine.h"
 #include "engine/guest/channel.h"
 #include "engine/guest/events.h"
 #include "engine/janitor.h"
+#include "engine/order/order.h"
 #include "engine/snapshot/snapshot.h"
+#include "engine/template/reference.h"
 #include "engine/template/template.h"
 #include "engine/tenant/keyring.h"
 
@@ -18,6 +21,7 @@ struct sandbox {
     struct engine *engine;
     struct journal journal;
     TAILQ_HEAD(, operation) operations; /* The first is under way. */
+    struct operation *completing; /* While its completion runs. */
 
     /* While it has a guest, and no operation has borrowed that. */
     struct guest *guest;
@@ -55,6 +59,7 @@ enum crew {
     CREW_FETCHERS,  /* From one in object storage. */
     CREW_REMOVERS,
     CREW_METERS,
+    CREW_CLERK, /* One thread, so that what it reads and writes in the database keeps its order. */
     CREW_COUNT,
 };
 
@@ -86,6 +91,7 @@ struct engine {
     struct sandbox_list live, deleted;
     size_t live_count, deleted_count;
     struct snapshot_list snapshots; /* Newest first. */
+    struct order_book orders;
 };
 
 /* sandbox.c: the sandboxes in memory. */
@@ -109,6 +115,24 @@ static inline struct sandbox *sandbox_of(const struct sandbox_record *record)
 /* schedule.c: sets the timer for whatever is next to happen to a sandbox unasked. */
 void schedule_update(struct sandbox *sandbox);
 void schedule_act(void *data); /* The timer's callback. */
+
+/* activity.c */
+enum idle_action {
+    IDLE_NONE,
+    IDLE_PAUSE,
+    IDLE_SUSPEND,
+    IDLE_STOP,
+    IDLE_DELETE
+};
+/* The next thing that its idle policy would change, and when. */
+enum idle_action idle_next(const struct sandbox *sandbox, int64_t *ret_time);
+
+/* order/ */
+/* Takes up those that an earlier server left open. */
+int orders_recover(struct engine *engine, struct error *err);
+void orders_close(struct engine *engine);
+/* Tells watchers that an operation which is part of no order has begun, or has ended. */
+void orders_note_operation(const struct operation *operation, bool ended);
 
 /* slot.c: what a guest holds on the host. These block. */
 struct slot {
@@ -138,6 +162,8 @@ const struct error *pool_is_full(const struct engine *engine);
 void curator_wake(struct engine *engine);
 
 /* snapshot/templates.c */
+bool template_is_base(const struct reference *reference);
+struct snapshot *template_find(const struct engine *engine, const char *tenant, const struct reference *reference, bool any_tag);
 /* Sets *ret to NULL for the built-in template. */
 int template_resolve(const struct engine *engine, const char *tenant, const char *text, struct snapshot **ret,
                      struct error *err);
@@ -149,6 +175,7 @@ enum end_reason {
     END_KILLED,
     END_EXPIRED,
     END_RETENTION,
+    END_IDLE,
     END_ABANDONED
 };
 void lifecycle_delete(struct sandbox *sandbox, enum end_reason reason, struct completion completion);
@@ -156,6 +183,18 @@ void lifecycle_delete(struct sandbox *sandbox, enum end_reason reason, struct co
 void lifecycle_crash(struct sandbox *sandbox);
 void lifecycle_checkpoint(struct sandbox *sandbox, enum snapshot_kind kind, bool with_memory,
                           struct completion completion);
-/* A new sandbox like its parent, from a snapshot of that. */
-void lifecycle_create_child(const struct sandbox_record *parent, struct snapshot *snapshot, int64_t lifetime,
-                            struct completion completion);
+/* One that is kept until it is deleted, and has that id. This and a fork also work on a paused sandbox in an order. */
+void lifecycle_keep_checkpoint(struct sandbox *sandbox, const char *id, const char *label, bool with_memory,
+                               struct completion completion);
+/* `ids` is an array with one for each child, or NULL for new ones. */
+void lifecycle_fork(struct sandbox *sandbox, size_t count, json_t *ids, int64_t lifetime,
+                    struct fork_completion completion);
+/* A new sandbox like its parent, from a snapshot of that. The id may be NULL. */
+void lifecycle_create_child(const struct sandbox_record *parent, struct snapshot *snapshot, const char *id,
+                            int64_t lifetime, struct completion completion);
+/* Fails with -ERANGE unless this host can give that many CPUs and that much memory. */
+int host_gives(const struct engine *engine, const struct resources *size, struct error *err);
+/* `size`, with the CPUs and the memory that the record asks for. */
+struct resources size_as_asked(const struct sandbox_record *record, struct resources size);
+/* As engine_use(), but always in its turn. */
+void lifecycle_use(struct sandbox *sandbox, enum use use, struct completion completion);

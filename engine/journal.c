@@ -2,6 +2,7 @@
 
 #include "common/clock.h"
 
+#define BUSY_PERCENT 2.0
 #define ENTRIES_MAX 1000
 #define ENTRY_TEXT_MAX 512
 #define SAMPLES_MAX 720 /* An hour. */
@@ -43,6 +44,8 @@ void journal_log(struct journal *journal, enum log_level level, const char *mess
 
 void journal_sample(struct journal *journal, const struct sample *sample)
 {
+    if (sample->cpu_percent >= BUSY_PERCENT)
+        journal->busy_at = sample->time;
     size_t count;
     const struct sample *samples = journal_samples(journal, &count);
     if (count > 0 && llabs(sample->time - samples[count - 1].time) < SAMPLE_INTERVAL_MIN)

@@ -74,6 +74,8 @@ static int store_intent(struct operation *operation, struct error *err)
 static int store_success(struct operation *operation, struct error *err)
 {
     operation->record.state = state_next(operation->record.state, EVENT_DONE);
+    if (operation->type->event != EVENT_CHECKPOINT)
+        operation->record.changed_at = clock_wall();
     bool needless = operation->type->event == EVENT_CHECKPOINT && !operation->capture;
     /* The record must stop naming a slot for good before that slot is cleared. */
     bool leaves_slot = !isempty(operation->before.slot) && !streq(operation->before.slot, operation->record.slot);
@@ -140,8 +142,10 @@ static void complete(struct operation *operation)
         .woke = !failed && operation->before.state != STATE_INVALID && state_is_resting(operation->before.state) &&
                 sandbox->record.state == STATE_RUNNING,
     };
+    sandbox->completing = operation;
     if (operation->completion.run)
         operation->completion.run(operation->completion.data, &outcome);
+    sandbox->completing = NULL;
 
     TAILQ_REMOVE(&sandbox->operations, operation, link);
     snapshot_release(sandbox->engine, operation->source);
@@ -151,7 +155,7 @@ static void complete(struct operation *operation)
         snapshot_release(sandbox->engine, operation->capture);
     record_done(&operation->record);
     record_done(&operation->earlier);
-    json_decref(operation->policy);
+    json_decref(operation->changes);
     free(operation->idempotency_key);
     free(operation->fingerprint);
     free(operation);
@@ -171,6 +175,8 @@ static void take_result(struct operation *operation)
     }
     if (operation->record.state != operation->before.state)
         sandbox->retry_at = sandbox->retry_delay = 0;
+    operation->record.accessed_at = MAX(operation->record.accessed_at, sandbox->record.accessed_at);
+    operation->record.commanded_at = MAX(operation->record.commanded_at, sandbox->record.commanded_at);
     record_done(&sandbox->record);
     sandbox->record = record_copy(&operation->record);
     if (operation->capture)
@@ -214,6 +220,7 @@ static void on_worked(void *data)
 
     if (sandbox->record.state == STATE_DELETED)
         sandbox_retire(sandbox);
+    orders_note_operation(operation, true);
     complete(operation);
     run_queue(sandbox);
 }
@@ -239,13 +246,16 @@ static bool begin(struct operation *operation)
 
     operation->type = type;
     operation->stored.kind = type->name;
-    operation->before = sandbox->record; /* Its JSON is that of `record`. */
+    operation->stored.ordered = operation->order;
+    operation->began_at = clock_wall();
+    operation->before = sandbox->record; /* It borrows the JSON, which lasts until take_result(). */
     sandbox->record.state = state_next(sandbox->record.state, type->event);
     operation->record = record_copy(&sandbox->record);
     operation->guest = sandbox_lend_guest(sandbox);
     operation->epoch = sandbox->epoch;
     if (type->begin)
         type->begin(operation);
+    orders_note_operation(operation, false);
     enum crew crew = !operation->source ? type->crew : operation->source->local ? CREW_RESTORERS : CREW_FETCHERS;
     workers_run(sandbox->engine->crews[crew], work, on_worked, operation);
     return true;
@@ -277,6 +287,10 @@ struct operation *operation_submit(struct sandbox *sandbox, const struct operati
     id_new(operation->stored.id);
     if (TAILQ_EMPTY(&sandbox->operations))
         task_queue(&operation->start);
-    TAILQ_INSERT_TAIL(&sandbox->operations, operation, link);
+    operation->order = sandbox->completing ? sandbox->completing->order : NULL;
+    if (operation->order)
+        TAILQ_INSERT_AFTER(&sandbox->operations, sandbox->completing, operation, link);
+    else
+        TAILQ_INSERT_TAIL(&sandbox->operations, operation, link);
     return operation;
 }

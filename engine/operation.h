@@ -43,6 +43,8 @@ struct operation {
     struct sandbox *sandbox; /* Not for the worker. */
     struct engine *engine;
     struct completion completion;
+    struct order *order; /* The one that it is a part of, or NULL. */
+    int64_t began_at;
 
     /* The arguments, as each type needs them. */
     int64_t lifetime, retention;
@@ -51,7 +53,8 @@ struct operation {
     enum wake_kind wake;
     char crashed_slot[SLOT_SIZE];
     struct pause_request pause;
-    json_t *policy;
+    enum use use;
+    json_t *changes;
     char *idempotency_key, *fingerprint;
     struct snapshot *source;  /* Held: what the new guest is made from. */
     bool with_memory;         /* Restore that of the source. */
@@ -77,7 +80,8 @@ struct operation {
     TAILQ_ENTRY(operation) link;
 };
 
-/* Queues it. The caller may fill in the arguments until it returns to the loop. */
+/* Queues it. The caller may fill in the arguments until it returns to the loop. From the completion of a part of an
+ * order, it becomes the next part, and so nothing comes between the two. */
 struct operation *operation_submit(struct sandbox *sandbox, const struct operation_type *type,
                                    struct completion completion);
 /* For choose(). */

@@ -23,8 +23,10 @@ struct lifecycle {
     bool auto_pause;        /* At its timeout it pauses, and is not deleted. */
     bool auto_pause_memory; /* Else that pause keeps only the disk. */
     bool auto_resume;       /* A request for a paused sandbox wakes it. */
-    int64_t lifetime;       /* As asked for at create. */
+    int64_t lifetime;       /* As asked for at create. 0: each run is as long as the server allows. */
     int64_t retention;      /* A sandbox that has been at rest for this long is deleted. 0: never. */
+    int64_t snapshots;      /* Automatic ones: 1 for on, -1 for off, 0 for as the operator says. */
+    json_t *idle;           /* As activity.h describes it, or NULL. */
 };
 
 /* How its ports are served. */
@@ -33,6 +35,7 @@ struct ingress {
     char host_mask[HOST_MASK_SIZE]; /* Replaces Host, unless it is empty. "${PORT}" stands for the port. */
     json_t *https_ports;            /* An array of those that speak TLS. */
     bool hides_loopback;            /* What listens only on the guest's loopback cannot be reached. */
+    json_t *exposures; /* By port: {"open", "public", "created_at", "updated_at"}. Or NULL. */
 };
 
 struct sandbox_record {
@@ -43,7 +46,10 @@ struct sandbox_record {
 
     char template_id[NAME_SIZE], template_name[NAME_SIZE]; /* As its creator knows them. */
     struct makeup makeup;
-    json_t *metadata, *variables;
+    /* What was asked of it, or NULL. Each member may be absent: "name", "template" and "template_digest" are its
+     * creator's words, and "cpus", "memory_mib" and "disk_mib" the size that it has or will get when it can. */
+    json_t *asked;
+    json_t *metadata, *variables; /* Metadata may hold integers and booleans too. */
     json_t *policy; /* As egress/policy.h describes it. */
     struct ingress ingress;
     struct lifecycle lifecycle;
@@ -56,6 +62,9 @@ struct sandbox_record {
     bool memory_lost;            /* A crash or a reboot ended its processes. Cleared by the next pause. */
     int64_t started_at, ends_at; /* Of its latest run. */
     int64_t rested_at;           /* When that run ended. */
+    bool stays_paused;           /* It is suspended only if the host is short of memory. */
+    int64_t changed_at;
+    int64_t accessed_at, commanded_at; /* Stored only with other changes. */
 };
 
 enum snapshot_kind {
@@ -63,6 +72,7 @@ enum snapshot_kind {
     SNAPSHOT_AUTOMATIC, /* To roll back to: kept by the retention policy. */
     SNAPSHOT_RESTING,   /* Of a suspended or stopped sandbox. Goes to object storage. */
     SNAPSHOT_TEMPLATE,  /* Kept until it is deleted, to create sandboxes from. Goes to object storage. */
+    SNAPSHOT_CHECKPOINT, /* To roll back to: kept until it or its sandbox is deleted. */
 };
 
 struct snapshot_record {
@@ -73,6 +83,7 @@ struct snapshot_record {
     struct makeup makeup;
     json_t *variables;
     char template_id[NAME_SIZE], name[NAME_SIZE], tag[NAME_SIZE]; /* Of a template. The name may be empty. */
+    char label[NAME_SIZE];
     int64_t created_at;
 };
 
@@ -82,6 +93,9 @@ static inline struct sandbox_record record_copy(const struct sandbox_record *rec
     json_incref(record->variables);
     json_incref(record->policy);
     json_incref(record->ingress.https_ports);
+    json_incref(record->ingress.exposures);
+    json_incref(record->lifecycle.idle);
+    json_incref(record->asked);
     return *record;
 }
 
@@ -91,4 +105,7 @@ static inline void record_done(struct sandbox_record *record)
     json_decref(TAKE(record->variables));
     json_decref(TAKE(record->policy));
     json_decref(TAKE(record->ingress.https_ports));
+    json_decref(TAKE(record->ingress.exposures));
+    json_decref(TAKE(record->lifecycle.idle));
+    json_decref(TAKE(record->asked));
 }

@@ -24,8 +24,10 @@ static void settle(struct sandbox *sandbox, struct guest *guest)
     sandbox->restraint = RESTRAINT_UNKNOWN;
     journal_log(&sandbox->journal, LEVEL_INFO, "Sandbox adopted after a restart of the server", NULL);
     sandbox_keep_guest(sandbox, guest);
-    if (running)
-        sandbox_connect(sandbox, epoch);
+    if (!running)
+        return;
+    engine_note_use(&sandbox->record, USE_COMMAND); /* When it was last used is not known. */
+    sandbox_connect(sandbox, epoch);
 }
 
 /* A deletion goes ahead even if the database cannot be written, and nothing else takes away what a record names. But a

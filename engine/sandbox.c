@@ -82,7 +82,7 @@ struct guest *sandbox_lend_guest(struct sandbox *sandbox)
 void sandbox_connect(struct sandbox *sandbox, uint32_t epoch)
 {
     if (!sandbox->channel) {
-        sandbox->channel = channel_new();
+        sandbox->channel = channel_new(&sandbox->record.accessed_at);
         sandbox->events = events_new(channel_dial(sandbox->channel, ENVD_EVENTS), &sandbox->journal);
     }
     sandbox->epoch = epoch;

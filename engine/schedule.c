@@ -1,5 +1,5 @@
-/* What happens to a sandbox unasked: its timeout, its suspension, its automatic snapshots and the end of its retention.
- * Each is decided afresh from the record whenever the sandbox has no operation, so nothing here needs storing. */
+/* What happens to a sandbox unasked: its timeout, its idle policy, its suspension, its automatic snapshots and the end
+ * of its retention. Each is decided afresh from the record whenever the sandbox has no operation, so nothing here needs storing. */
 #include "common/clock.h"
 #include "engine/internal.h"
 
@@ -7,6 +7,7 @@
 #define RETRY_MAX SECONDS(600)
 /* A timer counts time that the host was awake, and deadlines are of the wall clock. */
 #define SLEEP_MAX SECONDS(60)
+#define DISK_INTERVAL_SECONDS 300 /* For a sandbox that asks for snapshots where the operator has turned them off. */
 
 enum action {
     ACT_NOT,
@@ -15,7 +16,10 @@ enum action {
     ACT_SUSPEND,
     ACT_SAVE_DISK,
     ACT_SAVE_ALL,
-    ACT_DROP
+    ACT_DROP,
+    ACT_IDLE_PAUSE,
+    ACT_IDLE_STOP,
+    ACT_IDLE_DELETE
 };
 
 struct plan {
@@ -29,6 +33,31 @@ static void consider(struct plan *plan, bool applies, enum action action, int64_
         *plan = (struct plan){action, time};
 }
 
+/* One that runs is suspended by way of a pause. */
+static void consider_idleness(struct plan *plan, const struct sandbox *sandbox)
+{
+    int64_t time = 0;
+    enum idle_action action = idle_next(sandbox, &time);
+    bool running = sandbox->record.state == STATE_RUNNING;
+    int64_t retry = MAX(time, sandbox->retry_at);
+    consider(plan, action == IDLE_PAUSE || (action == IDLE_SUSPEND && running), ACT_IDLE_PAUSE, retry);
+    consider(plan, action == IDLE_SUSPEND && !running, ACT_SUSPEND, retry);
+    consider(plan, action == IDLE_STOP, ACT_IDLE_STOP, retry);
+    consider(plan, action == IDLE_DELETE, ACT_IDLE_DELETE, time);
+}
+
+static void consider_snapshots(struct plan *plan, const struct sandbox *sandbox)
+{
+    const struct sandbox_record *record = &sandbox->record;
+    const struct snapshot_options *options = &sandbox->engine->options.snapshots;
+    int64_t disk_interval =
+        options->disk_interval_seconds ?: (record->lifecycle.snapshots > 0 ? DISK_INTERVAL_SECONDS : 0);
+    consider(plan, sandbox->engine->no_memory.code == 0 && options->full_interval_seconds > 0, ACT_SAVE_ALL,
+             MAX(sandbox->memory_saved_at, record->started_at) + SECONDS(options->full_interval_seconds));
+    consider(plan, disk_interval > 0, ACT_SAVE_DISK,
+             MAX(sandbox->disk_saved_at, record->started_at) + SECONDS(disk_interval));
+}
+
 static struct plan plan_for(const struct sandbox *sandbox)
 {
     const struct sandbox_record *record = &sandbox->record;
@@ -40,13 +69,12 @@ static struct plan plan_for(const struct sandbox *sandbox)
     struct plan plan = {ACT_NOT, INT64_MAX};
     consider(&plan, (running || record->state == STATE_FAILED) && !lifecycle->auto_pause, ACT_EXPIRE, record->ends_at);
     consider(&plan, running && lifecycle->auto_pause, ACT_PAUSE, MAX(record->ends_at, sandbox->retry_at));
-    consider(&plan, record->state == STATE_PAUSED && memory, ACT_SUSPEND, MAX(suspension, sandbox->retry_at));
+    consider(&plan, record->state == STATE_PAUSED && memory && (sandbox->hurried || !record->stays_paused), ACT_SUSPEND, MAX(suspension, sandbox->retry_at));
     consider(&plan, state_is_resting(record->state) && lifecycle->retention > 0, ACT_DROP,
              record->rested_at + lifecycle->retention);
-    consider(&plan, running && memory && options->full_interval_seconds > 0, ACT_SAVE_ALL,
-             MAX(sandbox->memory_saved_at, record->started_at) + SECONDS(options->full_interval_seconds));
-    consider(&plan, running && options->disk_interval_seconds > 0, ACT_SAVE_DISK,
-             MAX(sandbox->disk_saved_at, record->started_at) + SECONDS(options->disk_interval_seconds));
+    consider_idleness(&plan, sandbox);
+    if (running && lifecycle->snapshots >= 0)
+        consider_snapshots(&plan, sandbox);
     return plan;
 }
 
@@ -91,6 +119,16 @@ void schedule_act(void *data)
     case ACT_PAUSE:
         engine_pause(record, (struct pause_request){.keep_memory = record->lifecycle.auto_pause_memory},
                      (struct completion){on_rested, sandbox});
+        break;
+    case ACT_IDLE_PAUSE:
+        engine_pause(record, (struct pause_request){.keep_memory = true, .stay = true},
+                     (struct completion){on_rested, sandbox});
+        break;
+    case ACT_IDLE_STOP:
+        engine_stop(record, (struct completion){on_rested, sandbox});
+        break;
+    case ACT_IDLE_DELETE:
+        lifecycle_delete(sandbox, END_IDLE, (struct completion){0});
         break;
     case ACT_SUSPEND:
         engine_suspend(record, (struct completion){on_rested, sandbox});

@@ -10,10 +10,10 @@ static const char *const names[STATE_COUNT] = {
     [STATE_FAILED] = "failed",       [STATE_DELETING] = "deleting",     [STATE_DELETED] = "deleted",
 };
 
-/* In any state that lasts, a sandbox can be changed, given a new guest from a snapshot, or deleted. */
+/* In any state that lasts, a sandbox can be changed, taken back to a snapshot, or deleted. */
 #define LASTING(state)                                                                   \
     [EVENT_UPDATE] = (state), [EVENT_DONE] = (state), [EVENT_RESTORE] = STATE_RESTORING, \
-    [EVENT_START] = STATE_STARTING, [EVENT_DELETE] = STATE_DELETING
+    [EVENT_START] = STATE_STARTING, [EVENT_REWIND] = STATE_STOPPING, [EVENT_DELETE] = STATE_DELETING
 
 static const enum sandbox_state next[STATE_COUNT][EVENT_COUNT] = {
     [STATE_CREATING] = {[EVENT_CREATE] = STATE_CREATING,

@@ -7,7 +7,7 @@
 
 struct native_options {
     const char *login_email, *login_password; /* Either may be NULL. */
-    bool strict_runtime;                      /* A create that names another runtime than the server's is refused. */
+    int strict_runtime;                      /* A create that names another runtime than the server's is refused. */
 };
 
 struct native {
@@ -18,7 +18,5 @@ struct native {
 };
 
 bool native_owns(const char *path);
-/* Whether it is a request for a guest's own server, which alone says who may call that from a browser. */
-bool native_is_proxied(const char *path);
 /* Takes a request whose path it owns. If `refusal` is not NULL, that is all it answers. */
 void native_serve(const struct native *native, struct http_exchange *exchange, const struct error *refusal);

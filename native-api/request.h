@@ -63,12 +63,25 @@ struct request {
     void *data;
     callback *release;
 
-    /* The rest is for request.c. */
+    /* The rest is for router.c, request.c and guest.c. */
     json_t *details;
     struct buf text;
-    callback *on_progress, *on_leave;
-    bool answered, handled;
+    bool large; /* Its JSON is read and written off the loop. */
+    bool on_data_plane, handled, answered;
+    callback *on_progress, *on_leave, *on_abandon;
+    void *abandon_data;
+    struct error error;
+    struct task farewell;
 };
+
+/* For the router. `progress` runs until the request is handled. */
+struct request *request_new(const struct native *native, struct http_exchange *exchange, callback *progress);
+/* Runs `work` on a thread if the request is large, and then `done`. */
+void request_offload(struct request *request, callback *work, callback *done, void *data);
+/* The "code" that goes with an errno. */
+const char *error_code_of(int code);
+/* Returns the tenant of an API key or a login token, or NULL. */
+const char *login_tenant(const struct native *native, const char *token);
 
 /* NULL if the path names none, or it has been deleted. Valid until the caller returns to the loop. */
 const struct sandbox_record *request_sandbox(const struct request *request);
@@ -81,8 +94,10 @@ void request_fingerprint(struct request *request, const char *text);
 /* For a reply that streams, or that should not wait for a client who has left. `on_progress` runs whenever there is
  * input or room for output, and `on_leave` once, when the reply has ended or the client has left; both with `data`,
  * and either may be NULL. This counts as the answer: the request is freed right after `on_leave`, and until then the
- * functions below may still be used to reply. */
+ * functions below may still be used to reply. It drops `body`. */
 void request_follow(struct request *request, callback *on_progress, callback *on_leave);
+/* `on_abandon`, which must answer, runs if the client leaves before the answer. NULL takes it back. */
+void request_on_abandon(struct request *request, callback *on_abandon, void *data);
 /* Gives the exchange to the caller, as for http_relay(), and frees the request. NULL if the client has left. */
 struct http_exchange *request_surrender(struct request *request);
 
@@ -105,3 +120,5 @@ void request_detail(struct request *request, const char *key, const char *value)
 int refuse_field(struct request *request, const char *field, struct error *err, const char *format, ...) PRINTF(4, 5);
 int refuse_missing_sandbox(const struct request *request, struct error *err);
 int refuse_not_running(struct request *request, const struct sandbox_record *sandbox, struct error *err);
+/* The details of that last one, as an object. */
+json_t *not_running_details(const char *sandbox, const char *state);

@@ -4,6 +4,7 @@
 #include "common/log.h"
 #include "engine/engine.h"
 #include "firecracker/firecracker.h"
+#include "native-api/native.h"
 
 #define DEFAULT_DATA_DIR "/var/lib/alcove"
 #define DEFAULT_LISTEN "127.0.0.1:4780"
@@ -22,6 +23,7 @@ struct config {
     int log_level; /* enum log_level */
     struct engine_options engine;
     struct firecracker_options firecracker;
+    struct native_options native;
     json_t *sections; /* Those that their parts read for themselves. */
     char **strings;   /* Those that came from the file. */
 };

@@ -82,6 +82,10 @@ const struct config_key config_keys[] = {
     PLAIN("tls.key", PATH, FIELD(tls_key)),
     CHECKED("ports.mask_request_host", TEXT, FIELD(host_mask), e2b_check_host_mask),
 
+    CHOICE("native.strict_runtime", FIELD(native.strict_runtime), truth_names),
+    PLAIN("native.login_email", TEXT, FIELD(native.login_email)),
+    PLAIN("native.login_password", TEXT, FIELD(native.login_password)),
+
     NUMBER("sandbox.cpus", FIELD(engine.defaults.cpus), 1, 1024),
     NUMBER("sandbox.memory_mib", FIELD(engine.defaults.memory_mib), 64, 16 << 20),
     NUMBER("sandbox.disk_mib", FIELD(engine.defaults.disk_mib), 64, 4 << 20),

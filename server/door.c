@@ -23,6 +23,7 @@ struct door {
     bool behind_proxy;
     struct call_server *api;
     struct e2b *e2b;
+    struct native *native;
     size_t connections, max_connections;
     size_t visitors; /* Those of the connections that sandboxes have made. */
 };
@@ -82,10 +83,13 @@ static void route(struct http_exchange *exchange, void *data)
         http_reply_error(exchange, 421, "from a sandbox, only <port>-<id>.%s can be reached", door->e2b->domain);
         return;
     }
-    if (target != E2B_PORT && answer_cors(exchange)) /* Who may call a sandbox's own server is for that to say. */
+    /* Who may call a sandbox's own server is for that to say. */
+    if (target != E2B_PORT && answer_cors(exchange))
         return;
 
-    if (!door->listener)
+    if (target == E2B_CONTROL_PLANE && native_owns(head->path))
+        native_serve(door->native, exchange, door->listener ? NULL : &(struct error){ESHUTDOWN, "the server is stopping"});
+    else if (!door->listener)
         http_reply_error(exchange, 503, "the server is stopping");
     else if (head->header_count > HEADERS_MAX)
         http_reply_error(exchange, 431, "more than %d headers", HEADERS_MAX);
@@ -169,7 +173,7 @@ static void on_visitor(void *data, int fd)
     http_serve(&connection_new(door)->service, stream_new_socket(fd));
 }
 
-struct door *door_open(int fd, struct e2b *e2b, struct certificate *certificate, bool behind_proxy)
+struct door *door_open(int fd, struct e2b *e2b, struct native *native, struct certificate *certificate, bool behind_proxy)
 {
     /* Accepted sockets inherit these. Keep-alive finds the client that vanished without a word. */
     setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
@@ -183,9 +187,10 @@ struct door *door_open(int fd, struct e2b *e2b, struct certificate *certificate,
     door->behind_proxy = behind_proxy;
     door->api = call_server_new(e2b_handle, e2b);
     door->e2b = e2b;
+    door->native = native;
     /* A request takes up to three descriptors, and the engine must be left its own. */
     door->max_connections = (size_t)MIN(sysconf(_SC_OPEN_MAX) / 4, CONNECTIONS_MAX);
-    e2b->max_streams = MIN(door->max_connections / 4, SANDBOX_STREAMS_MAX);
+    native->max_streams = e2b->max_streams = MIN(door->max_connections / 4, SANDBOX_STREAMS_MAX);
     engine_accept_visitors(e2b->engine, on_visitor, door);
     return door;
 }

@@ -24,6 +24,7 @@ struct server {
     struct certificate *certificate; /* NULL for plain HTTP. */
     char *trust;                     /* NULL unless that is from our own authority. */
     struct e2b e2b;
+    struct native native;
     struct door *door;
     struct watch *signals;
 };
@@ -184,11 +185,12 @@ int serve(const struct config *config, const struct serve_options *options, stru
     int r = engine_open(&engine, &e2b->engine, err);
     if (r < 0)
         return r;
+    server.native = (struct native){e2b->engine, config->native, e2b->scheme, e2b->domain, 0};
 
     if (!server.certificate && site_serves_tls(&server.site, config))
         r = open_authority(&server, err);
     if (r >= 0) {
-        server.door = door_open(take_fd(&port), e2b, server.certificate, config->behind_proxy);
+        server.door = door_open(take_fd(&port), e2b, &server.native, server.certificate, config->behind_proxy);
         r = run_until_stopped(&server, options, err);
         door_close(server.door);
     }

@@ -20,6 +20,7 @@ enum phase {
 struct http_exchange {
     struct http_reader reader;
     callback *progress, *release;
+    http_error_writer *write_error;
     void *data;
     int64_t body_size, body_limit;
     bool continued;
@@ -234,6 +235,12 @@ void http_attach(struct http_exchange *exchange, callback *progress, callback *r
     exchange->progress = progress;
     exchange->release = release;
     exchange->data = data;
+    exchange->write_error = NULL;
+}
+
+void http_word_errors(struct http_exchange *exchange, http_error_writer *write)
+{
+    exchange->write_error = write;
 }
 
 void http_wake(struct http_exchange *exchange)
@@ -467,5 +474,5 @@ void http_reply_error(struct http_exchange *exchange, int status, const char *fo
     va_start(arguments, format);
     vsnprintf(message, sizeof(message), format, arguments);
     va_end(arguments);
-    http_reply_json(exchange, status, json_pack("{s:i, s:o}", "code", status, "message", json_text(message)));
+    http_reply_json(exchange, status, exchange->write_error ? exchange->write_error(exchange->data, status, message) : json_pack("{s:i, s:o}", "code", status, "message", json_text(message)));
 }

@@ -64,6 +64,10 @@ void http_reply_empty(struct http_exchange *exchange, int status);
 void http_reply_buffer(struct http_exchange *exchange, int status, const char *type, const struct buf *body);
 /* Takes the value. */
 void http_reply_json(struct http_exchange *exchange, int status, json_t *value);
+/* Has this exchange's errors, also those that the server finds by itself, worded another way. It gets the `data` of
+ * http_attach(). */
+typedef json_t *http_error_writer(void *data, int status, const char *message);
+void http_word_errors(struct http_exchange *exchange, http_error_writer *write);
 /* {"code": status, "message": ...}; or an abort, if the reply has begun. */
 void http_reply_error(struct http_exchange *exchange, int status, const char *format, ...) PRINTF(3, 4);
 

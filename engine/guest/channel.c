@@ -1,5 +1,6 @@
 #include "engine/guest/channel.h"
 
+#include "common/clock.h"
 #include "common/link.h"
 #include "common/log.h"
 
@@ -17,13 +18,21 @@ struct channel {
     struct guest_ref ref;
     uint32_t epoch;
     bool open;
+    int64_t *used_at;
     uint32_t last_name, count;
     TAILQ_HEAD(, line) lines;
 };
 
-struct channel *channel_new(void)
+static void note_use(const struct line *line)
+{
+    if (line->kind != ENVD_EVENTS)
+        *line->channel->used_at = clock_wall();
+}
+
+struct channel *channel_new(int64_t *used_at)
 {
     struct channel *channel = xzalloc(sizeof(*channel));
+    channel->used_at = used_at;
     TAILQ_INIT(&channel->lines);
     return channel;
 }
@@ -34,6 +43,7 @@ void channel_free(struct channel *channel)
         return;
     struct line *line;
     TAILQ_FOREACH(line, &channel->lines, entry) {
+        note_use(line);
         line->channel = NULL;
         link_break(line->link);
     }
@@ -78,6 +88,7 @@ static void line_free(void *data)
 {
     struct line *line = data;
     if (line->channel) {
+        note_use(line);
         TAILQ_REMOVE(&line->channel->lines, line, entry);
         line->channel->count--;
     }
@@ -90,6 +101,7 @@ struct stream *channel_dial(struct channel *channel, enum envd_kind kind)
     channel->last_name = channel->last_name % UINT32_MAX + 1;
     *line = (struct line){channel, link_new(line_free, line), kind, channel->last_name, {0}};
     TAILQ_INSERT_TAIL(&channel->lines, line, entry);
+    note_use(line);
     if (++channel->count > VM_LINES_MAX && channel->ref.runtime->own_kernel) {
         link_stream(line->link)->error = EMFILE;
         link_break(line->link);

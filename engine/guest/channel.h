@@ -9,8 +9,8 @@
 
 struct channel;
 
-/* Starts parked. */
-struct channel *channel_new(void);
+/* Starts parked. It keeps *used_at at the time when a stream for a client last opened or closed. */
+struct channel *channel_new(int64_t *used_at);
 /* Breaks its streams, which their owners still have to free. */
 void channel_free(struct channel *channel);
 

@@ -9,17 +9,72 @@
 #include "engine/network.h"
 #include "engine/snapshot/manifest.h"
 
-static int64_t count_other_guests(const struct sandbox *self)
+#define MEMORY_MIN_MIB 64
+#define VM_MEMORY_MIN_MIB 128
+
+/* `self`, which may be NULL, does not count. */
+static int check_quota(const struct engine *engine, const struct sandbox *self, struct error *err)
 {
-    int64_t count = 0;
+    int64_t count = 0, limit = engine->options.max_sandboxes;
+    if (limit == 0)
+        return 0;
     const struct sandbox *sandbox;
-    TAILQ_FOREACH(sandbox, &self->engine->live, link) {
+    TAILQ_FOREACH(sandbox, &engine->live, link) {
         enum sandbox_state state = sandbox->record.state;
         bool waiting = state == STATE_CREATING && TAILQ_FIRST(&sandbox->operations)->start.queued;
         count +=
             sandbox != self && !waiting && state != STATE_SUSPENDED && state != STATE_STOPPED && state != STATE_FAILED;
     }
-    return count;
+    return count < limit ? 0 : error_say(err, EDQUOT, "the limit of %" PRId64 " sandboxes is reached", limit);
+}
+
+int engine_check_quota(const struct engine *engine, struct error *err)
+{
+    return check_quota(engine, NULL, err);
+}
+
+int host_gives(const struct engine *engine, const struct resources *size, struct error *err)
+{
+    if (size->cpus > engine->host_cpus)
+        return error_say(err, ERANGE, "cannot give %" PRId64 " CPUs: this host has %" PRId64, size->cpus,
+                         engine->host_cpus);
+    int least = engine->runtime->own_kernel ? VM_MEMORY_MIN_MIB : MEMORY_MIN_MIB;
+    int64_t most = engine->memory_max >> 20;
+    if (size->memory_mib < least || size->memory_mib > most)
+        return error_say(err, ERANGE, "cannot give %" PRId64 " MiB of memory: this host gives %d to %" PRId64,
+                         size->memory_mib, least, most);
+    return 0;
+}
+
+struct resources size_as_asked(const struct sandbox_record *record, struct resources size)
+{
+    size.cpus = json_integer_value(json_object_get(record->asked, "cpus")) ?: size.cpus;
+    size.memory_mib = json_integer_value(json_object_get(record->asked, "memory_mib")) ?: size.memory_mib;
+    return size;
+}
+
+/* A VM's memory fits only the size that it was saved at, and processes need no less than they had. */
+static struct resources size_at_boot(const struct operation *operation)
+{
+    struct resources size = size_as_asked(&operation->record, operation->record.makeup.resources);
+    if (!operation->with_memory)
+        return size;
+    const struct resources *saved = &operation->source->stored.record.makeup.resources;
+    size.memory_mib = MAX(size.memory_mib, saved->memory_mib);
+    return operation->engine->runtime->own_kernel ? *saved : size;
+}
+
+static int check_admission(const struct operation *operation, struct error *err)
+{
+    const struct engine *engine = operation->engine;
+    const struct error *full = operation->type->event == EVENT_CREATE ? pool_is_full(engine) : NULL;
+    if (check_quota(engine, operation->sandbox, err) < 0)
+        return -EDQUOT;
+    if (full)
+        return error_say(err, full->code, "%s", full->message);
+    if (operation->with_memory && engine->no_memory.code != 0)
+        return error_say(err, EIO, "memory cannot be restored here: %s", engine->no_memory.message);
+    return 0;
 }
 
 /* A refusal waits for the worker, because a create may turn out to repeat one that succeeded. */
@@ -27,14 +82,8 @@ void boot_begin(struct operation *operation)
 {
     const struct engine *engine = operation->engine;
     struct sandbox_record *record = &operation->record;
-    int64_t limit = engine->options.max_sandboxes;
-    if (limit > 0 && count_other_guests(operation->sandbox) >= limit)
-        error_format(&operation->refusal, EDQUOT, false, "the limit of %" PRId64 " sandboxes is reached", limit);
-    else if (pool_is_full(engine) && operation->type->event == EVENT_CREATE)
-        operation->refusal = *pool_is_full(engine);
-    else if (operation->with_memory && engine->no_memory.code != 0)
-        error_format(&operation->refusal, EIO, false, "memory cannot be restored here: %s", engine->no_memory.message);
-
+    check_admission(operation, &operation->refusal);
+    record->makeup.resources = size_at_boot(operation);
     hex_random(record->slot, sizeof(record->slot));
     TEXT_COPY(record->host_boot, engine->host_boot);
     TEXT_COPY(record->makeup.envd_digest,
@@ -129,6 +178,7 @@ int step_begin_run(struct operation *operation, struct error *err)
     record->started_at = clock_wall();
     /* "No longer than it has" asks nothing of a running sandbox, and must not end one that has just woken. */
     int64_t lifetime = operation->lifetime > 0 ? operation->lifetime : record->lifecycle.lifetime;
-    record->ends_at = record->started_at + MIN(lifetime, engine_max_lifetime(operation->engine));
+    int64_t longest = engine_max_lifetime(operation->engine);
+    record->ends_at = record->started_at + (record->lifecycle.lifetime > 0 ? MIN(lifetime, longest) : longest);
     return 0;
 }

@@ -41,7 +41,7 @@ int step_check_room(struct operation *operation, struct error *err)
 /* Like a pause, this must not depend on a guest's good will. What it does not write is lost as in a power cut. */
 int step_sync(struct operation *operation, struct error *err)
 {
-    if (!operation->engine->runtime->own_kernel ||
+    if (!operation->engine->runtime->own_kernel || operation->pause.abrupt ||
         control_sync(ref_of(operation, operation->guest), clock_monotonic() + QUICK, err) >= 0)
         return 0;
     if (operation->pause.strict)
@@ -137,6 +137,8 @@ void undo_snapshot(struct operation *operation)
 
 int step_save_memory(struct operation *operation, struct error *err)
 {
+    if (!operation->capture->stored.record.has_memory)
+        return 0;
     cleanup_free char *directory = directory_of(operation);
     int r = operation->engine->runtime->save_memory(operation->guest, directory, operation->deadline, err);
     return r == -EIO && !operation->engine->runtime->own_kernel
@@ -176,9 +178,16 @@ int step_seal(struct operation *operation, struct error *err)
     struct stored_snapshot *stored = &operation->capture->stored;
     cleanup_free char *directory = directory_of(operation);
     /* A template or a fork's image is not the sandbox's own to keep, nor ever what it restarts from. */
-    if (operation->type->event != EVENT_CHECKPOINT || stored->record.kind == SNAPSHOT_AUTOMATIC)
+    enum snapshot_kind kind = stored->record.kind;
+    if (operation->type->event == EVENT_PAUSE || (kind != SNAPSHOT_TEMPLATE && kind != SNAPSHOT_PASSING))
         TEXT_COPY(operation->record.snapshot, stored->record.id);
     int r = manifest_seal(directory, &stored->manifest, err);
     operation->capture->whole_at = manifest_stamp(directory);
     return r;
 }
+
+const struct step still_steps[] = {
+    {"check for room", step_check_room, NULL}, {"begin the snapshot", step_begin_snapshot, undo_snapshot},
+    {"save memory", step_save_memory, NULL},   {"save the disk", step_save_disk, NULL},
+    {"seal the snapshot", step_seal, NULL},    {0},
+};

@@ -1,4 +1,4 @@
-/* Snapshots of a sandbox that runs on. Saving only the disk does not even hold it up: a reflink is one moment's state.
+/* Snapshots of a sandbox that goes on. Saving only the disk does not even hold it up: a reflink is one moment's state.
  */
 #include "common/clock.h"
 #include "engine/lifecycle/steps.h"
@@ -65,10 +65,36 @@ static const struct operation_type full_type = {
     .conclude = conclude,
 };
 
+static const struct operation_type paused_type = {
+    .name = "checkpoint",
+    .event = EVENT_UPDATE,
+    .steps = still_steps,
+    .timeout = SLOW,
+    .crew = CREW_DUMPERS,
+    .synced = true,
+    .begin = capture_begin,
+};
+
+static const struct operation_type *choose(struct operation *operation)
+{
+    if (operation->order && operation->sandbox->record.state == STATE_PAUSED)
+        return &paused_type;
+    return operation->capture->stored.record.has_memory ? &full_type : &disk_type;
+}
+
 static void submit(struct sandbox *sandbox, struct snapshot *capture, struct completion completion)
 {
-    operation_submit(sandbox, capture->stored.record.has_memory ? &full_type : &disk_type, completion)->capture =
-        capture;
+    static const struct operation_type type = {.choose = choose};
+    operation_submit(sandbox, &type, completion)->capture = capture;
+}
+
+void lifecycle_keep_checkpoint(struct sandbox *sandbox, const char *id, const char *label, bool with_memory,
+                               struct completion completion)
+{
+    struct snapshot *capture = capture_new(sandbox, SNAPSHOT_CHECKPOINT, with_memory);
+    TEXT_COPY(capture->stored.record.id, id);
+    TEXT_COPY(capture->stored.record.label, label ?: "");
+    submit(sandbox, capture, completion);
 }
 
 void lifecycle_checkpoint(struct sandbox *sandbox, enum snapshot_kind kind, bool with_memory,

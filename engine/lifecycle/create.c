@@ -7,8 +7,7 @@
 #include "engine/lifecycle/steps.h"
 #include "engine/network.h"
 
-#define MEMORY_MIN_MIB 64
-#define VM_MEMORY_MIN_MIB 128
+#define DISK_MIN_MIB 64 /* A smaller filesystem has no room beside its journal. */
 
 static const struct operation_type create_type = {
     .name = "create",
@@ -20,18 +19,21 @@ static const struct operation_type create_type = {
 };
 
 /* Takes the record's JSON, and gives it an identity. */
-static struct operation *submit(struct engine *engine, struct sandbox_record record, struct snapshot *source,
-                                struct completion completion)
+static struct operation *submit(struct engine *engine, struct sandbox_record record, const char *id,
+                                struct snapshot *source, struct completion completion)
 {
-    id_new(record.id);
+    if (id)
+        TEXT_COPY(record.id, id);
+    else
+        id_new(record.id);
     hex_random(record.access_token, sizeof(record.access_token));
     if (!isempty(record.ingress.traffic_token))
         hex_random(record.ingress.traffic_token, sizeof(record.ingress.traffic_token));
     TEXT_COPY(record.node, engine->datadir.node);
     record.epoch = 1;
     record.state = STATE_CREATING;
-    record.started_at = clock_wall();
-    record.ends_at = record.started_at + record.lifecycle.lifetime;
+    record.changed_at = record.started_at = clock_wall();
+    record.ends_at = record.started_at + (record.lifecycle.lifetime ?: engine_max_lifetime(engine));
 
     struct operation *operation = operation_submit(sandbox_new(engine, record), &create_type, completion);
     operation->lifetime = record.lifecycle.lifetime;
@@ -55,16 +57,39 @@ static int choose_size(const struct engine *engine, const struct create_request 
                                 " MiB, which cannot change",
                                 size->cpus, size->memory_mib);
     }
-    size->cpus = request->cpus > 0 ? request->cpus : MIN(size->cpus, engine->host_cpus);
-    if (size->cpus > engine->host_cpus)
-        return error_say(err, EINVAL, "cannot give %" PRId64 " CPUs: this host has %" PRId64, size->cpus,
-                         engine->host_cpus);
-    size->memory_mib = request->memory_mib > 0 ? request->memory_mib : MIN(size->memory_mib, most);
-    int least = engine->runtime->own_kernel ? VM_MEMORY_MIN_MIB : MEMORY_MIN_MIB;
-    if (size->memory_mib < least || size->memory_mib > most)
-        return error_say(err, EINVAL, "cannot give %" PRId64 " MiB of memory: this host gives %d to %" PRId64,
-                         size->memory_mib, least, most);
+    size->cpus = request->cpus ?: MIN(size->cpus, engine->host_cpus);
+    size->memory_mib = request->memory_mib ?: MIN(size->memory_mib, most);
+    return host_gives(engine, size, err);
+}
+
+static int choose_disk(const struct create_request *request, bool fixed, struct resources *size, struct error *err)
+{
+    if (fixed && request->disk_mib > 0 && request->disk_mib != size->disk_mib)
+        return error_say(err, EINVAL, "this snapshot's disk has %" PRId64 " MiB, which cannot change", size->disk_mib);
+    size->disk_mib = request->disk_mib ? MAX(request->disk_mib, fixed ? 0 : DISK_MIN_MIB) : size->disk_mib;
     return 0;
+}
+
+static json_t *asked_of(const struct create_request *request)
+{
+    json_t *asked = request->asked ? json_copy(request->asked) : json_object();
+    const struct {
+        const char *key;
+        int64_t value;
+    } sizes[] = {{"cpus", request->cpus}, {"memory_mib", request->memory_mib}, {"disk_mib", request->disk_mib}};
+    for (size_t i = 0; i < ARRAY_SIZE(sizes); i++)
+        if (sizes[i].value > 0)
+            json_object_set_new(asked, sizes[i].key, json_integer(sizes[i].value));
+    return asked;
+}
+
+static int find_source(const struct engine *engine, const struct create_request *request, struct snapshot **ret,
+                       struct error *err)
+{
+    if (!request->snapshot)
+        return template_resolve(engine, request->tenant, request->template, ret, err);
+    *ret = (struct snapshot *)engine_find_snapshot(engine, request->tenant, request->snapshot);
+    return *ret ? 0 : error_say(err, ENOENT, "there is no such snapshot");
 }
 
 static void use_template(struct sandbox_record *record, const struct engine *engine,
@@ -72,13 +97,23 @@ static void use_template(struct sandbox_record *record, const struct engine *eng
 {
     TEXT_COPY(record->template_id, snapshot ? snapshot->template_id : engine->base.id);
     TEXT_COPY(record->template_name, snapshot ? snapshot->name : engine->base.id);
-    if (snapshot) {
-        record->makeup = snapshot->makeup;
-        return;
+    record->makeup = snapshot ? snapshot->makeup : engine_base(engine);
+
+    /* A snapshot that is no template lasts only as long as its sandbox, whose template it shares. */
+    const struct sandbox_record *owner =
+        snapshot && snapshot->kind != SNAPSHOT_TEMPLATE ? engine_find(engine, NULL, snapshot->sandbox) : NULL;
+    if (owner) {
+        TEXT_COPY(record->template_id, owner->template_id);
+        TEXT_COPY(record->template_name, owner->template_name);
     }
-    record->makeup.resources = engine->options.defaults;
-    TEXT_COPY(record->makeup.runtime, engine->runtime->name);
-    TEXT_COPY(record->makeup.template_digest, engine->base.digest);
+}
+
+struct makeup engine_base(const struct engine *engine)
+{
+    struct makeup makeup = {.resources = engine->options.defaults};
+    TEXT_COPY(makeup.runtime, engine->runtime->name);
+    TEXT_COPY(makeup.template_digest, engine->base.digest);
+    return makeup;
 }
 
 int engine_create(struct engine *engine, const struct create_request *request, struct completion completion,
@@ -87,7 +122,7 @@ int engine_create(struct engine *engine, const struct create_request *request, s
     if (engine->closing)
         return error_say(err, ESHUTDOWN, "the server is stopping");
     struct snapshot *source;
-    int r = template_resolve(engine, request->tenant, request->template, &source, err);
+    int r = find_source(engine, request, &source, err);
     if (r < 0)
         return r;
     const struct snapshot_record *snapshot = source ? &source->stored.record : NULL;
@@ -100,12 +135,16 @@ int engine_create(struct engine *engine, const struct create_request *request, s
     cleanup_json json_t *policy = network_complete_policy(engine, request->policy, &record);
     r = choose_size(engine, request, snapshot && snapshot->has_memory, &record.makeup.resources, err);
     if (r >= 0)
+        r = choose_disk(request, snapshot, &record.makeup.resources, err);
+    if (r >= 0)
         r = policy_check(policy, egress_settings(engine->egress), err);
     if (r < 0)
         return r;
 
     TEXT_COPY(record.tenant, request->tenant);
     record.metadata = request->metadata ? json_incref(request->metadata) : json_object();
+    record.asked = asked_of(request);
+    json_incref(record.lifecycle.idle);
     record.policy = TAKE(policy);
     record.ingress.https_ports =
         request->ingress.https_ports ? json_incref(request->ingress.https_ports) : json_array();
@@ -114,19 +153,19 @@ int engine_create(struct engine *engine, const struct create_request *request, s
     if (request->variables)
         json_object_update(record.variables, request->variables);
 
-    struct operation *operation = submit(engine, record, source, completion);
+    struct operation *operation = submit(engine, record, request->id, source, completion);
     operation->idempotency_key = xstrdup(request->idempotency.key);
     operation->fingerprint = xstrdup(request->idempotency.fingerprint);
     return 0;
 }
 
-void lifecycle_create_child(const struct sandbox_record *parent, struct snapshot *snapshot, int64_t lifetime,
-                            struct completion completion)
+void lifecycle_create_child(const struct sandbox_record *parent, struct snapshot *snapshot, const char *id,
+ int64_t lifetime, struct completion completion)
 {
     struct sandbox_record record = record_copy(parent);
     record.lifecycle.lifetime = lifetime;
     record.slot[0] = record.snapshot[0] = '\0';
     record.memory_lost = !snapshot->stored.record.has_memory;
     record.rested_at = 0;
-    submit(sandbox_of(parent)->engine, record, snapshot, completion);
+    submit(sandbox_of(parent)->engine, record, id, snapshot, completion);
 }

@@ -10,6 +10,7 @@ static void begin_delete(struct operation *operation)
         [END_KILLED] = "Sandbox killed",
         [END_EXPIRED] = "Sandbox reached its timeout",
         [END_RETENTION] = "Sandbox removed: it was paused for as long as its retention",
+        [END_IDLE] = "Sandbox removed: it was idle for as long as its policy allows",
         [END_ABANDONED] = "Sandbox removed: its create was abandoned",
     };
     struct sandbox *sandbox = operation->sandbox;

@@ -11,6 +11,7 @@ struct child {
 struct fork {
     struct fork_completion completion;
     int64_t lifetime;
+    json_t *ids;
     size_t count, pending;
     struct child children[];
 };
@@ -41,6 +42,7 @@ static void on_child(void *data, const struct outcome *outcome)
 static void on_checkpoint(void *data, const struct outcome *outcome)
 {
     struct fork *fork = data;
+    cleanup_json json_t *ids = TAKE(fork->ids);
     if (outcome->error) {
         fork->completion.run(fork->completion.data, outcome->error, NULL, 0);
         free(fork);
@@ -49,15 +51,21 @@ static void on_checkpoint(void *data, const struct outcome *outcome)
     struct snapshot *snapshot = (struct snapshot *)outcome->snapshot;
     for (size_t i = 0; i < fork->count; i++) {
         fork->children[i].fork = fork;
-        lifecycle_create_child(outcome->sandbox, snapshot, fork->lifetime,
+        lifecycle_create_child(outcome->sandbox, snapshot, json_string_value(json_array_get(ids, i)), fork->lifetime,
                                (struct completion){on_child, &fork->children[i]});
     }
+}
+
+void lifecycle_fork(struct sandbox *sandbox, size_t count, json_t *ids, int64_t lifetime,
+                    struct fork_completion completion)
+{
+    struct fork *fork = xzalloc(sizeof(*fork) + count * sizeof(struct child));
+    *fork = (struct fork){completion, lifetime, json_incref(ids), count, count};
+    lifecycle_checkpoint(sandbox, SNAPSHOT_PASSING, true, (struct completion){on_checkpoint, fork});
 }
 
 void engine_fork(const struct sandbox_record *sandbox, size_t count, int64_t lifetime,
                  struct fork_completion completion)
 {
-    struct fork *fork = xzalloc(sizeof(*fork) + count * sizeof(struct child));
-    *fork = (struct fork){completion, lifetime, count, count};
-    lifecycle_checkpoint(sandbox_of(sandbox), SNAPSHOT_PASSING, true, (struct completion){on_checkpoint, fork});
+    lifecycle_fork(sandbox_of(sandbox), count, NULL, lifetime, completion);
 }

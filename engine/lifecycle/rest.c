@@ -19,6 +19,7 @@ static void begin_rest(struct operation *operation, enum snapshot_kind kind, boo
 static void begin_pause(struct operation *operation)
 {
     operation->sandbox->hurried = false;
+    operation->record.stays_paused = operation->pause.stay;
     begin_rest(operation, SNAPSHOT_PASSING, false);
 }
 
@@ -43,12 +44,6 @@ static const struct step halt_steps[] = {
     {0},
 };
 
-static const struct step suspend_steps[] = {
-    {"check for room", step_check_room, NULL}, {"begin the snapshot", step_begin_snapshot, undo_snapshot},
-    {"save memory", step_save_memory, NULL},   {"save the disk", step_save_disk, NULL},
-    {"seal the snapshot", step_seal, NULL},    {0},
-};
-
 static const struct operation_type *choose_pause(struct operation *operation);
 static const struct operation_type *choose_stop(struct operation *operation);
 static const struct operation_type *choose_suspend(struct operation *operation);
@@ -68,7 +63,7 @@ static const struct operation_type pause_type = {
 static const struct operation_type suspend_type = {
     .name = "suspend",
     .event = EVENT_SUSPEND,
-    .steps = suspend_steps,
+    .steps = still_steps,
     .timeout = SLOW,
     .crew = CREW_DUMPERS,
     .synced = true,

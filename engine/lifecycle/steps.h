@@ -32,3 +32,5 @@ undo_function capture_begin;
 step_function step_check_room, step_sync, step_park, step_detach, step_freeze, step_thaw, step_open_links;
 step_function step_begin_snapshot, step_save_memory, step_save_disk, step_seal;
 undo_function undo_park, undo_freeze, undo_thaw, undo_snapshot;
+/* Saves a paused guest, which is flushed, parked and frozen already. */
+extern const struct step still_steps[];

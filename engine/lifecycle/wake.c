@@ -2,6 +2,8 @@
 #include "common/clock.h"
 #include "engine/lifecycle/steps.h"
 
+#define WOKEN_LIFETIME_MIN SECONDS(300)
+
 static int64_t new_end(const struct operation *operation, const struct sandbox_record *record)
 {
     return MIN(clock_wall() + operation->lifetime, record->started_at + engine_max_lifetime(operation->engine));
@@ -100,12 +102,56 @@ static const struct operation_type *choose_wake(struct operation *operation)
     return choose_boot(operation, kind != WAKE_FROM_DISK && record->state != STATE_STOPPED);
 }
 
-static const struct operation_type *choose_rollback(struct operation *operation)
+static const struct operation_type *choose_use(struct operation *operation)
+{
+    const struct sandbox_record *record = &operation->sandbox->record;
+    if (record->state != STATE_RUNNING && !engine_wakes_for(record, operation->use))
+        return operation_refuse(operation, "use");
+    return choose_wake(operation);
+}
+
+static bool owns_source(struct operation *operation)
 {
     if (operation->source && streq(operation->source->stored.record.sandbox, operation->sandbox->record.id))
-        return choose_boot(operation, true);
+        return true;
     error_format(&operation->error, EINVAL, false, "the sandbox has no such snapshot");
-    return NULL;
+    return false;
+}
+
+static const struct operation_type *choose_rollback(struct operation *operation)
+{
+    return owns_source(operation) ? choose_boot(operation, true) : NULL;
+}
+
+static void begin_rewind(struct operation *operation)
+{
+    struct sandbox_record *record = &operation->record;
+    TEXT_COPY(record->snapshot, operation->source->stored.record.id);
+    record->slot[0] = '\0';
+    if (operation->before.state == STATE_RUNNING) {
+        record->rested_at = clock_wall();
+        record->ends_at = MIN(record->ends_at, record->rested_at);
+    }
+}
+
+/* The present disk is about to go, so the other must be whole. */
+static int check_source(struct operation *operation, struct error *err)
+{
+    return snapshot_make_ready(operation->engine, operation->source, true, err);
+}
+
+static const struct operation_type rewind_type = {
+    .name = "rewind",
+    .event = EVENT_REWIND,
+    .steps = (const struct step[]){{"check the snapshot", check_source, NULL}, {0}},
+    .synced = true,
+    .message = "Sandbox stopped, with the disk of a snapshot",
+    .begin = begin_rewind,
+};
+
+static const struct operation_type *choose_rewind(struct operation *operation)
+{
+    return owns_source(operation) ? &rewind_type : NULL;
 }
 
 void engine_set_lifetime(const struct sandbox_record *sandbox, int64_t lifetime, bool only_extend,
@@ -133,4 +179,20 @@ void engine_rollback(const struct sandbox_record *sandbox, const char *snapshot,
     struct operation *operation = operation_submit(sandbox_of(sandbox), &type, completion);
     operation->source = snapshot_hold(snapshot_find(operation->engine, snapshot));
     operation->lifetime = lifetime;
+}
+
+void engine_rewind(const struct sandbox_record *sandbox, const char *snapshot, struct completion completion)
+{
+    static const struct operation_type type = {.choose = choose_rewind};
+    struct operation *operation = operation_submit(sandbox_of(sandbox), &type, completion);
+    operation->source = snapshot_hold(snapshot_find(operation->engine, snapshot));
+}
+
+void lifecycle_use(struct sandbox *sandbox, enum use use, struct completion completion)
+{
+    static const struct operation_type type = {.choose = choose_use};
+    struct operation *operation = operation_submit(sandbox, &type, completion);
+    operation->use = use;
+    operation->wake = WAKE_ON_TRAFFIC;
+    operation->lifetime = MAX(sandbox->record.lifecycle.lifetime, WOKEN_LIFETIME_MIN);
 }

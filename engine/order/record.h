@@ -1,11 +1,11 @@
 /* What is stored of an order. Its verbs, arguments and results are stored too: add to them, and change nothing.
  *
  *     verb        arguments
- *     create      "template" or "snapshot", "name", "cpus", "memory_mib", "disk_mib", "metadata", "variables",
- *                 "policy" (egress/policy.h), "idle" (engine/activity.h)
+ *     create      "template" or "snapshot", "asked" (engine/record.h), "metadata", "variables", "policy"
+ *                 (egress/policy.h), "idle" (engine/activity.h)
  *     update      as engine_update() takes them
  *     rollback    "snapshot", "restart"
- *     fork        "children": their ids
+ *     fork        "count"; the engine adds "children", their ids
  *     checkpoint  "memory", "label"
  *     pause, suspend, wake, resume, restore, start, stop, kill, delete, enable_snapshots, disable_snapshots
  *
@@ -22,12 +22,13 @@ struct order_record {
     char id[ID_SIZE], tenant[ID_SIZE], node[ID_SIZE], sandbox[ID_SIZE];
     char verb[VERB_SIZE];
     json_t *arguments; /* Emptied at the end, since they may hold secrets. */
-    char key[DIGEST_SIZE], fingerprint[DIGEST_SIZE];
 
     int64_t created_at, started_at, finished_at; /* The last two are 0 until then. */
     int64_t restarts;                            /* How often a new server has taken it up again. */
     json_t *result;
-    int64_t code; /* The errno of its failure, as in struct outcome; ENOMEDIUM if a create's template is missing. */
+    /* The errno of its failure, as in struct outcome. For a create, ENOMEDIUM: there is no such template or snapshot;
+     * EMEDIUMTYPE: the template has no such release. */
+    int64_t code;
     char failure[sizeof(((struct error *)0)->message)];
 };
 

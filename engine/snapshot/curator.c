@@ -168,6 +168,7 @@ static bool is_wanted(const struct engine *engine, const struct snapshot *snapsh
     if (!owner)
         return wanted;
 
+    wanted |= record->kind == SNAPSHOT_CHECKPOINT;
     /* History gives way when the pool is full. */
     if (record->kind == SNAPSHOT_AUTOMATIC && !pool_is_full(engine))
         wanted |=

@@ -146,6 +146,22 @@ const struct snapshot_record *engine_next_snapshot(const struct engine *engine, 
     return next ? &next->stored.record : NULL;
 }
 
+const struct snapshot_record *engine_find_snapshot(const struct engine *engine, const char *tenant, const char *id)
+{
+    const struct snapshot *snapshot = snapshot_find(engine, id);
+    if (!snapshot)
+        return NULL;
+    const struct snapshot_record *record = &snapshot->stored.record;
+    const struct sandbox_record *owner = engine_find(engine, tenant, record->sandbox);
+    bool kept = record->kind == SNAPSHOT_TEMPLATE || (record->kind != SNAPSHOT_PASSING && owner && owner->state != STATE_DELETED);
+    return kept && streq(record->tenant, tenant) ? record : NULL;
+}
+
+bool engine_snapshot_is_stored(const struct snapshot_record *snapshot)
+{
+    return ((const struct snapshot *)snapshot)->archived;
+}
+
 bool engine_has_memory(const struct sandbox_record *sandbox)
 {
     return sandbox->state != STATE_STOPPING && sandbox->state != STATE_STOPPED && sandbox->state != STATE_STARTING &&

@@ -140,5 +140,43 @@ const char *const migrations[] = {
     "CREATE INDEX secret_events_by_secret ON secret_events (secret, kind, id);"
     "CREATE INDEX secret_deletions ON secret_events (tenant, id) WHERE kind = 'deleted';",
 
+    "ALTER TABLE sandboxes ADD COLUMN asked TEXT;"
+    "ALTER TABLE sandboxes ADD COLUMN idle TEXT;"
+    "ALTER TABLE sandboxes ADD COLUMN automatic_snapshots BIGINT NOT NULL DEFAULT 0;"
+    "ALTER TABLE sandboxes ADD COLUMN exposures TEXT;"
+    "ALTER TABLE sandboxes ADD COLUMN stays_paused BIGINT NOT NULL DEFAULT 0;"
+    "ALTER TABLE sandboxes ADD COLUMN changed_at BIGINT NOT NULL DEFAULT 0;"
+    "ALTER TABLE sandboxes ADD COLUMN accessed_at BIGINT NOT NULL DEFAULT 0;"
+    "ALTER TABLE sandboxes ADD COLUMN commanded_at BIGINT NOT NULL DEFAULT 0;"
+    "UPDATE sandboxes SET changed_at = updated_at;"
+    "ALTER TABLE snapshots ADD COLUMN label TEXT NOT NULL DEFAULT '';"
+    "ALTER TABLE operations ADD COLUMN ordered BIGINT NOT NULL DEFAULT 0;"
+
+    "CREATE TABLE orders ("
+    "  id TEXT PRIMARY KEY,"
+    "  tenant TEXT NOT NULL REFERENCES tenants (id),"
+    "  node TEXT NOT NULL,"
+    "  sandbox TEXT NOT NULL," /* An order comes before it, and outlives it. */
+    "  verb TEXT NOT NULL,"
+    "  arguments TEXT,"
+    "  created_at BIGINT NOT NULL,"
+    "  started_at BIGINT NOT NULL,"
+    "  finished_at BIGINT NOT NULL,"
+    "  restarts BIGINT NOT NULL,"
+    "  result TEXT,"
+    "  code BIGINT NOT NULL,"
+    "  failure TEXT NOT NULL,"
+    "  updated_at BIGINT NOT NULL);"
+    "CREATE INDEX orders_by_sandbox ON orders (sandbox);"
+    "CREATE INDEX orders_by_end ON orders (finished_at);"
+
+    "CREATE TABLE order_keys ("
+    "  tenant TEXT NOT NULL REFERENCES tenants (id),"
+    "  key TEXT NOT NULL,"
+    "  fingerprint TEXT NOT NULL,"
+    "  order_id TEXT NOT NULL,"
+    "  created_at BIGINT NOT NULL,"
+    "  PRIMARY KEY (tenant, key));",
+
     NULL,
 };

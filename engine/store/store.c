@@ -95,9 +95,10 @@ int store_begin_operation(struct store *store, const struct operation_record *op
     if (!repeated) {
         save_sandbox(db, sandbox);
         db_run(db,
-               "INSERT INTO operations (id, tenant, sandbox, kind, state, created_at) VALUES ($1, $2, $3, $4, "
-               "'running', $5)",
-               "ssssi", operation->id, sandbox->tenant, sandbox->id, operation->kind, clock_wall());
+               "INSERT INTO operations (id, tenant, sandbox, kind, state, created_at, ordered) "
+               "VALUES ($1, $2, $3, $4, 'running', $5, $6)",
+               "ssssii", operation->id, sandbox->tenant, sandbox->id, operation->kind, clock_wall(),
+               (int64_t)operation->ordered);
     }
     if (!repeated && idempotency->key)
         db_run(
@@ -135,9 +136,9 @@ int store_recover(struct store *store, const char *node, struct sandbox_record *
            "is", clock_wall(), node);
 
     static char *query;
-    struct db_rows *rows =
-        db_query(db, table_select(&sandbox_table, "node = $1 AND state <> 'deleted' ORDER BY started_at, id", &query),
-                 "s", node);
+    const char *condition = "node = $1 AND state <> 'deleted' AND NOT (state = 'creating' AND id IN "
+                            "(SELECT sandbox FROM orders WHERE finished_at = 0 AND verb = 'create')) ORDER BY started_at, id";
+    struct db_rows *rows = db_query(db, table_select(&sandbox_table, condition, &query), "s", node);
     *ret = table_load_all(db, &sandbox_table, rows, ret_count);
     return db_commit(db, err);
 }
@@ -182,6 +183,13 @@ int store_delete_snapshots(struct store *store, char *const *ids, struct error *
     return db_commit(store->db, err);
 }
 
+int store_disown_snapshot(struct store *store, const char *id, struct error *err)
+{
+    db_begin(store->db, true);
+    db_run(store->db, "UPDATE snapshots SET kind = 'passing' WHERE id = $1", "s", id);
+    return db_commit(store->db, err);
+}
+
 int store_delete_template(struct store *store, const char *tenant, const char *template_id, struct error *err)
 {
     db_begin(store->db, true);
@@ -209,6 +217,7 @@ int store_prune(struct store *store, int64_t before, struct error *err)
     db_run(db, "DELETE FROM sandboxes WHERE state = 'deleted' AND updated_at < $1", "i", before);
     db_run(db, "DELETE FROM operations WHERE finished_at < $1", "i", before);
     db_run(db, "DELETE FROM idempotency_keys WHERE created_at < $1", "i", before);
+    db_run(db, "DELETE FROM order_keys WHERE created_at < $1", "i", before);
     return db_commit(db, err);
 }
 

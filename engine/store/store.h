@@ -2,6 +2,7 @@
  * SQLite and PostgreSQL share. A write survives the death of the server; one marked "synced" also a power cut. */
 #pragma once
 
+#include "engine/order/record.h"
 #include "engine/record.h"
 #include "engine/secret/record.h"
 
@@ -16,6 +17,7 @@ struct stored_snapshot {
 struct operation_record {
     char id[ID_SIZE];
     const char *kind;
+    bool ordered; /* It is a part of an order. */
     bool synced;                            /* Its result is. */
     const struct stored_snapshot *snapshot; /* One that it made, to store with its success. */
 };
@@ -46,8 +48,8 @@ int store_finish_operation(struct store *store, const struct operation_record *o
                            const struct sandbox_record *sandbox, const char *failure, bool release_key,
                            struct error *err);
 
-/* Fails the operations that a node left open, and returns its sandboxes that are not deleted, oldest first. As with the
- * lists below, what was read is the caller's to free even on failure. */
+/* Fails the operations that a node left open, and returns its sandboxes, oldest first: not the deleted, nor those that
+ * an open order has yet to create. As with the lists below, what was read is the caller's to free even on failure. */
 int store_recover(struct store *store, const char *node, struct sandbox_record **ret, size_t *ret_count,
                   struct error *err);
 /* That of a node's sandboxes and snapshots. Leaves *ret alone if it has none. */
@@ -55,14 +57,31 @@ int store_find_runtime(struct store *store, const char *node, char **ret, struct
 /* Drops the operations, idempotency keys and deleted sandboxes that are older than that. */
 int store_prune(struct store *store, int64_t before, struct error *err);
 
+/* If the key is known, returns 1 and its order in *ret_earlier, or fails with -EEXIST if the requests differ. Else it
+ * fails with `refusal` if that has a code; or stores the key, and the order unless that is there already. */
+int store_place_order(struct store *store, const struct order_record *order, const struct idempotency *idempotency,
+                      const struct error *refusal, struct order_record *ret_earlier, struct error *err);
+int store_save_order(struct store *store, const struct order_record *order, bool synced, struct error *err);
+/* Those of a node that have not finished, oldest first. */
+int store_list_open_orders(struct store *store, const char *node, struct order_record **ret, size_t *ret_count,
+                           struct error *err);
+/* The one with that id, or the latest of that sandbox, in no particular order; either may be empty. Operations that are
+ * part of no order count as orders of their own, with their kind as the verb and no result. */
+int store_list_orders(struct store *store, const char *tenant, const char *id, const char *sandbox,
+                      struct order_record **ret, size_t *ret_count, struct error *err);
+/* Drops those that finished before that. */
+int store_prune_orders(struct store *store, int64_t before, struct error *err);
+
 /* A node's, oldest first. */
 int store_list_snapshots(struct store *store, const char *node, struct stored_snapshot **ret, size_t *ret_count,
                          struct error *err);
 int store_list_receipts(struct store *store, const char *node, char ***ret, struct error *err);
-/* These three are synced. */
+/* These four are synced. */
 int store_set_copies(struct store *store, const char *snapshot, const char *manifest, const char *receipt,
                      struct error *err);
 int store_delete_snapshots(struct store *store, char *const *ids, struct error *err);
+/* It becomes a passing one. */
+int store_disown_snapshot(struct store *store, const char *id, struct error *err);
 /* Its snapshots become passing ones. */
 int store_delete_template(struct store *store, const char *tenant, const char *template_id, struct error *err);
 

@@ -9,6 +9,7 @@ enum type {
     TYPE_INT,
     TYPE_BOOL,
     TYPE_JSON,
+    TYPE_JSON_OR_NULL,
     TYPE_STATE,
     TYPE_KIND
 };
@@ -35,6 +36,7 @@ struct table {
 #define SNAPSHOT(name, type, member) COLUMN(struct stored_snapshot, name, type, record.member)
 #define SECRET(name, type, member) COLUMN(struct secret_record, name, type, member)
 #define EVENT(name, type, member) COLUMN(struct secret_event, name, type, member)
+#define ORDER(name, type, member) COLUMN(struct order_record, name, type, member)
 #define MAKEUP(OF)                                                                                          \
     OF("runtime", ARRAY, makeup.runtime), OF("template_digest", ARRAY, makeup.template_digest),             \
         OF("envd_digest", ARRAY, makeup.envd_digest), OF("cpus", INT, makeup.resources.cpus),               \
@@ -71,6 +73,14 @@ static const struct column sandbox_columns[] = {
     SANDBOX("started_at", INT, started_at),
     SANDBOX("ends_at", INT, ends_at),
     SANDBOX("rested_at", INT, rested_at),
+    SANDBOX("asked", JSON_OR_NULL, asked),
+    SANDBOX("idle", JSON_OR_NULL, lifecycle.idle),
+    SANDBOX("automatic_snapshots", INT, lifecycle.snapshots),
+    SANDBOX("exposures", JSON_OR_NULL, ingress.exposures),
+    SANDBOX("stays_paused", BOOL, stays_paused),
+    SANDBOX("changed_at", INT, changed_at),
+    SANDBOX("accessed_at", INT, accessed_at),
+    SANDBOX("commanded_at", INT, commanded_at),
     {0},
 };
 
@@ -86,6 +96,7 @@ static const struct column snapshot_columns[] = {
     SNAPSHOT("template_id", ARRAY, template_id),
     SNAPSHOT("name", ARRAY, name),
     SNAPSHOT("tag", ARRAY, tag),
+    SNAPSHOT("label", ARRAY, label),
     SNAPSHOT("created_at", INT, created_at),
     COLUMN(struct stored_snapshot, "manifest", STRING, manifest),
     COLUMN(struct stored_snapshot, "receipt", STRING, receipt),
@@ -128,16 +139,35 @@ static const struct column secret_event_columns[] = {
     {0},
 };
 
+static const struct column order_columns[] = {
+    ORDER("id", ARRAY, id),
+    ORDER("tenant", ARRAY, tenant),
+    ORDER("node", ARRAY, node),
+    ORDER("sandbox", ARRAY, sandbox),
+    ORDER("verb", ARRAY, verb),
+    ORDER("arguments", JSON_OR_NULL, arguments),
+    ORDER("created_at", INT, created_at),
+    ORDER("started_at", INT, started_at),
+    ORDER("finished_at", INT, finished_at),
+    ORDER("restarts", INT, restarts),
+    ORDER("result", JSON_OR_NULL, result),
+    ORDER("code", INT, code),
+    ORDER("failure", ARRAY, failure),
+    {0},
+};
+
 static const char *const kinds[] = {
     [SNAPSHOT_PASSING] = "passing",
     [SNAPSHOT_AUTOMATIC] = "automatic",
     [SNAPSHOT_RESTING] = "resting",
     [SNAPSHOT_TEMPLATE] = "template",
+    [SNAPSHOT_CHECKPOINT] = "checkpoint",
 };
 
 struct table sandbox_table = {"sandboxes", sandbox_columns, sizeof(struct sandbox_record),
                               "sandboxes.epoch <= excluded.epoch", NULL};
 struct table snapshot_table = {"snapshots", snapshot_columns, sizeof(struct stored_snapshot), "TRUE", NULL};
+struct table order_table = {"orders", order_columns, sizeof(struct order_record), "TRUE", NULL};
 struct table secret_table = {"secrets", secret_columns, sizeof(struct secret_record),
                              "secrets.version + 1 = excluded.version", NULL};
 struct table secret_event_table = {"secret_events", secret_event_columns, sizeof(struct secret_event), "TRUE", NULL};
@@ -174,8 +204,9 @@ static void bind_field(struct db *db, struct db_rows *rows, int number, enum typ
         db_bind_int(db, rows, number, *(const bool *)field);
         break;
     case TYPE_JSON:
+    case TYPE_JSON_OR_NULL:
         json_write(&json, *(json_t *const *)field);
-        db_bind_text(db, rows, number, buf_string(&json));
+        db_bind_text(db, rows, number, json.size > 0 ? buf_string(&json) : NULL);
         break;
     case TYPE_STATE:
         db_bind_text(db, rows, number, state_name(*(const enum sandbox_state *)field));
@@ -226,7 +257,8 @@ static bool load_field(struct db_rows *rows, int index, const struct column *col
         *(bool *)field = db_int(rows, index);
         return true;
     case TYPE_JSON:
-        return (*(json_t **)field = json_loads(text, 0, NULL));
+    case TYPE_JSON_OR_NULL:
+        return (*(json_t **)field = json_loads(text, 0, NULL)) || (column->type == TYPE_JSON_OR_NULL && isempty(text));
     case TYPE_STATE:
         return (*(enum sandbox_state *)field = state_parse(text)) != STATE_INVALID;
     case TYPE_KIND:

@@ -36,7 +36,10 @@ static bool look_up(struct template *template, const char *cache_dir)
         return false;
     cleanup_free char *image = image_path(cache_dir, digest), *registries = registries_path(cache_dir, digest);
     TEXT_COPY(template->digest, digest);
-    return access(image, F_OK) == 0 && access(registries, F_OK) == 0;
+    struct stat st = {0};
+    bool whole = stat(image, &st) == 0 && access(registries, F_OK) == 0;
+    template->built_at = SECONDS(st.st_mtime);
+    return whole;
 }
 
 bool template_cached(const char *cache_dir)

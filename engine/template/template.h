@@ -11,6 +11,7 @@ struct template
     const char *id;
     const char *user, *workdir; /* The defaults of commands. An empty workdir means home. */
     char digest[DIGEST_SIZE];   /* Of the image. */
+    int64_t built_at;
 };
 
 bool template_cached(const char *cache_dir);

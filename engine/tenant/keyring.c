@@ -1,5 +1,7 @@
 #include "engine/tenant/keyring.h"
 
+#include <openssl/hmac.h>
+
 #include "common/encoding.h"
 #include "common/file.h"
 
@@ -24,14 +26,14 @@ static int read_or_make_key(const char *path, char **ret, struct error *err)
 
 int keyring_open(struct keyring *keyring, struct store *store, const char *path, struct error *err)
 {
-    cleanup_free char *key = NULL;
-    int r = read_or_make_key(path, &key, err);
+    int r = read_or_make_key(path, &keyring->initial, err);
+    const char *key = keyring->initial;
     if (r >= 0)
         r = store_list_keys(store, &keyring->keys, &keyring->count, err);
     if (r < 0 || keyring_tenant(keyring, key))
         return r;
 
-    keyring_close(keyring);
+    free(TAKE(keyring->keys));
     r = store_put_key(store, DEFAULT_TENANT, "initial", digest_of(key, strlen(key), (char[DIGEST_SIZE]){0}), err);
     return r < 0 ? r : store_list_keys(store, &keyring->keys, &keyring->count, err);
 }
@@ -39,6 +41,7 @@ int keyring_open(struct keyring *keyring, struct store *store, const char *path,
 void keyring_close(struct keyring *keyring)
 {
     free(keyring->keys);
+    free(keyring->initial);
     *keyring = (struct keyring){0};
 }
 
@@ -52,4 +55,12 @@ const char *keyring_tenant(const struct keyring *keyring, const char *key)
         if (secret_equal(keyring->keys[i].digest, digest))
             return keyring->keys[i].tenant;
     return NULL;
+}
+
+char *keyring_sign(const struct keyring *keyring, const char *text, char mac[static DIGEST_SIZE])
+{
+    uint8_t sum[SHA256_SIZE];
+    if (!HMAC(EVP_sha256(), keyring->initial, (int)strlen(keyring->initial), (const uint8_t *)text, strlen(text), sum, NULL))
+        abort();
+    return hex_encode(mac, sum, sizeof(sum));
 }

@@ -8,6 +8,7 @@
 struct keyring {
     struct key_record *keys;
     size_t count;
+    char *initial; /* The default tenant's key itself. */
 };
 
 /* Makes the default tenant's key if the file at `path` holds none, so removing that file replaces the key. */
@@ -16,3 +17,5 @@ void keyring_close(struct keyring *keyring);
 
 /* Returns the id of the key's tenant, or NULL. Does not block. */
 const char *keyring_tenant(const struct keyring *keyring, const char *key);
+/* A MAC that only this server can make, and that changes when the default tenant's key is replaced. */
+char *keyring_sign(const struct keyring *keyring, const char *text, char mac[static DIGEST_SIZE]);

@@ -41,6 +41,7 @@ TEST(state, each_way_to_rest_and_back_starts_only_where_it_makes_sense)
         {"running paused suspended ", EVENT_STOP, STATE_STOPPING, STATE_STOPPED},
         {"running paused suspended stopped failed ", EVENT_RESTORE, STATE_RESTORING, STATE_RUNNING},
         {"running paused suspended stopped failed ", EVENT_START, STATE_STARTING, STATE_RUNNING},
+        {"running paused suspended stopped failed ", EVENT_REWIND, STATE_STOPPING, STATE_STOPPED},
     };
     for (size_t i = 0; i < ARRAY_SIZE(moves); i++) {
         require_text(sources_of(moves[i].event, moves[i].during), moves[i].from);

@@ -1,0 +1,3 @@
+#include "native-api/request.h"
+
+const struct route data_plane_routes[] = {{0}};

@@ -1,0 +1,3 @@
+#include "native-api/request.h"
+
+const struct route process_routes[] = {{0}};

@@ -1,0 +1,140 @@
+/* Showing sandboxes. */
+#include "native-api/sandboxes.h"
+
+#include "common/encoding.h"
+#include "engine/activity.h"
+#include "engine/order/order.h"
+#include "native-api/idle.h"
+#include "native-api/page.h"
+#include "native-api/values.h"
+
+/* A suspend goes by way of a pause, which its client must not take for the end. */
+static const char *state_of(const struct sandbox_record *sandbox)
+{
+    bool live = sandbox->state == STATE_RUNNING || sandbox->state == STATE_PAUSING || sandbox->state == STATE_PAUSED;
+    bool saving = live && words_contain("suspend checkpoint", order_under_way(sandbox) ?: "none");
+    return state_name(saving ? STATE_SUSPENDING : sandbox->state);
+}
+
+static json_t *render_conditions(const struct sandbox_record *sandbox, const char *state)
+{
+    bool placed = !isempty(sandbox->slot) && sandbox->state != STATE_FAILED;
+    return json_pack("[{s:s, s:s, s:s, s:o}, {s:s, s:s, s:s, s:s}]", "condition_type", "ready", "status",
+                     streq(state, "running") ? "true" : "false", "reason", state, "message",
+                     json_sprintf("The sandbox is %s%s", state, sandbox->memory_lost ? "; a crash has ended its earlier processes" : ""),
+                     "condition_type", "network_ready", "status", placed ? "true" : "unknown", "reason",
+                     placed ? "on_node" : "not_on_node", "message", placed ? "Its policy is in force" : "It has no guest");
+}
+
+json_t *render_resources(const struct resources *size)
+{
+    return json_pack("{s:I, s:I, s:I}", "vcpu", (json_int_t)size->cpus, "memory_mib", (json_int_t)size->memory_mib,
+                     "disk_mib", (json_int_t)size->disk_mib);
+}
+
+static const char *template_of(const struct sandbox_record *sandbox)
+{
+    return json_get_string(sandbox->asked, "template") ?: isempty(sandbox->template_name) ? sandbox->template_id : sandbox->template_name;
+}
+
+json_t *add_template(json_t *object, const struct sandbox_record *sandbox)
+{
+    const char *digest = json_get_string(sandbox->asked, "template_digest");
+    if (isempty(digest) && streq(sandbox->template_id, "base"))
+        digest = sandbox->makeup.template_digest;
+    json_object_update_new(object, json_pack("{s:s, s:o?}", "template", template_of(sandbox), "template_digest",
+                                             isempty(digest) ? NULL : json_sprintf("sha256:%s", digest)));
+    return object;
+}
+
+/* One that E2B's API made has a timeout instead. */
+static int64_t expiry_of(const struct sandbox_record *sandbox)
+{
+    int64_t idle = engine_idle_deadline(sandbox);
+    bool timed = sandbox->state == STATE_RUNNING && sandbox->lifecycle.lifetime > 0;
+    return timed && (idle == 0 || sandbox->ends_at < idle) ? sandbox->ends_at : idle;
+}
+
+static json_t *render_idleness(const struct sandbox_record *sandbox)
+{
+    const json_t *stage = idle_sole_stage(sandbox->lifecycle.idle);
+    return json_pack("{s:o, s:o?, s:O?, s:o}", "expires_at", json_time_or_null(expiry_of(sandbox)), "idle_timeout",
+                     stage ? json_duration(json_get_count(stage, "after", 0)) : NULL, "idle_action",
+                     json_object_get(stage, "action"), "auto_lifecycle", idle_render(sandbox->lifecycle.idle));
+}
+
+static json_t *render_sandbox(const void *item, const struct request *request)
+{
+    const struct sandbox_record *sandbox = item;
+    const char *state = state_of(sandbox);
+    json_t *asked = sandbox->asked;
+    json_t *object = json_pack(
+        "{s:o, s:O?, s:s, s:s?, s:o, s:s, s:{s:O?, s:O?, s:O?}, s:o, s:O, s:o, s:o}", "id", json_id("sbx_", sandbox->id), "name",
+        json_object_get(asked, "name"), "state", state, "failure_code", sandbox->state == STATE_FAILED ? "runtime_failure" : NULL,
+        "conditions", render_conditions(sandbox, state), "runtime", sandbox->makeup.runtime, "resources", "vcpu",
+        json_object_get(asked, "cpus"), "memory_mib", json_object_get(asked, "memory_mib"), "disk_mib",
+        json_object_get(asked, "disk_mib"), "effective_resources", render_resources(&sandbox->makeup.resources), "metadata",
+        sandbox->metadata, "created_at", json_time(id_time(sandbox->id)), "updated_at", json_time(sandbox->changed_at));
+    json_object_update_new(object, render_idleness(sandbox));
+    return add_template(object, sandbox);
+}
+
+static int handle_get(struct request *request, struct error *err)
+{
+    reply_json(request, 200, render_sandbox(request_sandbox(request), request));
+    return 0;
+}
+
+/* *ret is a list of words, or NULL for any. */
+static int read_states(const struct request *request, char **ret, struct error *err)
+{
+    cleanup_buf struct buf words = {0};
+    for (char *const *pair = request->query; pair && *pair; pair += 2) {
+        cleanup_free char *list = streq(pair[0], "state") ? xstrdup(pair[1]) : NULL;
+        for (char *rest = list, *state; (state = strsep(&rest, ","));) {
+            if (state_parse(state) == STATE_INVALID)
+                return error_say(err, EINVAL, "'%.100s' is not a state of a sandbox", state);
+            buf_printf(&words, "%s%s", words.size > 0 ? " " : "", state);
+        }
+    }
+    *ret = words.size > 0 ? buf_take_string(&words) : NULL;
+    return 0;
+}
+
+static bool passes(const struct request *request, const struct sandbox_record *sandbox)
+{
+    for (char *const *pair = request->query; pair && *pair; pair += 2) {
+        const char *key = startswith(pair[0], "metadata.");
+        if ((key && !json_reads_as(json_object_get(sandbox->metadata, key), pair[1])) ||
+            (streq(pair[0], "name") && !streq(json_get_string(sandbox->asked, "name"), pair[1])))
+            return false;
+    }
+    return true;
+}
+
+static int handle_list(struct request *request, struct error *err)
+{
+    const char *text = query_get(request->query, "template");
+    struct release release;
+    struct page page;
+    cleanup_free char *states = NULL;
+    if (page_open(&page, request, "sandboxes", true, err) < 0 || read_states(request, &states, err) < 0 ||
+        (text && release_find(request, text, &release, err) < 0))
+        return -EINVAL;
+    const char *template = text ? engine_find_template(request->engine, request->tenant, release.reference) ?: "" : NULL;
+
+    for (const struct sandbox_record *sandbox = NULL; (sandbox = engine_next(request->engine, sandbox));)
+        if (streq(sandbox->tenant, request->tenant) && (!states || words_contain(states, state_of(sandbox))) &&
+            (!template || streq(template, sandbox->template_id)) && passes(request, sandbox))
+            page_offer(&page, sandbox->id, sandbox);
+    page_reply(&page, render_sandbox);
+    return 0;
+}
+
+const struct route sandbox_routes[] = {
+    {"POST", "/v1/sandboxes", handle_create, ROUTE_KEYED, create_fields},
+    {"GET", "/v1/sandboxes", handle_list},
+    {"GET", "/v1/sandboxes/{id}", handle_get},
+    {"PATCH", "/v1/sandboxes/{id}", handle_patch, ROUTE_KEYED | ROUTE_REPLAYS, patch_fields},
+    {0},
+};

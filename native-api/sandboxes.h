@@ -1,0 +1,22 @@
+/* What the routes for sandboxes and for templates share. */
+#pragma once
+
+#include "native-api/request.h"
+
+/* changes.c */
+extern const struct field create_fields[], patch_fields[];
+handler handle_create, handle_patch;
+
+/* templates.c */
+struct release {
+    char reference[3 * NAME_SIZE + 8]; /* As the engine knows it. If there is no such release, it names none there. */
+    char digest[DIGEST_SIZE];          /* Empty then. */
+};
+
+/* Fails with -EINVAL if the text is no reference at all. */
+int release_find(const struct request *request, const char *text, struct release *ret, struct error *err);
+
+/* sandboxes.c */
+json_t *render_resources(const struct resources *size);
+/* Adds "template" and "template_digest". */
+json_t *add_template(json_t *object, const struct sandbox_record *sandbox);

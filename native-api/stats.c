@@ -1,0 +1,3 @@
+#include "native-api/request.h"
+
+const struct route stats_routes[] = {{0}};
