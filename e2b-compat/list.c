@@ -81,11 +81,11 @@ static int list(const struct request *request, struct page *page, bool paused_to
         if (!streq(sandbox->tenant, request->tenant) || !passes(&filter, sandbox))
             continue;
         running += sandbox->state == STATE_RUNNING;
-        page_offer(page, (struct page_entry){sandbox->started_at, sandbox->id, sandbox});
+        e2b_page_offer(page, (struct page_entry){sandbox->started_at, sandbox->id, sandbox});
     }
     cleanup_free char *total = xasprintf("%zu", running);
     call_header(request->call, "X-Total-Running", total);
-    page_reply(page, request, render_entry);
+    e2b_page_reply(page, request, render_entry);
     return 0;
 }
 
@@ -99,7 +99,7 @@ int handle_list_v2(const struct request *request, struct error *err)
     int ascending = 0;
     struct page page = {0};
     if (query_read_choice(request, "order", (const char *[]){"desc", "asc", NULL}, &ascending, err) < 0 ||
-        page_read(&page, request, err) < 0)
+        e2b_page_read(&page, request, err) < 0)
         return -EINVAL;
     page.oldest_first = ascending;
     return list(request, &page, true, err);

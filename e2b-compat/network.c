@@ -160,7 +160,7 @@ static int read_ingress(const json_t *network, struct create_request *create, st
     return 0;
 }
 
-int network_read_create(const json_t *body, struct create_request *create, struct error *err)
+int e2b_network_read_create(const json_t *body, struct create_request *create, struct error *err)
 {
     json_t *network = NULL, *policy = create->policy = json_object();
     const char *profile = json_get_string(create->metadata, PROFILE_KEY);
@@ -182,8 +182,8 @@ int network_read_create(const json_t *body, struct create_request *create, struc
                : read_ingress(network, create, err);
 }
 
-int network_read_update(const json_t *body, const struct sandbox_record *sandbox, json_t **ret_policy,
-                        struct error *err)
+int e2b_network_read_update(const json_t *body, const struct sandbox_record *sandbox, json_t **ret_policy,
+                            struct error *err)
 {
     *ret_policy =
         json_pack("{s:O*, s:O*, s:O*}", "profiles", json_object_get(sandbox->policy, "profiles"), "additions",

@@ -6,7 +6,7 @@
 
 #define PAGE_MAX 100
 
-int page_read(struct page *page, const struct request *request, struct error *err)
+int e2b_page_read(struct page *page, const struct request *request, struct error *err)
 {
     page->limit = PAGE_MAX;
     if (query_read_int(request, "limit", 1, PAGE_MAX, &page->limit, err) < 0)
@@ -28,15 +28,15 @@ static int compare(const void *first, const void *second, void *page)
     return ((struct page *)page)->oldest_first ? order : -order;
 }
 
-void page_offer(struct page *page, struct page_entry entry)
+void e2b_page_offer(struct page *page, struct page_entry entry)
 {
     if (isempty(page->cursor_id) ||
         compare(&entry, &(struct page_entry){page->cursor_time, page->cursor_id, NULL}, page) > 0)
         buf_append(&page->entries, &entry, sizeof(entry));
 }
 
-void page_reply(struct page *page, const struct request *request,
-                json_t *(*render)(const struct e2b *e2b, const void *item))
+void e2b_page_reply(struct page *page, const struct request *request,
+                    json_t *(*render)(const struct e2b *e2b, const void *item))
 {
     struct page_entry *entries = (void *)buf_data(&page->entries);
     int64_t count = (int64_t)(page->entries.size / sizeof(*entries));

@@ -21,7 +21,7 @@ struct page {
 #define PAGE_WHOLE ((struct page){.limit = INT64_MAX})
 
 /* Reads "limit" and "nextToken". */
-int page_read(struct page *page, const struct request *request, struct error *err);
-void page_offer(struct page *page, struct page_entry entry);
-void page_reply(struct page *page, const struct request *request,
-                json_t *(*render)(const struct e2b *e2b, const void *item));
+int e2b_page_read(struct page *page, const struct request *request, struct error *err);
+void e2b_page_offer(struct page *page, struct page_entry entry);
+void e2b_page_reply(struct page *page, const struct request *request,
+                    json_t *(*render)(const struct e2b *e2b, const void *item));

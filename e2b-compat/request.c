@@ -46,7 +46,7 @@ json_t *render_error(const struct error *err)
                      failure->name);
 }
 
-void reply_error(struct call *call, const struct error *err)
+void e2b_reply_error(struct call *call, const struct error *err)
 {
     json_t *body = render_error(err);
     call_reply(call, (int)json_integer_value(json_object_get(body, "code")), body);

@@ -40,7 +40,7 @@ int64_t longest_timeout(const struct request *request);
 
 /* Its "code" is the status that fits the errno. */
 json_t *render_error(const struct error *err);
-void reply_error(struct call *call, const struct error *err);
+void e2b_reply_error(struct call *call, const struct error *err);
 int sandbox_not_found(const char *id, struct error *err);
 
 /* Leaves *ret alone if there is no Idempotency-Key. Else it points into the request, and at `fingerprint`, which is of

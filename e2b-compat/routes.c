@@ -194,5 +194,5 @@ void e2b_handle(void *e2b, struct call *call)
 {
     struct error err;
     if (dispatch(e2b, call, &err) < 0)
-        reply_error(call, &err);
+        e2b_reply_error(call, &err);
 }

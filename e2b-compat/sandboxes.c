@@ -20,7 +20,7 @@ static void on_outcome(void *data, const struct outcome *outcome)
         struct error err = *outcome->error;
         if (err.code == ENOENT)
             (void)sandbox_not_found(outcome->sandbox->id, &err);
-        reply_error(waiting->call, &err);
+        e2b_reply_error(waiting->call, &err);
         return;
     }
     call_reply(waiting->call, outcome->woke ? 201 : waiting->status,
@@ -84,7 +84,7 @@ static int create_sandbox(const struct request *request, int64_t timeout, struct
 
     create.lifecycle.lifetime = SECONDS(timeout);
     struct completion completion = {on_created, waiting_new(request, 201)};
-    int r = network_read_create(body, &create, err);
+    int r = e2b_network_read_create(body, &create, err);
     if (r >= 0)
         r = engine_create(request->e2b->engine, &create, completion, err);
     json_decref(create.policy);
@@ -202,7 +202,7 @@ int handle_network(const struct request *request, struct error *err)
 {
     cleanup_json json_t *policy = NULL;
     struct completion completion = answer_with(request, 204);
-    int r = network_read_update(request->body, request->sandbox, &policy, err);
+    int r = e2b_network_read_update(request->body, request->sandbox, &policy, err);
     if (r >= 0)
         r = engine_set_policy(request->sandbox, policy, completion, err);
     if (r < 0)

@@ -59,7 +59,7 @@ static void on_changed(void *data, const struct secret_record *secret, const str
 {
     cleanup_free struct pending *pending = data;
     if (error)
-        reply_error(pending->request.call, error);
+        e2b_reply_error(pending->request.call, error);
     else
         call_reply(pending->request.call, pending->status,
                    secret ? render_secret(secret, pending->status == 201) : NULL);
@@ -164,12 +164,12 @@ int handle_list_secrets(const struct request *request, struct error *err)
 {
     const struct secrets *secrets = begin(request);
     struct page page = {0};
-    if (page_read(&page, request, err) < 0)
+    if (e2b_page_read(&page, request, err) < 0)
         return -EINVAL;
     for (const struct secret_record *secret = NULL; (secret = secrets_next(secrets, secret));)
         if (streq(secret->tenant, request->tenant))
-            page_offer(&page, (struct page_entry){secret->created_at, secret->id, secret});
-    page_reply(&page, request, render_listed);
+            e2b_page_offer(&page, (struct page_entry){secret->created_at, secret->id, secret});
+    e2b_page_reply(&page, request, render_listed);
     return 0;
 }
 
@@ -190,12 +190,12 @@ static void on_trail(void *data, const struct secret_event *events, size_t count
 {
     cleanup_free struct pending *pending = data;
     if (error) {
-        reply_error(pending->request.call, error);
+        e2b_reply_error(pending->request.call, error);
         return;
     }
     for (const struct secret_event *event = events; event < events + count; event++)
-        page_offer(&pending->page, (struct page_entry){event->at, event->id, event});
-    page_reply(&pending->page, &pending->request, render_event);
+        e2b_page_offer(&pending->page, (struct page_entry){event->at, event->id, event});
+    e2b_page_reply(&pending->page, &pending->request, render_event);
 }
 
 int handle_secret_audit(const struct request *request, struct error *err)
@@ -203,7 +203,7 @@ int handle_secret_audit(const struct request *request, struct error *err)
     struct secrets *secrets = begin(request);
     cleanup_free struct pending *pending = pending_new(request, 200);
     struct secret_ref ref;
-    if (read_ref(request, &ref, err) < 0 || page_read(&pending->page, request, err) < 0)
+    if (read_ref(request, &ref, err) < 0 || e2b_page_read(&pending->page, request, err) < 0)
         return -EINVAL;
     secrets_read_trail(secrets, &ref, on_trail, TAKE(pending));
     return 0;

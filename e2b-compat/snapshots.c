@@ -10,7 +10,7 @@ static void on_forked(void *data, const struct error *error, const struct outcom
 {
     cleanup_free struct waiting *waiting = data;
     if (error) {
-        reply_error(waiting->call, error);
+        e2b_reply_error(waiting->call, error);
         return;
     }
     bool abandoned = call_abandoned(waiting->call);
@@ -51,7 +51,7 @@ static void on_snapshot(void *data, const struct outcome *outcome)
 {
     cleanup_free struct waiting *waiting = data;
     if (outcome->error)
-        reply_error(waiting->call, outcome->error);
+        e2b_reply_error(waiting->call, outcome->error);
     else
         call_reply(waiting->call, waiting->status,
                    outcome->snapshot ? render_snapshot(waiting->e2b, outcome->snapshot) : NULL);
@@ -74,7 +74,7 @@ int handle_snapshot(const struct request *request, struct error *err)
 int handle_list_snapshots(const struct request *request, struct error *err)
 {
     struct page page = {0};
-    if (page_read(&page, request, err) < 0)
+    if (e2b_page_read(&page, request, err) < 0)
         return -EINVAL;
     const struct engine *engine = request->e2b->engine;
     const char *sandbox = query_get(request->query, "sandboxID"), *name = query_get(request->query, "name");
@@ -86,8 +86,8 @@ int handle_list_snapshots(const struct request *request, struct error *err)
             (isempty(sandbox) || streq(snapshot->sandbox, sandbox)) &&
             (isempty(name) || streq(snapshot->template_id, template)) &&
             (!tag || strcasecmp(snapshot->tag, tag + 1) == 0))
-            page_offer(&page, (struct page_entry){snapshot->created_at, snapshot->id, snapshot});
-    page_reply(&page, request, render_snapshot);
+            e2b_page_offer(&page, (struct page_entry){snapshot->created_at, snapshot->id, snapshot});
+    e2b_page_reply(&page, request, render_snapshot);
     return 0;
 }
 

@@ -4,7 +4,8 @@
 #define HOLD_INTERVAL SECONDS(1)
 
 static const char *const action_names[] = {
-    [IDLE_NONE] = "none", [IDLE_PAUSE] = "pause", [IDLE_SUSPEND] = "suspend", [IDLE_STOP] = "stop", [IDLE_DELETE] = "delete",
+    [IDLE_NONE] = "none", [IDLE_PAUSE] = "pause",   [IDLE_SUSPEND] = "suspend",
+    [IDLE_STOP] = "stop", [IDLE_DELETE] = "delete",
 };
 
 void engine_note_use(const struct sandbox_record *sandbox, enum use use)
@@ -82,14 +83,16 @@ void engine_use(const struct sandbox_record *sandbox, enum use use, struct compl
         return;
     }
     struct admission *admission = xzalloc(sizeof(*admission));
-    *admission = (struct admission){{.run = admit, .data = admission}, sandbox_of(sandbox)->engine, "", use, completion};
+    *admission =
+        (struct admission){{.run = admit, .data = admission}, sandbox_of(sandbox)->engine, "", use, completion};
     TEXT_COPY(admission->sandbox, sandbox->id);
     task_queue(&admission->task);
 }
 
 static bool has_streams(const struct sandbox *sandbox)
 {
-    return sandbox->channel && channel_count(sandbox->channel, ENVD_HTTP) + channel_count(sandbox->channel, ENVD_TUNNEL) > 0;
+    return sandbox->channel &&
+           channel_count(sandbox->channel, ENVD_HTTP) + channel_count(sandbox->channel, ENVD_TUNNEL) > 0;
 }
 
 static int64_t clock_start(const struct sandbox *sandbox, const char *clock, bool held)
@@ -167,6 +170,7 @@ const json_t *idle_sole_stage(const json_t *idle)
 {
     const json_t *stages = json_object_get(idle, "stages"), *stage = json_array_get(stages, 0);
     const char *action = json_get_string(stage, "action");
-    bool plain = streq(json_get_string(stage, "clock"), "access") && (streq(action, "suspend") || streq(action, "delete"));
+    bool plain =
+        streq(json_get_string(stage, "clock"), "access") && (streq(action, "suspend") || streq(action, "delete"));
     return plain && json_array_size(stages) == 1 ? stage : NULL;
 }

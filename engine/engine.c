@@ -180,8 +180,8 @@ void engine_drain(struct engine *engine)
         return;
     janitor_stop(engine->janitor);
     for (;; clock_sleep(1)) {
-        bool quiet = !has_operations(&engine->live) && !has_operations(&engine->deleted) &&
-                     !crews_busy(engine) && !secrets_busy(engine->secrets) && !egress_busy(engine->egress);
+        bool quiet = !has_operations(&engine->live) && !has_operations(&engine->deleted) && !crews_busy(engine) &&
+                     !secrets_busy(engine->secrets) && !egress_busy(engine->egress);
         if (quiet && !janitor_busy(engine->janitor))
             return;
         if (quiet)

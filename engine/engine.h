@@ -110,8 +110,8 @@ struct completion {
 
 struct create_request {
     const char *tenant, *template;
-    const char *snapshot;     /* If set, the id of one to use in place of the template. */
-    const char *id;           /* NULL for a new one. */
+    const char *snapshot;               /* If set, the id of one to use in place of the template. */
+    const char *id;                     /* NULL for a new one. */
     int64_t cpus, memory_mib, disk_mib; /* 0: the template's. */
     struct lifecycle lifecycle;
     json_t *asked, *metadata, *variables; /* Each may be NULL. The size is added to the first. */

@@ -21,7 +21,7 @@ struct sandbox {
     struct engine *engine;
     struct journal journal;
     TAILQ_HEAD(, operation) operations; /* The first is under way. */
-    struct operation *completing; /* While its completion runs. */
+    struct operation *completing;       /* While its completion runs. */
 
     /* While it has a guest, and no operation has borrowed that. */
     struct guest *guest;
@@ -163,7 +163,8 @@ void curator_wake(struct engine *engine);
 
 /* snapshot/templates.c */
 bool template_is_base(const struct reference *reference);
-struct snapshot *template_find(const struct engine *engine, const char *tenant, const struct reference *reference, bool any_tag);
+struct snapshot *template_find(const struct engine *engine, const char *tenant, const struct reference *reference,
+                               bool any_tag);
 /* Sets *ret to NULL for the built-in template. */
 int template_resolve(const struct engine *engine, const char *tenant, const char *text, struct snapshot **ret,
                      struct error *err);

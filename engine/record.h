@@ -35,7 +35,7 @@ struct ingress {
     char host_mask[HOST_MASK_SIZE]; /* Replaces Host, unless it is empty. "${PORT}" stands for the port. */
     json_t *https_ports;            /* An array of those that speak TLS. */
     bool hides_loopback;            /* What listens only on the guest's loopback cannot be reached. */
-    json_t *exposures; /* By port: {"open", "public", "created_at", "updated_at"}. Or NULL. */
+    json_t *exposures;              /* By port: {"open", "public", "created_at", "updated_at"}. Or NULL. */
 };
 
 struct sandbox_record {
@@ -50,7 +50,7 @@ struct sandbox_record {
      * creator's words, and "cpus", "memory_mib" and "disk_mib" the size that it has or will get when it can. */
     json_t *asked;
     json_t *metadata, *variables; /* Metadata may hold integers and booleans too. */
-    json_t *policy; /* As egress/policy.h describes it. */
+    json_t *policy;               /* As egress/policy.h describes it. */
     struct ingress ingress;
     struct lifecycle lifecycle;
     char access_token[TOKEN_SIZE];
@@ -68,10 +68,10 @@ struct sandbox_record {
 };
 
 enum snapshot_kind {
-    SNAPSHOT_PASSING,   /* For a pause or a fork: kept only while something needs it. */
-    SNAPSHOT_AUTOMATIC, /* To roll back to: kept by the retention policy. */
-    SNAPSHOT_RESTING,   /* Of a suspended or stopped sandbox. Goes to object storage. */
-    SNAPSHOT_TEMPLATE,  /* Kept until it is deleted, to create sandboxes from. Goes to object storage. */
+    SNAPSHOT_PASSING,    /* For a pause or a fork: kept only while something needs it. */
+    SNAPSHOT_AUTOMATIC,  /* To roll back to: kept by the retention policy. */
+    SNAPSHOT_RESTING,    /* Of a suspended or stopped sandbox. Goes to object storage. */
+    SNAPSHOT_TEMPLATE,   /* Kept until it is deleted, to create sandboxes from. Goes to object storage. */
     SNAPSHOT_CHECKPOINT, /* To roll back to: kept until it or its sandbox is deleted. */
 };
 

@@ -1,5 +1,6 @@
 /* What happens to a sandbox unasked: its timeout, its idle policy, its suspension, its automatic snapshots and the end
- * of its retention. Each is decided afresh from the record whenever the sandbox has no operation, so nothing here needs storing. */
+ * of its retention. Each is decided afresh from the record whenever the sandbox has no operation, so nothing here needs
+ * storing. */
 #include "common/clock.h"
 #include "engine/internal.h"
 
@@ -69,7 +70,8 @@ static struct plan plan_for(const struct sandbox *sandbox)
     struct plan plan = {ACT_NOT, INT64_MAX};
     consider(&plan, (running || record->state == STATE_FAILED) && !lifecycle->auto_pause, ACT_EXPIRE, record->ends_at);
     consider(&plan, running && lifecycle->auto_pause, ACT_PAUSE, MAX(record->ends_at, sandbox->retry_at));
-    consider(&plan, record->state == STATE_PAUSED && memory && (sandbox->hurried || !record->stays_paused), ACT_SUSPEND, MAX(suspension, sandbox->retry_at));
+    consider(&plan, record->state == STATE_PAUSED && memory && (sandbox->hurried || !record->stays_paused), ACT_SUSPEND,
+             MAX(suspension, sandbox->retry_at));
     consider(&plan, state_is_resting(record->state) && lifecycle->retention > 0, ACT_DROP,
              record->rested_at + lifecycle->retention);
     consider_idleness(&plan, sandbox);

@@ -33,9 +33,9 @@ enum sandbox_event {
     EVENT_SUSPEND,
     EVENT_RESTORE, /* A new guest from a snapshot's memory. */
     EVENT_STOP,
-    EVENT_START, /* A new guest from a disk. */
+    EVENT_START,  /* A new guest from a disk. */
     EVENT_REWIND, /* To a snapshot, with no guest. */
-    EVENT_CRASH, /* Its guest is gone. */
+    EVENT_CRASH,  /* Its guest is gone. */
     EVENT_DELETE,
     EVENT_DONE,
     EVENT_UNDONE,

@@ -12,7 +12,10 @@
 #define METADATA_SIZE_MAX 16384
 
 static const struct field resource_fields[] = {
-    {"vcpu", FIELD_COUNT}, {"memory_mib", FIELD_COUNT}, {"disk_mib", FIELD_COUNT}, {0},
+    {"vcpu", FIELD_COUNT},
+    {"memory_mib", FIELD_COUNT},
+    {"disk_mib", FIELD_COUNT},
+    {0},
 };
 
 const struct field create_fields[] = {
@@ -31,8 +34,15 @@ const struct field create_fields[] = {
     {0},
 };
 
-#define POLICY_CHANGE(fields)                                                                                            \
-    (const struct field[]){{"mode", FIELD_STRING, FIELD_REQUIRED, NULL, "set inherit_template_default"}, {"policy", FIELD_OBJECT, 0, fields}, {0}}
+#define POLICY_CHANGE(fields)                                                         \
+    (const struct field[])                                                            \
+    {                                                                                 \
+        {"mode", FIELD_STRING, FIELD_REQUIRED, NULL, "set inherit_template_default"}, \
+            {"policy", FIELD_OBJECT, 0, fields},                                      \
+        {                                                                             \
+            0                                                                         \
+        }                                                                             \
+    }
 
 const struct field patch_fields[] = {
     {"metadata", FIELD_OBJECT},
@@ -56,12 +66,16 @@ static int check_metadata(struct request *request, struct error *err)
             return error_say(err, EDOM, "'metadata.%.150s' must be a string, a whole number or a boolean", key);
         }
         if (strlen(key) > METADATA_KEY_MAX)
-            return refuse_field(request, "metadata", err, "a key of 'metadata' is longer than %d bytes", METADATA_KEY_MAX);
+            return refuse_field(request, "metadata", err, "a key of 'metadata' is longer than %d bytes",
+                                METADATA_KEY_MAX);
         if (text && (json_string_length(value) > METADATA_VALUE_MAX || strlen(text) != json_string_length(value)))
-            return refuse_field(request, "metadata", err, "'metadata.%s' must be at most %d bytes, with no NUL", key, METADATA_VALUE_MAX);
+            return refuse_field(request, "metadata", err, "'metadata.%s' must be at most %d bytes, with no NUL", key,
+                                METADATA_VALUE_MAX);
         size += strlen(key) + (text ? strlen(text) : json_dumpb(value, NULL, 0, JSON_ENCODE_ANY));
     }
-    return size > METADATA_SIZE_MAX ? refuse_field(request, "metadata", err, "'metadata' is larger than %d bytes", METADATA_SIZE_MAX) : 0;
+    return size > METADATA_SIZE_MAX
+               ? refuse_field(request, "metadata", err, "'metadata' is larger than %d bytes", METADATA_SIZE_MAX)
+               : 0;
 }
 
 /* Adds them to `into`, under the engine's names. */
@@ -76,9 +90,11 @@ static int read_resources(struct request *request, json_t *into, struct error *e
         {"resources.disk_mib", "disk_mib", 1, 131072},
     };
     for (size_t i = 0; i < ARRAY_SIZE(limits); i++) {
-        json_t *value = json_object_get(json_object_get(request->body, "resources"), startswith(limits[i].field, "resources."));
+        json_t *value =
+            json_object_get(json_object_get(request->body, "resources"), startswith(limits[i].field, "resources."));
         if (value && (json_integer_value(value) < limits[i].min || json_integer_value(value) > limits[i].max))
-            return refuse_field(request, limits[i].field, err, "'%s' must be from %d to %d", limits[i].field, limits[i].min, limits[i].max);
+            return refuse_field(request, limits[i].field, err, "'%s' must be from %d to %d", limits[i].field,
+                                limits[i].min, limits[i].max);
         if (value)
             json_object_set(into, limits[i].name, value);
     }
@@ -92,8 +108,10 @@ static int check_runtime(struct request *request, struct error *err)
     struct makeup base = engine_base(request->engine);
     bool is_firecracker = !asked || words_contain("firecracker fc", asked);
     if (!is_firecracker && !streq(asked, "container"))
-        return refuse_field(request, "runtime", err, "alcove has no runtime '%s': this server's is '%s'", asked, base.runtime);
-    if (asked && !streq(is_firecracker ? "firecracker" : asked, base.runtime) && request->native->options.strict_runtime)
+        return refuse_field(request, "runtime", err, "alcove has no runtime '%s': this server's is '%s'", asked,
+                            base.runtime);
+    if (asked && !streq(is_firecracker ? "firecracker" : asked, base.runtime) &&
+        request->native->options.strict_runtime)
         return refuse_field(request, "runtime", err, "this server's runtime is '%s', not '%s'", base.runtime, asked);
     return 0;
 }
@@ -101,13 +119,14 @@ static int check_runtime(struct request *request, struct error *err)
 /* `refusal` is for what may have been otherwise when the same request was first made. */
 static int read_source(struct request *request, json_t *arguments, struct error *refusal, struct error *err)
 {
-    const char *template = json_get_string(request->body, "template"), *text = json_get_string(request->body, "snapshot_id");
+    const char *template = json_get_string(request->body, "template"),
+               *text = json_get_string(request->body, "snapshot_id");
     json_t *asked = json_object_get(arguments, "asked");
     if (!template == !text)
         return error_say(err, template ? EINVAL : EDOM, "one of 'template' and 'snapshot_id' is required");
     if (template) {
         struct release release;
-        if (release_find(request, template, &release, err) < 0)
+        if (release_look_up(request, template, &release, err) < 0)
             return -EINVAL;
         json_object_set_new(arguments, "template", json_string(release.reference));
         json_object_update_new(asked, json_pack("{s:s, s:s}", "template", template, "template_digest", release.digest));
@@ -143,12 +162,13 @@ static void defer(int result, const struct error *err, struct error *refusal)
         *refusal = *err;
 }
 
-int handle_create(struct request *request, struct error *err)
+int handle_create_sandbox(struct request *request, struct error *err)
 {
     const json_t *body = request->body;
     cleanup_json json_t *idle = NULL, *policy = NULL;
-    cleanup_json json_t *arguments = json_pack("{s:{s:O*}, s:O*, s:O*}", "asked", "name", json_object_get(body, "name"), "metadata",
-                                               json_object_get(body, "metadata"), "variables", json_object_get(body, "env"));
+    cleanup_json json_t *arguments =
+        json_pack("{s:{s:O*}, s:O*, s:O*}", "asked", "name", json_object_get(body, "name"), "metadata",
+                  json_object_get(body, "metadata"), "variables", json_object_get(body, "env"));
     struct error refusal = {0};
     engine_check_quota(request->engine, &refusal);
     int r = read_source(request, arguments, &refusal, err);
@@ -191,7 +211,7 @@ static int read_policies(struct request *request, json_t *changes, struct error 
     return r;
 }
 
-int handle_patch(struct request *request, struct error *err)
+int handle_patch_sandbox(struct request *request, struct error *err)
 {
     cleanup_json json_t *changes = json_pack("{s:O*}", "metadata", json_object_get(request->body, "metadata"));
     if (json_object_get(json_object_get(request->body, "resources"), "disk_mib"))

@@ -50,7 +50,8 @@ static int refuse_unless_running(struct request *request, struct error *err)
 /* envd's own word for a path that it lacks. */
 static bool says_no_route(const struct call *call)
 {
-    cleanup_json json_t *reply = call->reader.head.status == 404 ? json_loadb(buf_data(&call->text), call->text.size, 0, NULL) : NULL;
+    cleanup_json json_t *reply =
+        call->reader.head.status == 404 ? json_loadb(buf_data(&call->text), call->text.size, 0, NULL) : NULL;
     return startswith(json_get_string(reply, "message"), "no route for ");
 }
 
@@ -66,7 +67,8 @@ static int read_reply(struct call *call, struct error *err)
     if (r < 0 || call->text.size > call->reply_max)
         return error_say(err, EAGAIN, "the sandbox's agent gave a reply that makes no sense");
     if (r > 0 && says_no_route(call))
-        return error_say(err, ENOTSUP, "the sandbox was started by a release of alcove that cannot do this: stop it and start it");
+        return error_say(err, ENOTSUP,
+                         "the sandbox was started by a release of alcove that cannot do this: stop it and start it");
     if (r > 0 || !stream->eof)
         return r;
     if (is_shortage(stream->error))
@@ -87,8 +89,8 @@ static int dial(struct call *call, const struct outcome *outcome, struct error *
 {
     struct request *request = call->request;
     if (outcome->error && outcome->error->code != EBUSY && outcome->error->code != ENOENT)
-        return error_say(err, outcome->error->code == EIO ? EAGAIN : outcome->error->code, "cannot wake the sandbox: %s",
-                         outcome->error->message);
+        return error_say(err, outcome->error->code == EIO ? EAGAIN : outcome->error->code,
+                         "cannot wake the sandbox: %s", outcome->error->message);
     int r = refuse_unless_running(request, err);
     if (r < 0)
         return r;
@@ -98,7 +100,8 @@ static int dial(struct call *call, const struct outcome *outcome, struct error *
         return error_say(err, EMFILE, "the sandbox has %zu open streams", request->native->max_streams);
 
     call->stream = engine_dial(outcome->sandbox);
-    buf_printf(&call->stream->out, "POST %s HTTP/1.1\r\nHost: envd\r\nContent-Type: application/json\r\nContent-Length: %zu\r\n\r\n",
+    buf_printf(&call->stream->out,
+               "POST %s HTTP/1.1\r\nHost: envd\r\nContent-Type: application/json\r\nContent-Length: %zu\r\n\r\n",
                call->path, call->text.size);
     buf_append(&call->stream->out, buf_data(&call->text), call->text.size);
     buf_done(&call->text);
@@ -139,6 +142,7 @@ static void on_written(void *data)
 void guest_call(struct request *request, const char *path, json_t *body, size_t reply_max, guest_handler *on_reply)
 {
     struct call *call = xzalloc(sizeof(*call));
-    *call = (struct call){.request = request, .path = xstrdup(path), .body = body, .reply_max = reply_max, .on_reply = on_reply};
+    *call = (struct call){
+        .request = request, .path = xstrdup(path), .body = body, .reply_max = reply_max, .on_reply = on_reply};
     request_offload(request, write_body, on_written, call);
 }

@@ -45,8 +45,8 @@ int idle_read_delay(const char *field, const char *text, int64_t *ret, struct er
 
 static json_t *policy_of_one_stage(int64_t delay, const char *action, bool wakes)
 {
-    return json_pack("{s:[s*], s:[{s:s, s:I, s:s}]}", "wake", wakes ? "access" : NULL, "stages", "clock", "access", "after",
-                     (json_int_t)delay, "action", action);
+    return json_pack("{s:[s*], s:[{s:s, s:I, s:s}]}", "wake", wakes ? "access" : NULL, "stages", "clock", "access",
+                     "after", (json_int_t)delay, "action", action);
 }
 
 static const struct set *set_named(const char *name)
@@ -61,13 +61,15 @@ static int read_set(const char *name, json_t *body, json_t *idle, struct error *
 {
     const struct set *set = set_named(name);
     if (!set)
-        return error_say(err, EINVAL, "'%.100s' is not a condition set: use access_idle, command_idle or guest_activity", name);
+        return error_say(err, EINVAL,
+                         "'%.100s' is not a condition set: use access_idle, command_idle or guest_activity", name);
     int r = shape_check(body, set_fields, false, NULL, err);
     if (r < 0)
         return error_wrap(err, r, "condition set '%s'", name);
     const char *source = json_get_string(body, "activity_source");
     const char *extension = json_get_string(body, "max_guest_idle_extension");
-    if (!streq(json_get_string(body, "kind"), set->kind) || (set->source ? !streq(source, set->source) || extension : source != NULL))
+    if (!streq(json_get_string(body, "kind"), set->kind) ||
+        (set->source ? !streq(source, set->source) || extension : source != NULL))
         return error_say(err, EINVAL, "condition set '%s' must have the kind '%s'%s%s", name, set->kind,
                          set->source ? " and only the activity_source " : "", set->source ?: "");
     int64_t duration = 0;
@@ -94,10 +96,12 @@ static int read_stages(const json_t *policy, json_t *stages, struct error *err)
         if (idle_read_delay("at", json_get_string(stage, "at"), &time, err) < 0)
             return error_wrap(err, -EINVAL, "stage %zu", i);
         if (time <= last_time[set - sets] || strength < last_strength[set - sets])
-            return error_say(err, EINVAL, "stage %zu must be later than the one before it in '%s', and no weaker", i, name);
+            return error_say(err, EINVAL, "stage %zu must be later than the one before it in '%s', and no weaker", i,
+                             name);
         last_time[set - sets] = time;
         last_strength[set - sets] = strength;
-        json_array_append_new(stages, json_pack("{s:s, s:I, s:s}", "clock", set->clock, "after", (json_int_t)time, "action", action));
+        json_array_append_new(
+            stages, json_pack("{s:s, s:I, s:s}", "clock", set->clock, "after", (json_int_t)time, "action", action));
     }
     return 0;
 }
@@ -153,11 +157,14 @@ json_t *idle_render(const json_t *idle)
         while (set < sets + ARRAY_SIZE(sets) - 1 && !streq(set->clock, json_get_string(stage, "clock")))
             set++;
         json_object_set_new(named, set->name,
-                            json_pack("{s:s, s:s*, s:o*}", "kind", set->kind, "activity_source", set->source, "max_guest_idle_extension",
+                            json_pack("{s:s, s:s*, s:o*}", "kind", set->kind, "activity_source", set->source,
+                                      "max_guest_idle_extension",
                                       extension && !set->source ? json_duration(json_integer_value(extension)) : NULL));
         json_array_append_new(stages, json_pack("{s:s, s:o, s:O}", "condition_set", set->name, "at",
-                                                json_duration(json_get_count(stage, "after", 0)), "action", json_object_get(stage, "action")));
+                                                json_duration(json_get_count(stage, "after", 0)), "action",
+                                                json_object_get(stage, "action")));
     }
     json_t *wake = json_object_get(idle, "wake");
-    return json_pack("{s:{s:o}, s:o, s:o}", "wake", "on", wake ? json_incref(wake) : json_array(), "condition_sets", named, "stages", stages);
+    return json_pack("{s:{s:o}, s:o, s:o}", "wake", "on", wake ? json_incref(wake) : json_array(), "condition_sets",
+                     named, "stages", stages);
 }

@@ -32,7 +32,8 @@ const char *login_tenant(const struct native *native, const char *token)
 static bool is_password(const char *given, const char *password)
 {
     char a[DIGEST_SIZE], b[DIGEST_SIZE];
-    return !isempty(password) && secret_equal(digest_of(given, strlen(given), a), digest_of(password, strlen(password), b));
+    return !isempty(password) &&
+           secret_equal(digest_of(given, strlen(given), a), digest_of(password, strlen(password), b));
 }
 
 /* A password that a person chose can be guessed, so guesses are rationed. The API key cannot, and always works. */

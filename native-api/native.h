@@ -7,7 +7,7 @@
 
 struct native_options {
     const char *login_email, *login_password; /* Either may be NULL. */
-    int strict_runtime;                      /* A create that names another runtime than the server's is refused. */
+    int strict_runtime;                       /* A create that names another runtime than the server's is refused. */
 };
 
 struct native {

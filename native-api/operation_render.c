@@ -63,8 +63,9 @@ static json_t *render_children(const json_t *children)
     size_t i;
     json_array_foreach(children, i, child) {
         json_t *failure = json_object_get(child, "failure");
-        json_array_append_new(results, json_pack("{s:o, s:b, s:O*}", "sandbox_id", json_id("sbx_", json_get_string(child, "id")),
-                                                 "ok", !failure, "error", failure));
+        json_array_append_new(results,
+                              json_pack("{s:o, s:b, s:O*}", "sandbox_id", json_id("sbx_", json_get_string(child, "id")),
+                                        "ok", !failure, "error", failure));
     }
     return json_pack("{s:s, s:o}", "type", "fork", "results", results);
 }
@@ -110,9 +111,10 @@ static void add_event(json_t *events, const struct order_record *order, const ch
     json_t *event = json_pack("{s:o, s:o}", "kind", kind_of(order), "sandbox_id", json_id("sbx_", order->sandbox));
     if (more)
         json_object_update_new(event, more);
-    json_array_append_new(events, json_pack("{s:o, s:I, s:o, s:o, s:o}", "operation_id", json_id("op_", order->id), "sequence",
-                                            (json_int_t)json_array_size(events) + 1, "event_type",
-                                            json_sprintf("operation.%s", type), "event", event, "created_at", json_time(time)));
+    json_array_append_new(events,
+                          json_pack("{s:o, s:I, s:o, s:o, s:o}", "operation_id", json_id("op_", order->id), "sequence",
+                                    (json_int_t)json_array_size(events) + 1, "event_type",
+                                    json_sprintf("operation.%s", type), "event", event, "created_at", json_time(time)));
 }
 
 /* When an earlier server claimed it is not stored. */
@@ -122,7 +124,8 @@ json_t *render_operation_events(const struct order_record *order)
     add_event(events, order, "created", order->created_at, NULL);
     for (int64_t i = 0; i < order->restarts; i++) {
         add_event(events, order, "claimed", order->created_at, NULL);
-        add_event(events, order, "requeued", order->started_at ?: order->created_at, json_pack("{s:s}", "reason", "server_restarted"));
+        add_event(events, order, "requeued", order->started_at ?: order->created_at,
+                  json_pack("{s:s}", "reason", "server_restarted"));
     }
     if (order->started_at != 0)
         add_event(events, order, "claimed", order->started_at, NULL);

@@ -35,7 +35,8 @@ static void send_new(struct follower *follower, const json_t *events)
         if (json_integer_value(sequence) <= json_get_count(follower->sent, id, 0))
             continue;
         json_object_set(follower->sent, id, sequence);
-        events_send(&follower->stream, json_get_string(event, "event_type"), json_integer_value(sequence), json_incref(event));
+        events_send(&follower->stream, json_get_string(event, "event_type"), json_integer_value(sequence),
+                    json_incref(event));
     }
 }
 
@@ -71,7 +72,8 @@ static void on_change(void *data, const struct order_record *order)
 static struct follower *follower_new(struct request *request)
 {
     struct follower *follower = xzalloc(sizeof(*follower));
-    *follower = (struct follower){.request = request, .watch = {.on_change = on_change, .data = follower}, .sent = json_object()};
+    *follower = (struct follower){
+        .request = request, .watch = {.on_change = on_change, .data = follower}, .sent = json_object()};
     request->data = follower;
     request->release = follower_free;
     return follower;
@@ -149,7 +151,8 @@ static int handle_events(struct request *request, struct error *err)
     int64_t last = strtoll(follower->page.after, NULL, 10);
     if (events_last_id(request, &last, err) < 0)
         return -EINVAL;
-    json_object_set_new(follower->sent, public_id("op_", follower->only, (char[PUBLIC_ID_SIZE]){0}), json_integer(last));
+    json_object_set_new(follower->sent, public_id("op_", follower->only, (char[PUBLIC_ID_SIZE]){0}),
+                        json_integer(last));
     order_find(request->engine, request->tenant, follower->only, on_found_for_events, follower);
     return 0;
 }

@@ -81,7 +81,8 @@ void order_await(struct request *request, const char *verb, json_t *arguments, c
                  order_renderer *render)
 {
     struct waiting *waiting = xzalloc(sizeof(*waiting));
-    *waiting = (struct waiting){.request = request, .render = render, .watch = {.on_change = on_change, .data = waiting}};
+    *waiting =
+        (struct waiting){.request = request, .render = render, .watch = {.on_change = on_change, .data = waiting}};
     struct order_request order = {
         request->tenant, request->sandbox, verb, arguments, {request->key, request->fingerprint}, refusal,
     };

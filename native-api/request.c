@@ -55,8 +55,8 @@ static json_t *render_error(struct request *request, const char *code, const cha
     if (request->on_data_plane)
         return json_pack("{s:{s:s, s:o, s:b, s:o*}}", "error", "code", code, "message", json_text(message), "retryable",
                          retryable, "details", details);
-    return json_pack("{s:s, s:o, s:s, s:b, s:o}", "code", code, "message", json_text(message), "request_id", request->id,
-                     "retryable", retryable, "details", details ?: json_array());
+    return json_pack("{s:s, s:o, s:s, s:b, s:o}", "code", code, "message", json_text(message), "request_id",
+                     request->id, "retryable", retryable, "details", details ?: json_array());
 }
 
 /* For what is wrong with the HTTP itself. */
@@ -101,7 +101,8 @@ static void on_release(void *data)
 struct request *request_new(const struct native *native, struct http_exchange *exchange, callback *progress)
 {
     struct request *request = xzalloc(sizeof(*request));
-    *request = (struct request){.native = native, .engine = native->engine, .exchange = exchange, .on_progress = progress};
+    *request =
+        (struct request){.native = native, .engine = native->engine, .exchange = exchange, .on_progress = progress};
     http_attach(exchange, on_progress, on_release, request);
     http_word_errors(exchange, word_http_error);
     return request;
@@ -235,7 +236,8 @@ int refuse_field(struct request *request, const char *field, struct error *err, 
 
 int refuse_missing_sandbox(const struct request *request, struct error *err)
 {
-    return error_say(err, ENOENT, "there is no sandbox %s", public_id("sbx_", request->sandbox, (char[PUBLIC_ID_SIZE]){0}));
+    return error_say(err, ENOENT, "there is no sandbox %s",
+                     public_id("sbx_", request->sandbox, (char[PUBLIC_ID_SIZE]){0}));
 }
 
 json_t *not_running_details(const char *sandbox, const char *state)

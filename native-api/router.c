@@ -11,8 +11,8 @@
 #define REQUEST_ID_CHARACTERS "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789._:-"
 
 const struct route *const route_tables[] = {
-    data_plane_routes, sandbox_routes, operation_routes, verb_routes,  session_routes,    process_routes,
-    file_routes,       snapshot_routes, template_routes,  stats_routes, network_routes,    port_routes,
+    data_plane_routes, sandbox_routes,  operation_routes, verb_routes,  session_routes, process_routes,
+    file_routes,       snapshot_routes, template_routes,  stats_routes, network_routes, port_routes,
     credential_routes, login_routes,    discovery_routes, NULL,
 };
 
@@ -52,7 +52,8 @@ static int authenticate(struct request *request, struct error *err)
     const char *tenant = token ? login_tenant(request->native, token) : NULL;
     if (!tenant)
         return error_say(err, EACCES, "%s; 'alcove env' prints this server's",
-                         token ? "the token is invalid or has expired" : "send a token as 'Authorization: Bearer TOKEN'");
+                         token ? "the token is invalid or has expired"
+                               : "send a token as 'Authorization: Bearer TOKEN'");
     TEXT_COPY(request->tenant, tenant);
     return 0;
 }
@@ -103,7 +104,8 @@ static char *path_to_match(const struct request *request, const char *path)
 
 static int take_captures(struct request *request, const struct captures *captures, struct error *err)
 {
-    cleanup_free char *sandbox = captures->sandbox.text ? xstrndup(captures->sandbox.text, captures->sandbox.size) : NULL;
+    cleanup_free char *sandbox =
+        captures->sandbox.text ? xstrndup(captures->sandbox.text, captures->sandbox.size) : NULL;
     if (sandbox && public_id_parse("sbx_", sandbox, request->sandbox, err) < 0)
         return -EINVAL;
     if (captures->rest.text)
@@ -125,7 +127,8 @@ static int read_key(struct request *request, struct error *err)
     for (const char *c = key; valid && *c; c++)
         valid = (*c >= ' ' && *c <= '~') || *c == '\t';
     if (!valid)
-        return error_say(err, EINVAL, "this needs an Idempotency-Key header of 1 to %d printable ASCII characters", KEY_MAX);
+        return error_say(err, EINVAL, "this needs an Idempotency-Key header of 1 to %d printable ASCII characters",
+                         KEY_MAX);
     cleanup_free char *scoped = xasprintf("%s %s %s", request->route->method, request->route->pattern, key);
     digest_of(scoped, strlen(scoped), request->key);
     return 0;
@@ -136,8 +139,9 @@ static int parse_body(struct request *request, struct error *err)
     const struct route *route = request->route;
     json_error_t problem;
     bool none = request->text.size == 0 && (route->flags & ROUTE_BODY_OPTIONAL);
-    request->body = none ? json_object()
-                         : json_loadb(buf_data(&request->text), request->text.size, JSON_DECODE_ANY | JSON_ALLOW_NUL, &problem);
+    request->body =
+        none ? json_object()
+             : json_loadb(buf_data(&request->text), request->text.size, JSON_DECODE_ANY | JSON_ALLOW_NUL, &problem);
     if (!request->body)
         return error_say(err, json_error_code(&problem) == json_error_numeric_overflow ? EDOM : EINVAL,
                          "malformed JSON at byte %d: %s", problem.position, problem.text);
@@ -156,7 +160,8 @@ static void digest_body(void *data)
     buf_done(&request->text);
     if (r < 0 || !(request->route->flags & ROUTE_KEYED))
         return;
-    cleanup_json json_t *whole = json_pack("[s, o, O?]", request->sandbox, json_text(request->parameter ?: ""), request->body);
+    cleanup_json json_t *whole =
+        json_pack("[s, o, O?]", request->sandbox, json_text(request->parameter ?: ""), request->body);
     cleanup_free char *canonical = json_dumps(whole, JSON_COMPACT | JSON_SORT_KEYS);
     digest_of(canonical, strlen(canonical), request->fingerprint);
 }
@@ -214,7 +219,8 @@ static int admit(struct request *request, struct error *err)
         http_reply_error(request->exchange, 405, "%.200s takes only %s", head->path, buf_string(&match.methods));
         return 0;
     }
-    if (take_captures(request, &match.captures, err) < 0 || ((route->flags & ROUTE_KEYED) && read_key(request, err) < 0))
+    if (take_captures(request, &match.captures, err) < 0 ||
+        ((route->flags & ROUTE_KEYED) && read_key(request, err) < 0))
         return -EINVAL;
     return request->on_data_plane || http_limit_body(request->exchange, route->body_max ?: BODY_MAX, BODY_TIMEOUT);
 }

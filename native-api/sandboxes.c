@@ -21,9 +21,11 @@ static json_t *render_conditions(const struct sandbox_record *sandbox, const cha
     bool placed = !isempty(sandbox->slot) && sandbox->state != STATE_FAILED;
     return json_pack("[{s:s, s:s, s:s, s:o}, {s:s, s:s, s:s, s:s}]", "condition_type", "ready", "status",
                      streq(state, "running") ? "true" : "false", "reason", state, "message",
-                     json_sprintf("The sandbox is %s%s", state, sandbox->memory_lost ? "; a crash has ended its earlier processes" : ""),
+                     json_sprintf("The sandbox is %s%s", state,
+                                  sandbox->memory_lost ? "; a crash has ended its earlier processes" : ""),
                      "condition_type", "network_ready", "status", placed ? "true" : "unknown", "reason",
-                     placed ? "on_node" : "not_on_node", "message", placed ? "Its policy is in force" : "It has no guest");
+                     placed ? "on_node" : "not_on_node", "message",
+                     placed ? "Its policy is in force" : "It has no guest");
 }
 
 json_t *render_resources(const struct resources *size)
@@ -34,7 +36,9 @@ json_t *render_resources(const struct resources *size)
 
 static const char *template_of(const struct sandbox_record *sandbox)
 {
-    return json_get_string(sandbox->asked, "template") ?: isempty(sandbox->template_name) ? sandbox->template_id : sandbox->template_name;
+    return json_get_string(sandbox->asked, "template")
+               ?: isempty(sandbox->template_name) ? sandbox->template_id
+                                                  : sandbox->template_name;
 }
 
 json_t *add_template(json_t *object, const struct sandbox_record *sandbox)
@@ -69,12 +73,13 @@ static json_t *render_sandbox(const void *item, const struct request *request)
     const char *state = state_of(sandbox);
     json_t *asked = sandbox->asked;
     json_t *object = json_pack(
-        "{s:o, s:O?, s:s, s:s?, s:o, s:s, s:{s:O?, s:O?, s:O?}, s:o, s:O, s:o, s:o}", "id", json_id("sbx_", sandbox->id), "name",
-        json_object_get(asked, "name"), "state", state, "failure_code", sandbox->state == STATE_FAILED ? "runtime_failure" : NULL,
-        "conditions", render_conditions(sandbox, state), "runtime", sandbox->makeup.runtime, "resources", "vcpu",
-        json_object_get(asked, "cpus"), "memory_mib", json_object_get(asked, "memory_mib"), "disk_mib",
-        json_object_get(asked, "disk_mib"), "effective_resources", render_resources(&sandbox->makeup.resources), "metadata",
-        sandbox->metadata, "created_at", json_time(id_time(sandbox->id)), "updated_at", json_time(sandbox->changed_at));
+        "{s:o, s:O?, s:s, s:s?, s:o, s:s, s:{s:O?, s:O?, s:O?}, s:o, s:O, s:o, s:o}", "id",
+        json_id("sbx_", sandbox->id), "name", json_object_get(asked, "name"), "state", state, "failure_code",
+        sandbox->state == STATE_FAILED ? "runtime_failure" : NULL, "conditions", render_conditions(sandbox, state),
+        "runtime", sandbox->makeup.runtime, "resources", "vcpu", json_object_get(asked, "cpus"), "memory_mib",
+        json_object_get(asked, "memory_mib"), "disk_mib", json_object_get(asked, "disk_mib"), "effective_resources",
+        render_resources(&sandbox->makeup.resources), "metadata", sandbox->metadata, "created_at",
+        json_time(id_time(sandbox->id)), "updated_at", json_time(sandbox->changed_at));
     json_object_update_new(object, render_idleness(sandbox));
     return add_template(object, sandbox);
 }
@@ -119,9 +124,10 @@ static int handle_list(struct request *request, struct error *err)
     struct page page;
     cleanup_free char *states = NULL;
     if (page_open(&page, request, "sandboxes", true, err) < 0 || read_states(request, &states, err) < 0 ||
-        (text && release_find(request, text, &release, err) < 0))
+        (text && release_look_up(request, text, &release, err) < 0))
         return -EINVAL;
-    const char *template = text ? engine_find_template(request->engine, request->tenant, release.reference) ?: "" : NULL;
+    const char *template =
+        text ? engine_find_template(request->engine, request->tenant, release.reference) ?: "" : NULL;
 
     for (const struct sandbox_record *sandbox = NULL; (sandbox = engine_next(request->engine, sandbox));)
         if (streq(sandbox->tenant, request->tenant) && (!states || words_contain(states, state_of(sandbox))) &&
@@ -132,9 +138,9 @@ static int handle_list(struct request *request, struct error *err)
 }
 
 const struct route sandbox_routes[] = {
-    {"POST", "/v1/sandboxes", handle_create, ROUTE_KEYED, create_fields},
+    {"POST", "/v1/sandboxes", handle_create_sandbox, ROUTE_KEYED, create_fields},
     {"GET", "/v1/sandboxes", handle_list},
     {"GET", "/v1/sandboxes/{id}", handle_get},
-    {"PATCH", "/v1/sandboxes/{id}", handle_patch, ROUTE_KEYED | ROUTE_REPLAYS, patch_fields},
+    {"PATCH", "/v1/sandboxes/{id}", handle_patch_sandbox, ROUTE_KEYED | ROUTE_REPLAYS, patch_fields},
     {0},
 };

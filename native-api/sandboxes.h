@@ -5,7 +5,7 @@
 
 /* changes.c */
 extern const struct field create_fields[], patch_fields[];
-handler handle_create, handle_patch;
+handler handle_create_sandbox, handle_patch_sandbox;
 
 /* templates.c */
 struct release {
@@ -14,7 +14,7 @@ struct release {
 };
 
 /* Fails with -EINVAL if the text is no reference at all. */
-int release_find(const struct request *request, const char *text, struct release *ret, struct error *err);
+int release_look_up(const struct request *request, const char *text, struct release *ret, struct error *err);
 
 /* sandboxes.c */
 json_t *render_resources(const struct resources *size);

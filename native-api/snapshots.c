@@ -13,13 +13,13 @@ static json_t *render_snapshot(const void *item, const struct request *request)
     };
     const struct snapshot_record *snapshot = item;
     const char *label = isempty(snapshot->label) ? snapshot->name : snapshot->label;
-    json_t *object = json_pack("{s:o, s:o, s:o, s:s, s:s, s:s?, s:s, s:b, s:n, s:o, s:n, s:o}", "id", json_id("snap_", snapshot->id),
-                               "name", json_id("snap_", snapshot->id), "sandbox_id", json_id("sbx_", snapshot->sandbox),
-                               "snapshot_type", snapshot->has_memory ? "full" : "disk", "state", "ready", "label",
-                               isempty(label) ? NULL : label, "retention_tier", tiers[snapshot->kind], "in_object_storage",
-                               engine_snapshot_is_stored(snapshot), "size_bytes", "resources",
-                               render_resources(&snapshot->makeup.resources), "failure_reason", "created_at",
-                               json_time(snapshot->created_at));
+    json_t *object = json_pack(
+        "{s:o, s:o, s:o, s:s, s:s, s:s?, s:s, s:b, s:n, s:o, s:n, s:o}", "id", json_id("snap_", snapshot->id), "name",
+        json_id("snap_", snapshot->id), "sandbox_id", json_id("sbx_", snapshot->sandbox), "snapshot_type",
+        snapshot->has_memory ? "full" : "disk", "state", "ready", "label", isempty(label) ? NULL : label,
+        "retention_tier", tiers[snapshot->kind], "in_object_storage", engine_snapshot_is_stored(snapshot), "size_bytes",
+        "resources", render_resources(&snapshot->makeup.resources), "failure_reason", "created_at",
+        json_time(snapshot->created_at));
     return add_template(object, request_sandbox(request));
 }
 

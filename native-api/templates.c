@@ -60,7 +60,7 @@ static void find_in_snapshots(const struct request *request, const char *name, c
     }
 }
 
-int release_find(const struct request *request, const char *text, struct release *ret, struct error *err)
+int release_look_up(const struct request *request, const char *text, struct release *ret, struct error *err)
 {
     cleanup_free char *name = xstrndup(text, strcspn(text, ":@"));
     const char *rest = text + strlen(name), *digest = startswith(rest, "@sha256:");
@@ -71,7 +71,8 @@ int release_find(const struct request *request, const char *text, struct release
     bool built_in = words_contain(BUILT_IN, name);
     struct makeup base = engine_base(request->engine);
     *ret = (struct release){0};
-    snprintf(ret->reference, sizeof(ret->reference), "%s%s", built_in ? "base" : name, isempty(rest) ? ":latest" : rest);
+    snprintf(ret->reference, sizeof(ret->reference), "%s%s", built_in ? "base" : name,
+             isempty(rest) ? ":latest" : rest);
     if (!built_in) {
         find_in_snapshots(request, name, tag, digest, ret);
     } else if (digest ? startswith(base.template_digest, digest) != NULL : words_contain("latest default", tag)) {
@@ -90,10 +91,11 @@ static json_t *render_variant(const char *name, const char *tag, const char *dig
                                            (json_int_t)makeup->resources.memory_mib, "snapshot_hash", hash)
                                : NULL;
     return json_pack("{s:o, s:o, s:s, s:s, s:o?, s:n, s:b, s:n, s:[o*], s:o}", "reference",
-                     json_sprintf("%s:%s", name, streq(tag, "default") ? "latest" : tag), "content_hash", hash, "runtime",
-                     makeup->runtime, "arch", ALCOVE_ARCHITECTURE, "built_at", snapshot ? json_time(snapshot->created_at) : NULL,
-                     "artifact_size_bytes", "has_base_snapshot", has_memory, "base_snapshot_size_bytes", "snapshots", saved,
-                     "resources", render_resources(&makeup->resources));
+                     json_sprintf("%s:%s", name, streq(tag, "default") ? "latest" : tag), "content_hash", hash,
+                     "runtime", makeup->runtime, "arch", ALCOVE_ARCHITECTURE, "built_at",
+                     snapshot ? json_time(snapshot->created_at) : NULL, "artifact_size_bytes", "has_base_snapshot",
+                     has_memory, "base_snapshot_size_bytes", "snapshots", saved, "resources",
+                     render_resources(&makeup->resources));
 }
 
 /* NULL if there is none of that name. */
@@ -102,20 +104,23 @@ static json_t *render_template(const void *item, const struct request *request)
     const char *name = item;
     bool built_in = words_contain(BUILT_IN, name) && !strchr(name, ' ');
     struct makeup base = engine_base(request->engine);
-    cleanup_json json_t *variants = json_pack("[o*]", built_in ? render_variant(name, "latest", base.template_digest, &base, NULL) : NULL);
+    cleanup_json json_t *variants =
+        json_pack("[o*]", built_in ? render_variant(name, "latest", base.template_digest, &base, NULL) : NULL);
     int64_t first = engine_base_time(request->engine), last = built_in ? first : 0;
     for (const struct snapshot_record *snapshot = NULL; !built_in && (snapshot = next_release(request, snapshot));) {
         if (!streq(name_of(snapshot), name))
             continue;
-        json_array_append_new(variants, render_variant(name, snapshot->tag, digest_of_release(snapshot, (char[DIGEST_SIZE]){0}),
-                                                       &snapshot->makeup, snapshot));
+        json_array_append_new(variants,
+                              render_variant(name, snapshot->tag, digest_of_release(snapshot, (char[DIGEST_SIZE]){0}),
+                                             &snapshot->makeup, snapshot));
         first = snapshot->created_at;
         last = last ?: first;
     }
     if (json_array_size(variants) == 0)
         return NULL;
-    return json_pack("{s:s, s:s?, s:O, s:o, s:o}", "name", name, "description", built_in ? "The built-in template" : NULL,
-                     "variants", variants, "created_at", json_time(first), "updated_at", json_time(last));
+    return json_pack("{s:s, s:s?, s:O, s:o, s:o}", "name", name, "description",
+                     built_in ? "The built-in template" : NULL, "variants", variants, "created_at", json_time(first),
+                     "updated_at", json_time(last));
 }
 
 static int handle_list(struct request *request, struct error *err)

@@ -91,8 +91,10 @@ int variables_check(json_t *variables, struct error *err)
     json_object_foreach(variables, name, value) {
         if (isempty(name) || isdigit((unsigned char)*name) || name[strspn(name, NAME_CHARACTERS)] ||
             strlen(name) > VARIABLE_NAME_MAX)
-            return error_say(err, EINVAL, "'%.150s' in 'env' is not a name: use at most %d letters, digits and '_', and no digit first",
-                             name, VARIABLE_NAME_MAX);
+            return error_say(
+                err, EINVAL,
+                "'%.150s' in 'env' is not a name: use at most %d letters, digits and '_', and no digit first", name,
+                VARIABLE_NAME_MAX);
         if (json_string_length(value) > VARIABLE_VALUE_MAX)
             return error_say(err, EINVAL, "'env.%s' is longer than %d bytes", name, VARIABLE_VALUE_MAX);
         size += strlen(name) + json_string_length(value);

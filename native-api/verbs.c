@@ -39,8 +39,9 @@ static int handle_rollback(struct request *request, struct error *err)
         return refuse_field(request, "snapshot_name", err, "'snapshot_name' is required");
     char id[ID_SIZE] = "";
     public_id_parse("snap_", name, id, NULL);
-    order_accept(request, "rollback",
-                 json_pack("{s:s, s:b}", "snapshot", id, "restart", json_get_flag(request->body, "auto_restart", false)), NULL);
+    order_accept(
+        request, "rollback",
+        json_pack("{s:s, s:b}", "snapshot", id, "restart", json_get_flag(request->body, "auto_restart", false)), NULL);
     return 0;
 }
 

@@ -88,7 +88,8 @@ static void route(struct http_exchange *exchange, void *data)
         return;
 
     if (target == E2B_CONTROL_PLANE && native_owns(head->path))
-        native_serve(door->native, exchange, door->listener ? NULL : &(struct error){ESHUTDOWN, "the server is stopping"});
+        native_serve(door->native, exchange,
+                     door->listener ? NULL : &(struct error){ESHUTDOWN, "the server is stopping"});
     else if (!door->listener)
         http_reply_error(exchange, 503, "the server is stopping");
     else if (head->header_count > HEADERS_MAX)
@@ -173,7 +174,8 @@ static void on_visitor(void *data, int fd)
     http_serve(&connection_new(door)->service, stream_new_socket(fd));
 }
 
-struct door *door_open(int fd, struct e2b *e2b, struct native *native, struct certificate *certificate, bool behind_proxy)
+struct door *door_open(int fd, struct e2b *e2b, struct native *native, struct certificate *certificate,
+                       bool behind_proxy)
 {
     /* Accepted sockets inherit these. Keep-alive finds the client that vanished without a word. */
     setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));

@@ -8,6 +8,7 @@
 struct door;
 
 /* Takes the listening socket, and lets sandboxes in too. Without a certificate it speaks plain HTTP. */
-struct door *door_open(int fd, struct e2b *e2b, struct native *native, struct certificate *certificate, bool behind_proxy);
+struct door *door_open(int fd, struct e2b *e2b, struct native *native, struct certificate *certificate,
+                       bool behind_proxy);
 /* Stops accepting, and refuses further requests on connections that are open. */
 void door_close(struct door *door);

@@ -474,5 +474,7 @@ void http_reply_error(struct http_exchange *exchange, int status, const char *fo
     va_start(arguments, format);
     vsnprintf(message, sizeof(message), format, arguments);
     va_end(arguments);
-    http_reply_json(exchange, status, exchange->write_error ? exchange->write_error(exchange->data, status, message) : json_pack("{s:i, s:o}", "code", status, "message", json_text(message)));
+    http_reply_json(exchange, status,
+                    exchange->write_error ? exchange->write_error(exchange->data, status, message)
+                                          : json_pack("{s:i, s:o}", "code", status, "message", json_text(message)));
 }

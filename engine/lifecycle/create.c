@@ -160,7 +160,7 @@ int engine_create(struct engine *engine, const struct create_request *request, s
 }
 
 void lifecycle_create_child(const struct sandbox_record *parent, struct snapshot *snapshot, const char *id,
- int64_t lifetime, struct completion completion)
+                            int64_t lifetime, struct completion completion)
 {
     struct sandbox_record record = record_copy(parent);
     record.lifecycle.lifetime = lifetime;

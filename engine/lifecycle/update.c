@@ -42,7 +42,8 @@ static json_t *new_exposures(const struct sandbox_record *record, const json_t *
 {
     char port[8];
     snprintf(port, sizeof(port), "%" PRId64, (int64_t)json_integer_value(json_object_get(change, "port")));
-    json_t *exposures = copy_or_new(record->ingress.exposures), *exposure = copy_or_new(json_object_get(exposures, port));
+    json_t *exposures = copy_or_new(record->ingress.exposures),
+           *exposure = copy_or_new(json_object_get(exposures, port));
     json_int_t now = clock_wall();
     json_object_update_missing_new(exposure, json_pack("{s:b, s:I}", "public", false, "created_at", now));
     json_object_update_new(exposure, json_pack("{s:O, s:O*, s:I}", "open", json_object_get(change, "open"), "public",
@@ -165,7 +166,8 @@ static const struct operation_type *choose(struct operation *operation)
 static const struct operation_type update_type = {
     .name = "update",
     .event = EVENT_UPDATE,
-    .steps = (const struct step[]){{"resize", resize, undo_resize}, {"apply the policy", apply_policy, undo_policy}, {0}},
+    .steps =
+        (const struct step[]){{"resize", resize, undo_resize}, {"apply the policy", apply_policy, undo_policy}, {0}},
     .timeout = QUICK,
     .crew = CREW_SAVERS,
     .synced = true,

@@ -6,7 +6,7 @@
 struct order {
     struct order_record record;
     struct engine *engine;
-    bool resumed; /* An earlier server may have done some or all of it. */
+    bool resumed;               /* An earlier server may have done some or all of it. */
     struct order_record ending; /* What the record becomes, once that is stored. */
     struct error error;
     TAILQ_ENTRY(order) link;

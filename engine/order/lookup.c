@@ -8,8 +8,11 @@ static bool dress_as_order(struct order_record *record)
         const char *kinds;
         enum sandbox_state state;
     } ends[] = {
-        {"create resume restore start", STATE_RUNNING}, {"pause", STATE_PAUSED}, {"suspend", STATE_SUSPENDED},
-        {"stop", STATE_STOPPED}, {"delete", STATE_DELETED},
+        {"create resume restore start", STATE_RUNNING},
+        {"pause", STATE_PAUSED},
+        {"suspend", STATE_SUSPENDED},
+        {"stop", STATE_STOPPED},
+        {"delete", STATE_DELETED},
     };
     for (size_t i = 0; i < ARRAY_SIZE(ends); i++) {
         if (!words_contain(ends[i].kinds, record->verb))
@@ -138,7 +141,8 @@ void order_find(struct engine *engine, const char *tenant, const char *id, order
         search_for((struct search){.engine = engine, .on_one = done, .data = data}, tenant, id, "");
 }
 
-void order_history(struct engine *engine, const char *tenant, const char *sandbox, order_list_callback *done, void *data)
+void order_history(struct engine *engine, const char *tenant, const char *sandbox, order_list_callback *done,
+                   void *data)
 {
     search_for((struct search){.engine = engine, .on_list = done, .data = data}, tenant, "", sandbox);
 }

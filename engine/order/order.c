@@ -25,8 +25,8 @@ struct order *order_known(const struct engine *engine, const char *id)
 {
     struct order *order;
     TAILQ_FOREACH_REVERSE(order, &engine->orders.known, order_list, link)
-        if (streq(order->record.id, id))
-            break;
+    if (streq(order->record.id, id))
+        break;
     return order;
 }
 

@@ -27,8 +27,10 @@ void order_place(struct engine *engine, const struct order_request *request, ord
 void order_find(struct engine *engine, const char *tenant, const char *id, order_callback *done, void *data);
 
 /* Oldest first. Operations that changed the sandbox's state for anyone else are among them, as orders of their own. */
-typedef void order_list_callback(void *data, const struct order_record *orders, size_t count, const struct error *error);
-void order_history(struct engine *engine, const char *tenant, const char *sandbox, order_list_callback *done, void *data);
+typedef void order_list_callback(void *data, const struct order_record *orders, size_t count,
+                                 const struct error *error);
+void order_history(struct engine *engine, const char *tenant, const char *sandbox, order_list_callback *done,
+                   void *data);
 
 /* The verb of the order that a sandbox is carrying out, or NULL. */
 const char *order_under_way(const struct sandbox_record *sandbox);

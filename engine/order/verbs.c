@@ -13,9 +13,10 @@ static json_t *argument(const struct order *order, const char *key)
 
 static void on_done(void *data, const struct outcome *outcome)
 {
-    order_end(data, outcome->error, outcome->snapshot && outcome->snapshot->kind == SNAPSHOT_CHECKPOINT
-                                        ? json_pack("{s:s}", "snapshot", outcome->snapshot->id)
-                                        : NULL);
+    order_end(data, outcome->error,
+              outcome->snapshot && outcome->snapshot->kind == SNAPSHOT_CHECKPOINT
+                  ? json_pack("{s:s}", "snapshot", outcome->snapshot->id)
+                  : NULL);
 }
 
 static struct completion then_end(struct order *order)

@@ -35,7 +35,8 @@ static void on_deleted(void *data)
     deletion->completion.run(deletion->completion.data, &(struct outcome){.error = failed ? &deletion->error : NULL});
 }
 
-static void submit(struct engine *engine, const struct snapshot_record *record, bool all_tags, struct completion completion)
+static void submit(struct engine *engine, const struct snapshot_record *record, bool all_tags,
+                   struct completion completion)
 {
     struct deletion *deletion = xzalloc(sizeof(*deletion));
     *deletion = (struct deletion){.engine = engine, .completion = completion};
@@ -50,7 +51,8 @@ int engine_delete_snapshot(struct engine *engine, const struct snapshot_record *
 {
     const struct sandbox_record *owner = engine_find(engine, NULL, snapshot->sandbox);
     if (owner && state_is_resting(owner->state) && isempty(owner->slot) && streq(owner->snapshot, snapshot->id))
-        return error_say(err, EBUSY, "the sandbox is %s, and this snapshot is all that it has", state_name(owner->state));
+        return error_say(err, EBUSY, "the sandbox is %s, and this snapshot is all that it has",
+                         state_name(owner->state));
     submit(engine, snapshot, false, completion);
     return 0;
 }

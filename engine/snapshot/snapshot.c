@@ -153,7 +153,8 @@ const struct snapshot_record *engine_find_snapshot(const struct engine *engine, 
         return NULL;
     const struct snapshot_record *record = &snapshot->stored.record;
     const struct sandbox_record *owner = engine_find(engine, tenant, record->sandbox);
-    bool kept = record->kind == SNAPSHOT_TEMPLATE || (record->kind != SNAPSHOT_PASSING && owner && owner->state != STATE_DELETED);
+    bool kept = record->kind == SNAPSHOT_TEMPLATE ||
+                (record->kind != SNAPSHOT_PASSING && owner && owner->state != STATE_DELETED);
     return kept && streq(record->tenant, tenant) ? record : NULL;
 }
 

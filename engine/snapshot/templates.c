@@ -8,7 +8,7 @@ static bool names(const struct reference *reference, const struct snapshot_recor
 }
 
 struct snapshot *template_find(const struct engine *engine, const char *tenant, const struct reference *reference,
-                             bool any_tag)
+                               bool any_tag)
 {
     struct snapshot *snapshot;
     TAILQ_FOREACH(snapshot, &engine->snapshots, link) {
@@ -32,7 +32,7 @@ int template_resolve(const struct engine *engine, const char *tenant, const char
     *ret = NULL;
     if (reference_parse(text, &reference, NULL) >= 0 &&
         (template_is_base(&reference) ? streq(reference.tag, DEFAULT_TAG)
-                             : (*ret = template_find(engine, tenant, &reference, false)) != NULL))
+                                      : (*ret = template_find(engine, tenant, &reference, false)) != NULL))
         return 0;
     return error_say(err, ENOENT, "template '%.200s' not found", text);
 }

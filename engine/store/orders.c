@@ -33,11 +33,13 @@ int store_place_order(struct store *store, const struct order_record *order, con
         db_fail(db, refusal->code, refusal->message);
     if (!repeated) {
         bool joined = false;
-        for (struct db_rows *rows = db_query(db, "SELECT 1 FROM orders WHERE id = $1", "s", order->id); db_next(db, rows);)
+        for (struct db_rows *rows = db_query(db, "SELECT 1 FROM orders WHERE id = $1", "s", order->id);
+             db_next(db, rows);)
             joined = true;
         if (!joined)
             table_save(db, &order_table, order);
-        db_run(db, "INSERT INTO order_keys (tenant, key, fingerprint, order_id, created_at) VALUES ($1, $2, $3, $4, $5)",
+        db_run(db,
+               "INSERT INTO order_keys (tenant, key, fingerprint, order_id, created_at) VALUES ($1, $2, $3, $4, $5)",
                "ssssi", order->tenant, idempotency->key, idempotency->fingerprint, order->id, clock_wall());
     }
     int r = db_commit(db, err);

@@ -136,8 +136,9 @@ int store_recover(struct store *store, const char *node, struct sandbox_record *
            "is", clock_wall(), node);
 
     static char *query;
-    const char *condition = "node = $1 AND state <> 'deleted' AND NOT (state = 'creating' AND id IN "
-                            "(SELECT sandbox FROM orders WHERE finished_at = 0 AND verb = 'create')) ORDER BY started_at, id";
+    const char *condition =
+        "node = $1 AND state <> 'deleted' AND NOT (state = 'creating' AND id IN "
+        "(SELECT sandbox FROM orders WHERE finished_at = 0 AND verb = 'create')) ORDER BY started_at, id";
     struct db_rows *rows = db_query(db, table_select(&sandbox_table, condition, &query), "s", node);
     *ret = table_load_all(db, &sandbox_table, rows, ret_count);
     return db_commit(db, err);

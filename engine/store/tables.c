@@ -157,11 +157,8 @@ static const struct column order_columns[] = {
 };
 
 static const char *const kinds[] = {
-    [SNAPSHOT_PASSING] = "passing",
-    [SNAPSHOT_AUTOMATIC] = "automatic",
-    [SNAPSHOT_RESTING] = "resting",
-    [SNAPSHOT_TEMPLATE] = "template",
-    [SNAPSHOT_CHECKPOINT] = "checkpoint",
+    [SNAPSHOT_PASSING] = "passing",   [SNAPSHOT_AUTOMATIC] = "automatic",   [SNAPSHOT_RESTING] = "resting",
+    [SNAPSHOT_TEMPLATE] = "template", [SNAPSHOT_CHECKPOINT] = "checkpoint",
 };
 
 struct table sandbox_table = {"sandboxes", sandbox_columns, sizeof(struct sandbox_record),
