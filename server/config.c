@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <yaml.h>
 
+#include "native-api/profiles.h"
 #include "server/config_keys.h"
 
 #define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyz0123456789-_"
@@ -284,4 +285,13 @@ int config_load(struct config *config, const char *path, struct error *err)
     config->engine.network = json_object_get(config->sections, "network");
     config->engine.secrets = json_object_get(config->sections, "secrets");
     return r;
+}
+
+int config_read_environment(struct config *config, struct error *err)
+{
+    const char *profiles = getenv(PROFILES_VARIABLE);
+    if (isempty(profiles))
+        return 0;
+    config->engine.network = section_at(config, "network", strlen("network"));
+    return profiles_define(profiles, config->engine.network, err);
 }

@@ -33,3 +33,5 @@ void config_done(struct config *config);
 
 /* An error begins "file:line: key: ". Relative paths in the file start at its directory. */
 int config_load(struct config *config, const char *path, struct error *err);
+/* After any file: adds the egress profiles that the environment defines. */
+int config_read_environment(struct config *config, struct error *err);

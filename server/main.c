@@ -168,6 +168,8 @@ static int configure(struct invocation *invocation, struct error *err)
     struct config *config = &invocation->config;
     config_init(config);
     int r = invocation->values[OPT_CONFIG] ? config_load(config, invocation->values[OPT_CONFIG], err) : 0;
+    if (r >= 0)
+        r = config_read_environment(config, err);
     if (invocation->values[OPT_DATA_DIR])
         config->engine.data_dir = invocation->values[OPT_DATA_DIR];
     if (invocation->values[OPT_LISTEN])
