@@ -1,7 +1,5 @@
 /* Requests for a port that a sandbox's own programs serve. Each gets a tunnel of its own, and is relayed once envd has
  * said that the port accepted it. */
-#include "engine/ports.h"
-
 #include <strings.h>
 
 #include "common/http/relay.h"
@@ -16,7 +14,12 @@
 const char *port_check(const struct visit *visit, const struct sandbox_record *sandbox)
 {
     const char *token = http_header(http_request(visit->exchange), TRAFFIC_HEADER);
-    if (isempty(sandbox->ingress.traffic_token) || secret_equal(token, sandbox->ingress.traffic_token))
+    const json_t *exposure = exposure_find(sandbox->ingress.exposures, visit->to.port);
+    if (exposure && !json_is_true(json_object_get(exposure, "open")))
+        return "The port has been closed";
+    bool public =
+        exposure ? json_is_true(json_object_get(exposure, "public")) : isempty(sandbox->ingress.traffic_token);
+    if (public || secret_equal(token, port_token(sandbox)))
         return NULL;
     return isempty(token) ? SECURED "Token header '" TRAFFIC_HEADER "' is missing"
                           : SECURED "Provided token in header '" TRAFFIC_HEADER "' is invalid";

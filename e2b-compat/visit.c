@@ -3,7 +3,6 @@
 
 #include "common/encoding.h"
 #include "engine/activity.h"
-#include "engine/ports.h"
 #include "envd/protocol.h"
 
 static void proceed(struct visit *visit);

@@ -3,9 +3,9 @@
 #pragma once
 
 #include "e2b-compat/destination.h"
+#include "engine/ports.h"
 
 #define ACCESS_HEADER "X-Access-Token"
-#define TRAFFIC_HEADER "e2b-traffic-access-token"
 
 struct visit {
     const struct e2b *e2b;

@@ -3,6 +3,22 @@
 
 #include "engine/engine.h"
 
+#define TRAFFIC_HEADER "e2b-traffic-access-token"
+
+/* What a request for a private port must have in that header. */
+static inline const char *port_token(const struct sandbox_record *sandbox)
+{
+    return isempty(sandbox->ingress.traffic_token) ? sandbox->access_token : sandbox->ingress.traffic_token;
+}
+
+/* From those of a record, which may be NULL. NULL if the port has none. */
+static inline const json_t *exposure_find(const json_t *exposures, int port)
+{
+    char key[16];
+    snprintf(key, sizeof(key), "%d", port);
+    return json_object_get(exposures, key);
+}
+
 /* The stream lasts through checkpoints and forks. Leave it alone until engine_port_answer() has returned 1. */
 struct stream *engine_dial_port(const struct sandbox_record *sandbox, uint16_t port);
 /* Ask whenever the stream has news. Returns 1 once it is connected, and 0 to wait. It fails with -ECONNREFUSED if
