@@ -29,7 +29,12 @@ def test_a_default_sandbox(client):
     assert operation["result"]["action"] is None and operation["result"]["controller_response"] is None
     with Sandbox(client, operation["target_id"]) as box:
         info = box.get()
-        assert (info["state"], info["runtime"], info["template"], info["name"]) == ("running", RUNTIME, "seed:latest", None)
+        assert (info["state"], info["runtime"], info["template"], info["name"]) == (
+            "running",
+            RUNTIME,
+            "seed:latest",
+            None,
+        )
         assert info["resources"] == {"vcpu": None, "memory_mib": None, "disk_mib": None}
         assert info["effective_resources"]["memory_mib"] == 1024
         assert info["template_digest"] == client.get("/v1/templates/seed")["variants"][0]["content_hash"]
@@ -127,7 +132,11 @@ LIMITS = {
 }
 
 
-@pytest.mark.parametrize(("field", "most", "too_much"), [(f, *pair) for f, pairs in LIMITS.items() for pair in pairs], ids=lambda v: v if v in list(LIMITS) else "")
+@pytest.mark.parametrize(
+    ("field", "most", "too_much"),
+    [(f, *pair) for f, pairs in LIMITS.items() for pair in pairs],
+    ids=lambda v: v if v in list(LIMITS) else "",
+)
 def test_limits(client, field, most, too_much):
     assert refusal(create(client, **{field: too_much})) == (400, "invalid_request", {"field": field})
     with client.create(**{field: most}) as box:
@@ -137,7 +146,11 @@ def test_limits(client, field, most, too_much):
 @pytest.mark.parametrize(("name", "low", "high"), [("vcpu", 1, 32), ("memory_mib", 512, 8192), ("disk_mib", 1, 131072)])
 def test_limits_of_resources(client, name, low, high):
     for value in (low - 1, high + 1):
-        assert refusal(create(client, resources={name: value})) == (400, "invalid_request", {"field": f"resources.{name}"})
+        assert refusal(create(client, resources={name: value})) == (
+            400,
+            "invalid_request",
+            {"field": f"resources.{name}"},
+        )
     for value in (low, high):
         expect(create(client, template="missing", resources={name: value}), 202)
 
@@ -206,7 +219,15 @@ def test_listing_pages_and_filters(client):
     assert ids("template=other") == []
 
     cursor = client.get("/v1/sandboxes?limit=1")["next_cursor"]
-    for query in ("limit=65536", "limit=-1", "limit=x", "state=asleep", "cursor=", f"cursor={cursor}0", "cursor=pc1_00.00"):
+    for query in (
+        "limit=65536",
+        "limit=-1",
+        "limit=x",
+        "state=asleep",
+        "cursor=",
+        f"cursor={cursor}0",
+        "cursor=pc1_00.00",
+    ):
         assert refusal(client.call("GET", f"/v1/sandboxes?{query}"))[0] == 400
     assert refusal(client.call("GET", f"/v1/templates?cursor={cursor}"))[0] == 400
     for box in boxes:
