@@ -128,7 +128,7 @@ def test_enabling_again_keeps_the_journal_unless_the_settings_differ(files):
 
 def test_journal_keeps_the_latest_paths(files):
     enable(files)
-    files.sh("seq 10000 | xargs mkdir")
+    files.sh("for i in $(seq 10000); do : >$i; done")
     full = files.do("modified")
     assert (len(full["files"]), full["overflowed"]) == (10000, False)
     files.sh(": >more")

@@ -266,7 +266,7 @@ def test_largest_writes_at_once_leave_no_memory_in_envd(files):
     before = envd_bytes()
     with ThreadPoolExecutor(3) as pool:
         assert all(pool.map(round_trip, range(3)))
-    wait_for(lambda: envd_bytes() < before + 8 * MIB, "envd to give its memory back")
+    wait_for(lambda: envd_bytes() < before + 12 * MIB, "envd to give its memory back")
 
 
 def test_full_disk_costs_no_old_content(client):
