@@ -4,6 +4,7 @@
 #include "common/http/relay.h"
 #include "e2b-compat/signature.h"
 #include "e2b-compat/visit.h"
+#include "envd/protocol.h"
 
 #define SIGNED_QUERY_MAX KIB(8)
 
@@ -76,6 +77,11 @@ static void on_failure(struct http_exchange *exchange, void *data)
 
 void envd_relay(struct visit *visit, const struct sandbox_record *sandbox)
 {
+    const struct http_head *head = http_request(visit->exchange);
+    if (startswith(head->path, ENVD_NATIVE_PREFIX)) {
+        http_reply_error(visit->exchange, 404, "no route for %s %s", head->method, head->path);
+        return;
+    }
     cleanup_buf struct buf kept = {0};
     for (char **pair = visit->query; pair && *pair; pair += 2) {
         if (startswith(pair[0], "signature"))

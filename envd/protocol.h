@@ -34,6 +34,8 @@
 /* The release of E2B's envd whose behaviour this one has. The SDKs switch features by it. */
 #define ENVD_E2B_VERSION "0.6.13"
 #define ENVD_PORT 49983
+/* envd trusts the host to have checked requests for these paths, so no client's own may be relayed to them. */
+#define ENVD_NATIVE_PREFIX "/native/"
 
 /* In a VM, envd listens on this port of vsock. */
 #define ENVD_VSOCK_PORT 1024
@@ -87,7 +89,7 @@ enum envd_answer {
  *
  * A failure has its own status, and is {"errno": a name such as "ENOENT", "message"}. EKEYREJECTED is an unknown user,
  * ENOTUNIQ a key that another request has, and E2BIG a reply beyond these limits. */
-#define ENVD_FILES_PREFIX "/native/files/"
+#define ENVD_FILES_PREFIX ENVD_NATIVE_PREFIX "files/"
 #define ENVD_FILES_FAILED 422
 #define ENVD_FILES_REPLY_MAX (16 << 20)
 #define ENVD_FILES_ENTRIES_MAX 10000

@@ -137,7 +137,7 @@ def test_guest_reaches_only_health_and_envs(shared, arguments, status):
     assert shared.output(f"curl -s -o /dev/null -w '%{{http_code}}' {arguments}") == str(status)
 
 
-@pytest.mark.parametrize("path", ["/init", "/freeze", "/upgrade", "/process.Process/Absent"])
+@pytest.mark.parametrize("path", ["/init", "/freeze", "/upgrade", "/process.Process/Absent", "/native/files/stat"])
 def test_unknown_route(shared, path):
     assert refusal(shared.request("POST", path, {})) == (404, f"no route for POST {path}")
 
