@@ -22,6 +22,20 @@
  *          enum envd_answer. After ENVD_CONNECTED the link carries the connection. An envd from before this kind closes
  *          the socket without a word.
  *
+ * For the native API, HTTP also carries Connect calls under /native/process/. A process has the "id" that the host gave
+ * it, or else "pid_" and its pid. An "exit" is {"code", "signal", "timed_out", "at"}.
+ *     List     {"after", "limit"} gives {"processes": [{"id", "pid", "command", "cwd", "user", "tag"}]}: the live ones,
+ *              in the order of their ids
+ *     Get      {"id"} gives {"process"}, with an "exit" once it has ended; or {}
+ *     Signal   {"id", "signal"} gives the same
+ *     Attach   A stream both ways. It opens with {"id", "after", "command", "retry"}. If there is no such process, the
+ *              "command" starts it: {"argv", "variables", "cwd", "user", "timeout", "stdin", "terminal": {"cols",
+ *              "rows"}}. With "retry", that happens only if envd is sure that it has not forgotten the process.
+ *              envd sends {"start": {"pid", "after", "lost"}}, the output that follows "after" in ENVD_OUTPUT_FRAMEs,
+ *              and {"exit"}. Meanwhile the host may send {"op", "seq"}, for "input" with "data", "signal" with
+ *              "signal", "resize" with "terminal", and "close_stdin". Each gets {"done": op, "seq", "failure"}. After
+ *              the op "leave" the stream ends, and the process does not wait for another.
+ *
  * A hello with the name of a link that envd has continues that link. The epoch changes with every "open", so that a
  * connection dialled before a park cannot be taken for a new link after it. */
 #pragma once
@@ -67,6 +81,14 @@ struct envd_hello { /* Big-endian. */
 struct envd_tunnel {  /* Big-endian. */
     uint32_t address; /* The guest's own. */
     uint16_t port, flags;
+};
+
+/* The flags of a Connect frame that holds this header, and then a piece of output. */
+#define ENVD_OUTPUT_FRAME 0x10
+
+struct envd_output { /* Big-endian. */
+    uint64_t number; /* From 1, over both streams. */
+    uint64_t stream; /* 1 or 2, as the process knows them. */
 };
 
 enum envd_answer {

@@ -5,6 +5,7 @@
 #include "envd/files/verb.h"
 #include "envd/identity.h"
 #include "envd/metrics.h"
+#include "envd/process/native.h"
 #include "envd/process/service.h"
 
 static void serve_health(struct http_exchange *exchange)
@@ -37,6 +38,7 @@ static const struct {
     const struct rpc_method *methods;
 } services[] = {
     {"/process.Process/", process_methods},
+    {"/native/process/", native_process_methods},
     {"/filesystem.Filesystem/", filesystem_methods},
 };
 

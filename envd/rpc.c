@@ -31,7 +31,7 @@ static const struct connect_code {
     {0, 500, "internal"},
 };
 
-static void send_frame(struct rpc *rpc, uint8_t flags, const char *message, size_t size)
+void rpc_send_frame(struct rpc *rpc, uint8_t flags, const char *message, size_t size)
 {
     if (!http_reply_begun(rpc->exchange)) {
         http_reply_header(rpc->exchange, "Content-Type", STREAM_TYPE);
@@ -51,7 +51,7 @@ static void send_json_frame(struct rpc *rpc, uint8_t flags, json_t *message)
     cleanup_buf struct buf text = {0};
     json_write(&text, message);
     json_decref(message);
-    send_frame(rpc, flags, buf_data(&text), text.size);
+    rpc_send_frame(rpc, flags, buf_data(&text), text.size);
 }
 
 static void restart_keepalive(struct rpc *rpc)
@@ -62,7 +62,7 @@ static void restart_keepalive(struct rpc *rpc)
 
 void rpc_send(struct rpc *rpc, const char *message, size_t size)
 {
-    send_frame(rpc, 0, message, size);
+    rpc_send_frame(rpc, 0, message, size);
     restart_keepalive(rpc);
 }
 
@@ -205,6 +205,8 @@ static int next_message(struct rpc *rpc, struct error *err)
 static void progress(void *data)
 {
     struct rpc *rpc = data;
+    if (!rpc->ended && rpc->on_drain && rpc->method->kind == RPC_CLIENT_STREAM)
+        rpc->on_drain(rpc->data);
     if (rpc->ended || rpc->held || rpc->offload.busy)
         return;
     if (rpc->called && rpc->method->kind != RPC_CLIENT_STREAM) {

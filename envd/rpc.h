@@ -55,8 +55,10 @@ int rpc_user_path(struct rpc *rpc, const char *key, struct user *ret_user, char 
 void rpc_hold(struct rpc *rpc);
 void rpc_resume(struct rpc *rpc);
 
-/* Server streams. A message is JSON text. */
+/* Server streams, and client streams that answer as they go. A message is JSON text. */
 void rpc_send(struct rpc *rpc, const char *message, size_t size);
+/* One that is no JSON, which its flags must say. */
+void rpc_send_frame(struct rpc *rpc, uint8_t flags, const char *message, size_t size);
 void rpc_send_json(struct rpc *rpc, json_t *message); /* Takes it. */
 /* Sends `message`, a literal, whenever the stream has been silent for as long as the client asked. */
 void rpc_keep_alive(struct rpc *rpc, const char *message);

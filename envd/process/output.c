@@ -18,9 +18,29 @@ static struct record record_at(const struct output *output, uint64_t offset)
     return record;
 }
 
+static uint64_t skip_record(const struct output *output, uint64_t offset)
+{
+    return offset + sizeof(struct record) + record_at(output, offset).size;
+}
+
+static bool is_followed(const struct output *output)
+{
+    return !TAILQ_EMPTY(&output->readers) || output->awaited;
+}
+
 bool output_full(const struct output *output)
 {
-    return !TAILQ_EMPTY(&output->readers) && output->records.size >= OUTPUT_MAX;
+    return is_followed(output) && end_of(output) - output->needed >= OUTPUT_MAX;
+}
+
+static void trim_history(struct output *output)
+{
+    uint64_t start = output->start;
+    for (; output->needed - start > output->history; output->dropped++)
+        start = skip_record(output, start);
+    buf_consume(&output->records, start - output->start);
+    output->start = start;
+    buf_trim(&output->records);
 }
 
 void output_settle(struct output *output)
@@ -32,16 +52,15 @@ void output_settle(struct output *output)
         keep = MIN(keep, reader->offset);
         someone_waits |= reader->offset == end_of(output);
     }
-    if (TAILQ_EMPTY(&output->readers)) {
+    if (!is_followed(output)) {
         while (end_of(output) - keep > OUTPUT_MAX)
-            keep += sizeof(struct record) + record_at(output, keep).size;
+            keep = skip_record(output, keep);
         output->delivered = keep;
     }
 
-    bool moved = keep > output->start;
-    buf_consume(&output->records, keep - output->start);
-    output->start = keep;
-    buf_trim(&output->records);
+    bool moved = keep > output->needed;
+    output->needed = keep;
+    trim_history(output);
 
     bool stalled = output_full(output) && someone_waits;
     if (!stalled)
@@ -85,10 +104,18 @@ void output_notify(struct output *output)
         reader->on_news(reader->data);
 }
 
+void output_compact(struct output *output)
+{
+    cleanup_buf struct buf loose = output->records;
+    output->records = (struct buf){0};
+    buf_append(&output->records, buf_data(&loose), loose.size);
+}
+
 void output_append(struct output *output, enum output_kind kind, const char *data, size_t size)
 {
     buf_append(&output->records, &(struct record){kind, (uint32_t)size}, sizeof(struct record));
     buf_append(&output->records, data, size);
+    output->appended++;
     output_settle(output);
     output_notify(output);
 }
@@ -98,6 +125,16 @@ void output_attach(struct output *output, struct output_reader *reader)
     reader->offset = output->delivered;
     TAILQ_INSERT_TAIL(&output->readers, reader, link);
     output_settle(output);
+}
+
+bool output_seek(struct output *output, struct output_reader *reader, uint64_t number)
+{
+    bool kept = number >= output->dropped && number <= output->appended;
+    reader->offset = output->start;
+    for (reader->passed = output->dropped; kept && reader->passed < number; reader->passed++)
+        reader->offset = skip_record(output, reader->offset);
+    output_settle(output);
+    return kept;
 }
 
 void output_detach(struct output *output, struct output_reader *reader)
@@ -113,6 +150,7 @@ bool output_read(struct output *output, struct output_reader *reader, struct out
     struct record record = record_at(output, reader->offset);
     *ret = (struct output_piece){
         .kind = record.kind,
+        .number = ++reader->passed,
         .size = record.size,
         .data = buf_data(&output->records) + (reader->offset - output->start) + sizeof(record),
     };

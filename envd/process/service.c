@@ -1,13 +1,10 @@
 #include "envd/process/service.h"
 
 #include <signal.h>
-#include <sys/stat.h>
 
 #include "common/encoding.h"
-#include "envd/identity.h"
 #include "envd/process/attach.h"
-
-#define DEFAULT_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+#include "envd/process/launch.h"
 
 static int select_process(const json_t *message, bool ended_too, struct process **ret, struct error *err)
 {
@@ -42,47 +39,6 @@ static int read_terminal(const json_t *request, struct winsize *ret, struct erro
     return terminal != NULL;
 }
 
-static int build_argv(const json_t *config, char ***ret, struct error *err)
-{
-    const char *program = NULL;
-    json_t *arguments = NULL, *argument;
-    if (json_read_string(config, "cmd", &program, err) < 0 ||
-        json_read_string_array(config, "args", &arguments, err) < 0)
-        return -EINVAL;
-    if (isempty(program))
-        return error_say(err, EINVAL, "'cmd' is required");
-
-    strv_push(ret, xstrdup(program));
-    size_t i;
-    json_array_foreach(arguments, i, argument)
-        strv_push(ret, xstrdup(json_string_value(argument)));
-    return 0;
-}
-
-static int merge_variables(const json_t *config, const struct user *user, json_t **ret, struct error *err)
-{
-    json_t *own = NULL;
-    if (json_read_variables(config, "envs", &own, err) < 0)
-        return -EINVAL;
-    *ret = json_pack("{s:s, s:o, s:o, s:o}", "PATH", DEFAULT_PATH, "HOME", json_text(user->home), "USER",
-                     json_text(user->name), "LOGNAME", json_text(user->name));
-    json_object_update(*ret, identity_variables());
-    if (own)
-        json_object_update(*ret, own);
-    return 0;
-}
-
-static int find_directory(const json_t *config, const struct user *user, char **ret, struct error *err)
-{
-    const char *asked = NULL;
-    if (json_read_string(config, "cwd", &asked, err) < 0 || user_resolve_path(user, asked, ret, err) < 0)
-        return -EINVAL;
-    struct stat st;
-    if (stat(*ret, &st) < 0 || !S_ISDIR(st.st_mode))
-        return error_say(err, EINVAL, "cwd '%s' does not exist or is not a directory", *ret);
-    return 0;
-}
-
 static int call_start(struct rpc *rpc, struct error *err)
 {
     struct user user;
@@ -90,34 +46,19 @@ static int call_start(struct rpc *rpc, struct error *err)
     if (r < 0)
         return r;
 
-    json_t *config = NULL, *value;
-    const char *tag = NULL, *name;
-    bool with_input = true; /* Old SDKs leave it out, and expect a pipe. */
     struct winsize size;
-    cleanup_strv char **argv = NULL, **environment = NULL;
-    cleanup_json json_t *variables = NULL;
-    cleanup_free char *directory = NULL;
+    struct spawn_request request = {.user = &user, .with_input = true}; /* Old SDKs leave it out, and expect a pipe. */
+    struct process_options options = {.timeout = rpc->timeout};
     int terminal = read_terminal(rpc->request, &size, err);
-    if (terminal < 0 || json_read_object(rpc->request, "process", &config, err) < 0 ||
-        json_refuse_others(config, "", "cmd args envs cwd", err) < 0 ||
-        json_read_string(rpc->request, "tag", &tag, err) < 0 ||
-        json_read_bool(rpc->request, "stdin", &with_input, err) < 0 || build_argv(config, &argv, err) < 0 ||
-        merge_variables(config, &user, &variables, err) < 0 || find_directory(config, &user, &directory, err) < 0)
+    if (terminal < 0 || json_read_object(rpc->request, "process", &options.config, err) < 0 ||
+        json_refuse_others(options.config, "", "cmd args envs cwd", err) < 0 ||
+        json_read_string(rpc->request, "tag", &options.tag, err) < 0 ||
+        json_read_bool(rpc->request, "stdin", &request.with_input, err) < 0)
         return -EINVAL;
-    json_object_foreach(variables, name, value)
-        strv_push(&environment, xasprintf("%s=%s", name, json_string_value(value)));
+    request.terminal = terminal ? &size : NULL;
 
-    struct spawn_request request = {
-        .argv = argv,
-        .environment = environment,
-        .search_path = json_get_string(variables, "PATH"),
-        .directory = directory,
-        .user = &user,
-        .terminal = terminal ? &size : NULL,
-        .with_input = with_input,
-    };
     struct process *process;
-    r = process_start(&request, config, tag, rpc->timeout, &process, err);
+    r = launch(request, &options, &process, err);
     if (r >= 0)
         attach(rpc, process);
     return r;

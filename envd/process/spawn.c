@@ -13,6 +13,7 @@
 #define WORKLOAD_OOM_SCORE "1000"
 
 static const char step_chdir[] = "enter the working directory";
+static const char step_execute[] = "run the program";
 
 struct child {
     const struct spawn_request *request;
@@ -120,6 +121,11 @@ static int child_main(void *data)
         _exit(1);
     }
     int error = execute(child->request);
+    if (child->request->strict) {
+        child->failed_step = step_execute;
+        child->error = error;
+        _exit(1);
+    }
     char message[512];
     snprintf(message, sizeof(message), "%.400s: %s\n", child->request->argv[0], strerrordesc_np(error));
     write_all(STDERR_FILENO, message, strlen(message));
@@ -142,6 +148,9 @@ static int start_child(struct child *child, struct error *err)
     if (child->failed_step == step_chdir) /* The caller's choice is at fault, not the sandbox. */
         return error_say(err, EINVAL, "cwd '%s' cannot be entered by %s: %s", child->request->directory,
                          child->request->user->name, strerrordesc_np(child->error));
+    if (child->failed_step == step_execute)
+        return error_say(err, child->error == ENOENT || child->error == ENOTDIR ? ENOENT : EINVAL,
+                         "cannot run '%.400s': %s", child->request->argv[0], strerrordesc_np(child->error));
     if (child->failed_step)
         return error_set(err, child->error, "cannot %s", child->failed_step);
     return pid;

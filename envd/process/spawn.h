@@ -12,6 +12,7 @@ struct spawn_request {
     const struct user *user;
     const struct winsize *terminal; /* NULL for pipes. */
     bool with_input;                /* On pipes: else stdin is /dev/null. */
+    bool strict; /* A program that cannot be run is an error: -ENOENT if it is missing, else -EINVAL. */
 };
 
 struct spawned {
@@ -19,5 +20,5 @@ struct spawned {
     int fds[3]; /* Our ends of stdin, stdout and stderr, or -1. A terminal has the first two. */
 };
 
-/* A program that cannot be run is no error: as in a shell, it says why and exits with 126 or 127. */
+/* Unless it is strict, a program that cannot be run says why and exits with 126 or 127, as in a shell. */
 int spawn(const struct spawn_request *request, struct spawned *ret, struct error *err);

@@ -1,0 +1,72 @@
+#include "envd/process/launch.h"
+
+#include <sys/stat.h>
+
+#include "envd/identity.h"
+
+#define DEFAULT_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+static int build_argv(const json_t *config, char ***ret, struct error *err)
+{
+    const char *program = NULL;
+    json_t *arguments = NULL, *argument;
+    if (json_read_string(config, "cmd", &program, err) < 0 ||
+        json_read_string_array(config, "args", &arguments, err) < 0)
+        return -EINVAL;
+    if (isempty(program))
+        return error_say(err, EINVAL, "'cmd' is required");
+
+    strv_push(ret, xstrdup(program));
+    size_t i;
+    json_array_foreach(arguments, i, argument)
+        strv_push(ret, xstrdup(json_string_value(argument)));
+    return 0;
+}
+
+static int merge_variables(const json_t *config, const struct user *user, json_t **ret, struct error *err)
+{
+    json_t *own = NULL;
+    if (json_read_variables(config, "envs", &own, err) < 0)
+        return -EINVAL;
+    *ret = json_pack("{s:s, s:o, s:o, s:o}", "PATH", DEFAULT_PATH, "HOME", json_text(user->home), "USER",
+                     json_text(user->name), "LOGNAME", json_text(user->name));
+    json_object_update(*ret, identity_variables());
+    if (own)
+        json_object_update(*ret, own);
+    return 0;
+}
+
+static int find_directory(const json_t *config, const struct spawn_request *request, char **ret, struct error *err)
+{
+    const char *asked = NULL;
+    if (json_read_string(config, "cwd", &asked, err) < 0 || user_resolve_path(request->user, asked, ret, err) < 0)
+        return -EINVAL;
+    struct stat st;
+    if (stat(*ret, &st) < 0 || !S_ISDIR(st.st_mode))
+        return error_say(err, request->strict ? ENOENT : EINVAL, "cwd '%s' does not exist or is not a directory", *ret);
+    return 0;
+}
+
+int launch(struct spawn_request request, const struct process_options *options, struct process **ret, struct error *err)
+{
+    cleanup_strv char **argv = NULL, **environment = NULL;
+    cleanup_json json_t *variables = NULL;
+    cleanup_free char *directory = NULL;
+    int r = build_argv(options->config, &argv, err);
+    if (r >= 0)
+        r = merge_variables(options->config, request.user, &variables, err);
+    if (r >= 0)
+        r = find_directory(options->config, &request, &directory, err);
+    if (r < 0)
+        return r;
+
+    const char *name;
+    json_t *value;
+    json_object_foreach(variables, name, value)
+        strv_push(&environment, xasprintf("%s=%s", name, json_string_value(value)));
+    request.argv = argv;
+    request.environment = environment;
+    request.search_path = json_get_string(variables, "PATH");
+    request.directory = directory;
+    return process_start(&request, options, ret, err);
+}
