@@ -26,7 +26,7 @@ include(cmake/parts.cmake)
 
 # Each part lists what it uses, and can include nothing else of ours.
 add_part(common USES llhttp PkgConfig::jansson PkgConfig::libuv PkgConfig::libh2o PkgConfig::libssl PkgConfig::libcrypto
-         PkgConfig::libmnl)
+         PkgConfig::libmnl ${WSLAY_LIBRARY})
 add_part(envd USES common PkgConfig::zlib SEES egress/addresses.h)
 add_part(egress USES common PkgConfig::libnftnl PkgConfig::libcares PkgConfig::libseccomp)
 add_part(engine USES egress PkgConfig::sqlite3 PkgConfig::libxxhash PkgConfig::libcurl PkgConfig::libzstd
@@ -42,7 +42,7 @@ add_part(server USES e2b-compat native-api container firecracker PkgConfig::yaml
 
 # envd runs in any image, so it is static. It is compiled by itself, since that rules out the sanitizers.
 file(GLOB_RECURSE ENVD_SOURCES CONFIGURE_DEPENDS common/*.c envd/*.c)
-list(FILTER ENVD_SOURCES EXCLUDE REGEX "common/(http/call|http/relay|loopdev|command|netlink|tls|authority)\\.c$")
+list(FILTER ENVD_SOURCES EXCLUDE REGEX "common/(http/(call|relay|websocket)|loopdev|command|netlink|tls|authority)\\.c$")
 add_executable(envd-program ${ENVD_SOURCES})
 target_include_directories(envd-program PRIVATE ${VIEWS}/common ${VIEWS}/envd)
 target_compile_options(envd-program PRIVATE ${WARNINGS} -D_FORTIFY_SOURCE=2)

@@ -4,6 +4,7 @@ foreach(module jansson libcares libcrypto libcurl libh2o libmnl libnftnl libsecc
                sqlite3 yaml-0.1 zlib)
     pkg_check_modules(${module} REQUIRED IMPORTED_TARGET ${module})
 endforeach()
+find_library(WSLAY_LIBRARY wslay REQUIRED) # Debian's has no file for pkg-config.
 
 # Debian 12 ships llhttp only as generated C sources. envd needs those anyway, to link statically.
 find_path(LLHTTP_SOURCE_DIR llhttp.c PATHS /usr/share/llhttp REQUIRED)

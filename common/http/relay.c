@@ -55,8 +55,8 @@ static void send_head(struct relay *relay, const struct http_relay_options *opti
     struct buf *out = &relay->upstream->out;
     const char *query = options->query ? options->query : request->query;
     bool has_query = options->query ? *query : query != NULL;
-    buf_printf(out, "%s %s%s%s HTTP/1.1\r\n", request->method, request->path, has_query ? "?" : "",
-               has_query ? query : "");
+    buf_printf(out, "%s %s%s%s HTTP/1.1\r\n", request->method, options->path ? options->path : request->path,
+               has_query ? "?" : "", has_query ? query : "");
     for (const struct http_header *header = request->headers; header < request->headers + request->header_count;
          header++)
         if (is_passed_on(header->name, options))

@@ -5,7 +5,8 @@
 #include "common/http/server.h"
 
 struct http_relay_options {
-    const char *query;               /* Sent in place of the request's, unless NULL. */
+    const char *path;                /* Sent in place of the request's, unless NULL. */
+    const char *query;               /* Likewise. */
     const char *const *withheld;     /* Request headers to keep back, up to a NULL. May be NULL. */
     const struct http_header *added; /* Sent in place of those of the same names; up to one without a name, or NULL. */
     const struct buf *body;          /* Sent in place of the request's, which the caller has read; or NULL. */

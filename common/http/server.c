@@ -441,6 +441,12 @@ bool http_reply_congested(const struct http_exchange *exchange)
     return stream_congested(exchange->stream);
 }
 
+void http_trim(struct http_exchange *exchange)
+{
+    buf_trim(&exchange->stream->in);
+    buf_trim(&exchange->stream->out);
+}
+
 void http_reply_empty(struct http_exchange *exchange, int status)
 {
     http_reply_begin(exchange, status, 0);

@@ -58,6 +58,8 @@ void http_reply_switch(struct http_exchange *exchange, struct stream *other);
 bool http_reply_begun(const struct http_exchange *exchange);
 /* While true, write no more than you must. */
 bool http_reply_congested(const struct http_exchange *exchange);
+/* Frees the connection's buffers if they are empty: for a reply that may be silent for long. */
+void http_trim(struct http_exchange *exchange);
 
 /* Whole replies. */
 void http_reply_empty(struct http_exchange *exchange, int status);
