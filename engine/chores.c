@@ -1,6 +1,7 @@
 /* The chores that keep the host in order: room in the pool and in memory, the quarantine, and old records. */
 #include "common/clock.h"
 #include "engine/internal.h"
+#include "engine/store/sessions.h"
 
 #define POOL_INTERVAL 100
 #define MEMORY_INTERVAL 500
@@ -130,6 +131,8 @@ static void *prune_due(struct engine *engine)
 static int prune_work(struct engine *engine, void *store, struct error *err)
 {
     int r = store_prune(store, clock_wall() - RECORD_RETENTION, err);
+    if (r >= 0)
+        r = store_prune_sessions(store, err);
     return r < 0 ? r : store_prune_orders(store, clock_wall() - ORDER_RETENTION, err);
 }
 

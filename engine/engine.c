@@ -7,6 +7,7 @@
 #include "common/file.h"
 #include "engine/guest/envd.h"
 #include "engine/network.h"
+#include "engine/session/attachment.h"
 
 static int measure_host(struct engine *engine, struct error *err)
 {
@@ -179,6 +180,7 @@ void engine_drain(struct engine *engine)
     if (!engine->janitor)
         return;
     janitor_stop(engine->janitor);
+    attachments_end(NULL, &(struct error){ESHUTDOWN, "the server is stopping"});
     for (;; clock_sleep(1)) {
         bool quiet = !has_operations(&engine->live) && !has_operations(&engine->deleted) && !crews_busy(engine) &&
                      !secrets_busy(engine->secrets) && !egress_busy(engine->egress);

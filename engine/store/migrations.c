@@ -178,5 +178,31 @@ const char *const migrations[] = {
     "  created_at BIGINT NOT NULL,"
     "  PRIMARY KEY (tenant, key));",
 
+    "CREATE TABLE sessions ("
+    "  id TEXT PRIMARY KEY,"
+    "  tenant TEXT NOT NULL REFERENCES tenants (id),"
+    "  sandbox TEXT NOT NULL," /* Its key outlives that. */
+    "  number BIGINT NOT NULL,"
+    "  kind TEXT NOT NULL,"
+    "  state TEXT NOT NULL,"
+    "  target TEXT NOT NULL,"
+    "  command TEXT NOT NULL,"
+    "  slot TEXT NOT NULL,"
+    "  code BIGINT NOT NULL,"
+    "  failure TEXT,"
+    "  token_digest TEXT NOT NULL,"
+    "  key TEXT NOT NULL,"
+    "  fingerprint TEXT NOT NULL,"
+    "  attachments BIGINT NOT NULL,"
+    "  created_at BIGINT NOT NULL,"
+    "  changed_at BIGINT NOT NULL,"
+    "  token_expires_at BIGINT NOT NULL,"
+    "  expires_at BIGINT NOT NULL,"
+    "  updated_at BIGINT NOT NULL,"
+    "  UNIQUE (tenant, key),"
+    "  UNIQUE (sandbox, number));"
+    "CREATE INDEX pending_sessions ON sessions (sandbox) WHERE state = 'pending';"
+    "CREATE INDEX sessions_by_end ON sessions (expires_at);",
+
     NULL,
 };

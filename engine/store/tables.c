@@ -1,6 +1,7 @@
 #include "engine/store/tables.h"
 
 #include "common/clock.h"
+#include "engine/session/record.h"
 #include "engine/store/store.h"
 
 enum type {
@@ -36,6 +37,7 @@ struct table {
 #define SNAPSHOT(name, type, member) COLUMN(struct stored_snapshot, name, type, record.member)
 #define SECRET(name, type, member) COLUMN(struct secret_record, name, type, member)
 #define EVENT(name, type, member) COLUMN(struct secret_event, name, type, member)
+#define SESSION(name, type, member) COLUMN(struct session_record, name, type, member)
 #define ORDER(name, type, member) COLUMN(struct order_record, name, type, member)
 #define MAKEUP(OF)                                                                                          \
     OF("runtime", ARRAY, makeup.runtime), OF("template_digest", ARRAY, makeup.template_digest),             \
@@ -156,6 +158,29 @@ static const struct column order_columns[] = {
     {0},
 };
 
+static const struct column session_columns[] = {
+    SESSION("id", ARRAY, id),
+    SESSION("tenant", ARRAY, tenant),
+    SESSION("sandbox", ARRAY, sandbox),
+    SESSION("number", INT, number),
+    SESSION("kind", ARRAY, kind),
+    SESSION("state", ARRAY, state),
+    SESSION("target", JSON, target),
+    SESSION("command", JSON, command),
+    SESSION("slot", ARRAY, slot),
+    SESSION("code", INT, code),
+    SESSION("failure", STRING, failure),
+    SESSION("token_digest", ARRAY, token_digest),
+    SESSION("key", ARRAY, key),
+    SESSION("fingerprint", ARRAY, fingerprint),
+    SESSION("attachments", INT, attachments),
+    SESSION("created_at", INT, created_at),
+    SESSION("changed_at", INT, changed_at),
+    SESSION("token_expires_at", INT, token_expires_at),
+    SESSION("expires_at", INT, expires_at),
+    {0},
+};
+
 static const char *const kinds[] = {
     [SNAPSHOT_PASSING] = "passing",   [SNAPSHOT_AUTOMATIC] = "automatic",   [SNAPSHOT_RESTING] = "resting",
     [SNAPSHOT_TEMPLATE] = "template", [SNAPSHOT_CHECKPOINT] = "checkpoint",
@@ -164,6 +189,7 @@ static const char *const kinds[] = {
 struct table sandbox_table = {"sandboxes", sandbox_columns, sizeof(struct sandbox_record),
                               "sandboxes.epoch <= excluded.epoch", NULL};
 struct table snapshot_table = {"snapshots", snapshot_columns, sizeof(struct stored_snapshot), "TRUE", NULL};
+struct table session_table = {"sessions", session_columns, sizeof(struct session_record), "TRUE", NULL};
 struct table order_table = {"orders", order_columns, sizeof(struct order_record), "TRUE", NULL};
 struct table secret_table = {"secrets", secret_columns, sizeof(struct secret_record),
                              "secrets.version + 1 = excluded.version", NULL};
