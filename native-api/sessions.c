@@ -1,3 +1,0 @@
-#include "native-api/request.h"
-
-const struct route session_routes[] = {{0}};
