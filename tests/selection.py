@@ -12,6 +12,7 @@ from tests.harness import EMULATED
 SDK = "compat-tests/python"
 BLACKBOX = "tests/blackbox"
 NETWORK = "tests/network"
+NATIVE = "tests/native"
 
 
 def pick(directory: str, topic: str, *names: str) -> list[str]:
@@ -33,6 +34,7 @@ CONTAINERS = [
         *pick(BLACKBOX, "limits", "memory", "cpus", "processes[small-32]", "disk"),
         *pick(BLACKBOX, "recovery", "sandbox_is_adopted[SIGKILL]"),
         *pick(BLACKBOX, "reboot", "suspended_and_snapshots_come_back_with_memory"),
+        *pick(NATIVE, "stats", "a_resize_shows_inside_and_out", "memory_that_is_in_use_is_not_taken_away"),
     ],
     [
         *pick(NETWORK, "verdicts", "verdicts[allow name]"),
@@ -46,6 +48,7 @@ FIRECRACKER = [
         *whole(SDK, "commands", "background", "pty", "filesystem", "transfer", "watch", "async"),
         *whole(SDK, "lifecycle", "pause", "snapshots", "carried_over"),
         *whole(BLACKBOX, "ports", "recovery", "reboot", "crash_matrix"),
+        *whole(NATIVE, "stats"),
     ],
     whole(NETWORK, "verdicts", "lifetime", "flows", "dns", "vm_limits"),
 ]
@@ -65,6 +68,7 @@ FIRECRACKER_EMULATED = [
         *pick(BLACKBOX, "ports", "curl_opens_a_name_under_localhost"),
         *pick(BLACKBOX, "ports", "a_websocket_lives_through_a_checkpoint_and_a_fork"),
         *pick(BLACKBOX, "crash_matrix", "kill_at_every_step[pause]"),
+        *pick(NATIVE, "stats", "a_vm_gets_a_quota_within_its_cpus"),
     ],
     [
         *whole(NETWORK, "verdicts", "vm_limits"),

@@ -7,7 +7,10 @@ from tests.native.client import refusal
 from tests.native.network_support import with_sdk
 
 MIB = 1 << 20
-FILL = "head -c 300M /dev/zero >/dev/shm/ballast; python3 -c 'import time; x = b\"x\" * (250 << 20); print(); time.sleep(600)'"
+FILL = """
+    head -c 300M /dev/zero >/dev/shm/ballast
+    exec python3 -uc 'import time; x = b"x" * (250 << 20); print(); time.sleep(600)'
+"""
 
 
 @pytest.mark.container_only
@@ -68,7 +71,7 @@ def test_a_resize_shows_inside_and_out(client):
 def test_memory_that_is_in_use_is_not_taken_away(client):
     with client.create(resources={"vcpu": 2, "memory_mib": 1024}) as box:
         sandbox = with_sdk(box)
-        holder = sandbox.commands.run(FILL, background=True, timeout=0, envs={"PYTHONUNBUFFERED": "1"})
+        holder = sandbox.commands.run(FILL, background=True, timeout=0)
         next(iter(holder))
         operation = client.outcome(box.call("PATCH", "", {"resources": {"vcpu": 1, "memory_mib": 512}}))
         assert operation["state"] == "failed" and "too much memory" in operation["terminal_error"]["message"]
