@@ -288,8 +288,8 @@ static void dial(void *data, const struct sandbox_record *sandbox, struct attach
     if (command && !feed->outlet->interactive)
         json_object_set_new(command, "stdin", json_false());
     cleanup_json json_t *message =
-        json_pack("{s:o, s:I, s:o*, s:b}", "id", public_id_of(feed), "after", (json_int_t)MAX(feed->last_id, 0),
-                  "command", command, "retry", start.retry);
+        json_pack("{s:o, s:I, s:o*, s:b}", "id", public_id_of(feed), "after",
+                  (json_int_t)MIN(MAX(feed->last_id, 0), ID_MAX), "command", command, "retry", start.retry);
     connect_begin(&feed->call, stream, "/native/process/Attach", message, false);
     buf_append(&stream->out, buf_data(&feed->early_ops), feed->early_ops.size);
     buf_done(&feed->early_ops);

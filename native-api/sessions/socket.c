@@ -146,15 +146,15 @@ static void take_frame(struct writer *writer, const json_t *frame)
     const struct client_frame *known = client_frames, *end = client_frames + ARRAY_SIZE(client_frames);
     while (known < end && !streq(known->type, json_get_string(frame, "type")))
         known++;
-    int64_t seq = 0;
+    const json_t *seq = json_object_get(frame, "seq");
     if (known == end)
         complain(writer, "attach_frame_invalid", "a frame must be a JSON object with a known 'type'");
-    else if (known->numbered && json_read_int(frame, "seq", 0, INT64_MAX, &seq, NULL) <= 0)
+    else if (known->numbered && (!json_is_integer(seq) || json_integer_value(seq) < 0))
         complain(writer, "attach_frame_invalid", "'seq' must be an integer that is not negative");
     else if (known->watch_refusal && writer->ticket.kind == &watch_kind)
         complain(writer, known->watch_refusal, "a file watch has no process");
     else
-        known->handle(writer, frame, seq);
+        known->handle(writer, frame, json_integer_value(seq));
 }
 
 static void on_message(void *data, const char *message, size_t size, bool binary)

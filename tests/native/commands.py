@@ -1,11 +1,13 @@
 """Commands and sessions, as the tests of the native API use them."""
 
 import base64
+import contextlib
 import json
+import sqlite3
 from collections.abc import Iterable
 
 from websockets.exceptions import ConnectionClosed
-from websockets.sync.client import ClientConnection, connect
+from websockets.sync.client import connect
 
 from tests.harness import PATIENCE, Reply
 from tests.native.client import Event, Events, Sandbox, expect
@@ -61,7 +63,7 @@ class Session:
             assert events.status != 200
             return problem(events.refused())
 
-    def connect(self, suffix: str = "", authorized: bool = True, **options) -> ClientConnection:
+    def connect(self, suffix: str = "", authorized: bool = True, **options):
         options.setdefault("additional_headers", self.authorization if authorized else {})
         url = "ws" + self.server.url.removeprefix("http") + self.url + suffix
         return connect(url, proxy=None, max_size=None, open_timeout=60 * PATIENCE, **options)
@@ -75,18 +77,26 @@ class Session:
     def revoke(self) -> dict:
         return expect(self.box.call("DELETE", f"/sessions/{self.id}"), 200)
 
+    def forge(self, **columns: str | int) -> None:
+        """Changes its row, to stand for what takes hours or a crash at one exact moment."""
+        changes = ", ".join(f"{name} = ?" for name in columns)
+        with contextlib.closing(sqlite3.connect(self.server.data_dir / "alcove.db", 30)) as database, database:
+            row = self.id.partition("_")[2].replace("-", "")
+            assert database.execute(f"UPDATE sessions SET {changes} WHERE id = ?", [*columns.values(), row]).rowcount
+
 
 class Socket:
     """An attached WebSocket, which yields its frames as events until it is closed."""
 
-    def __init__(self, connection: ClientConnection) -> None:
-        self.connection = connection
+    def __init__(self, opening) -> None:
+        self.opening = opening
 
     def __enter__(self):
+        self.connection = self.opening.__enter__()
         return self
 
-    def __exit__(self, *_) -> None:
-        self.connection.close()
+    def __exit__(self, *failure) -> None:
+        self.opening.__exit__(*failure)
 
     def __iter__(self):
         try:
