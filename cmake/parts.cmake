@@ -36,3 +36,23 @@ endfunction()
 function(embed source macro path)
     set_source_files_properties(${source} PROPERTIES COMPILE_DEFINITIONS ${macro}="${path}" OBJECT_DEPENDS ${path})
 endfunction()
+
+# Gives a source RECIPES_PATH: a directory with templates/derive.sh, and NAME.tar for each templates/NAME. An archive
+# depends only on what its files hold, since its digest decides whether a host builds the template anew.
+function(embed_recipes source)
+    set(directory ${PROJECT_BINARY_DIR}/recipes)
+    configure_file(templates/derive.sh ${directory}/derive.sh COPYONLY)
+    set(embedded ${directory}/derive.sh)
+    foreach(name ${ARGN})
+        set(recipe ${PROJECT_SOURCE_DIR}/templates/${name})
+        file(GLOB_RECURSE files CONFIGURE_DEPENDS RELATIVE ${recipe} ${recipe}/*)
+        list(FILTER files EXCLUDE REGEX "__pycache__")
+        list(TRANSFORM files PREPEND ${recipe}/ OUTPUT_VARIABLE paths)
+        add_custom_command(OUTPUT ${directory}/${name}.tar DEPENDS ${paths} WORKING_DIRECTORY ${recipe} VERBATIM
+                           COMMAND tar --create --file ${directory}/${name}.tar --format=ustar --mtime=@0 --owner=0
+                                   --group=0 --numeric-owner --mode=644 ${files})
+        list(APPEND embedded ${directory}/${name}.tar)
+    endforeach()
+    set_source_files_properties(${source} PROPERTIES COMPILE_DEFINITIONS RECIPES_PATH="${directory}"
+                                OBJECT_DEPENDS "${embedded}")
+endfunction()

@@ -10,6 +10,9 @@ struct builtin {
     int64_t cpus, memory_mib;
     const char *variables;     /* A JSON object as text, like an image's ENV; or NULL. */
     const char *start, *ready; /* Shell commands, which run as root; or NULL. */
+    struct {
+        const char *start, *end;
+    } recipe;
 };
 
 extern const struct builtin builtins[]; /* Up to one without a name. */

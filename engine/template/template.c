@@ -1,5 +1,4 @@
-/* The cache holds images/<digest>.ext4 with images/<digest>.registries beside it, and recipes/<digest of a recipe>,
- * which names the image that it made. */
+/* Beside the image of "base", the cache holds images/<digest>.registries. */
 #include "engine/template/template.h"
 
 #include <pthread.h>
@@ -7,21 +6,16 @@
 
 #include "common/command.h"
 #include "common/embed.h"
-#include "common/encoding.h"
 #include "common/file.h"
 #include "common/log.h"
 #include "egress/addresses.h"
+#include "engine/template/recipe.h"
 
 EMBED_FILE(base_recipe, BASE_RECIPE_PATH);
 
-static char *recipe_path(const char *cache_dir)
+static char *base_key(char key[static DIGEST_SIZE])
 {
-    return xasprintf("%s/recipes/%s", cache_dir, digest_of(base_recipe, strlen(base_recipe), (char[DIGEST_SIZE]){0}));
-}
-
-static char *image_path(const char *cache_dir, const char *digest)
-{
-    return xasprintf("%s/images/%s.ext4", cache_dir, digest);
+    return digest_of(base_recipe, strlen(base_recipe), key);
 }
 
 static char *registries_path(const char *cache_dir, const char *digest)
@@ -31,11 +25,10 @@ static char *registries_path(const char *cache_dir, const char *digest)
 
 static bool look_up(struct template *template, const char *cache_dir)
 {
-    cleanup_free char *path = recipe_path(cache_dir), *digest = NULL;
-    if (file_read(AT_FDCWD, path, &digest, NULL) < 0 || !hex_valid(digest, DIGEST_SIZE - 1))
+    if (!recipe_find(cache_dir, base_key((char[DIGEST_SIZE]){0}), template->digest))
         return false;
-    cleanup_free char *image = image_path(cache_dir, digest), *registries = registries_path(cache_dir, digest);
-    TEXT_COPY(template->digest, digest);
+    cleanup_free char *image = recipe_image_path(cache_dir, template->digest);
+    cleanup_free char *registries = registries_path(cache_dir, template->digest);
     struct stat st = {0};
     bool whole = stat(image, &st) == 0 && access(registries, F_OK) == 0;
     template->built_at = SECONDS(st.st_mtime);
@@ -51,11 +44,7 @@ static int run_recipe(const char *work_dir, const char *output, const char *list
 {
     if (!command_exists("mmdebstrap"))
         return error_say(err, ENOENT, "mmdebstrap is not installed: apt-get install mmdebstrap debian-archive-keyring");
-    /* In namespaces of its own, its mounts and processes end with it, however it ends. */
-    return command_run_shown((const char *[]){"unshare", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc",
-                                              "sh", "-c", base_recipe, "recipe", work_dir, output, listed,
-                                              GATEWAY_ADDRESS_TEXT, NULL},
-                             err);
+    return command_run_shown(RECIPE_COMMAND(base_recipe, work_dir, output, listed, GATEWAY_ADDRESS_TEXT), err);
 }
 
 static int build(const char *cache_dir, const char *work_dir, struct error *err)
@@ -68,24 +57,17 @@ static int build(const char *cache_dir, const char *work_dir, struct error *err)
     if (r >= 0)
         r = run_recipe(work_dir, output, listed, err);
     if (r >= 0)
-        r = digest_of_file(output, digest, err);
+        r = recipe_keep(cache_dir, base_key((char[DIGEST_SIZE]){0}), output, digest, err);
     if (r < 0)
         return r;
-
-    cleanup_free char *image = image_path(cache_dir, digest), *recipe = recipe_path(cache_dir);
     cleanup_free char *registries = registries_path(cache_dir, digest);
-    r = chmod(output, 0444) < 0 ? error_set(err, errno, "protect %s", output) : file_commit(output, image, err);
-    if (r >= 0)
-        r = file_commit(listed, registries, err);
-    return r < 0 ? r : file_replace(recipe, 0644, digest, strlen(digest), err);
+    return file_commit(listed, registries, err);
 }
 
 static int build_once(struct template *template, const char *cache_dir, struct error *err)
 {
-    cleanup_free char *images = xasprintf("%s/images", cache_dir), *recipes = xasprintf("%s/recipes", cache_dir);
-    int r = dir_make(images, 0755, (uid_t)-1, (gid_t)-1, err);
-    if (r >= 0)
-        r = dir_make(recipes, 0755, (uid_t)-1, (gid_t)-1, err);
+    cleanup_free char *recipes = xasprintf("%s/recipes", cache_dir), *work_dir = NULL;
+    int r = recipe_prepare(cache_dir, "alcove-build", &work_dir, err);
     if (r < 0)
         return r;
 
@@ -98,8 +80,6 @@ static int build_once(struct template *template, const char *cache_dir, struct e
         return 0;
 
     fprintf(stderr, "alcove: building the template '%s'; this takes a few minutes, once per host\n", template->id);
-    cleanup_free char *absolute = realpath(cache_dir, NULL);
-    cleanup_free char *work_dir = xasprintf("%s/alcove-build", absolute ? absolute : cache_dir);
     r = build(cache_dir, work_dir, err);
     tree_remove(work_dir, NULL);
     if (r >= 0 && !look_up(template, cache_dir))
@@ -128,7 +108,7 @@ static char *pinned_path(const struct datadir *datadir, const char *digest)
 char *template_image(const struct datadir *datadir, const char *cache_dir, const char *digest)
 {
     cleanup_free char *pinned = pinned_path(datadir, digest);
-    return access(pinned, F_OK) == 0 ? TAKE(pinned) : image_path(cache_dir, digest);
+    return access(pinned, F_OK) == 0 ? TAKE(pinned) : recipe_image_path(cache_dir, digest);
 }
 
 static int pin(const char *cached, const char *pinned, const char *directory, struct error *err)
@@ -151,7 +131,7 @@ static int pin(const char *cached, const char *pinned, const char *directory, st
 int template_pin(const struct datadir *datadir, const char *cache_dir, const char *digest, struct error *err)
 {
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-    cleanup_free char *cached = image_path(cache_dir, digest), *pinned = pinned_path(datadir, digest);
+    cleanup_free char *cached = recipe_image_path(cache_dir, digest), *pinned = pinned_path(datadir, digest);
     cleanup_free char *directory = datadir_path(datadir, DATA_TEMPLATES);
     pthread_mutex_lock(&lock);
     int r = pin(cached, pinned, directory, err);
