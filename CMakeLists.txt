@@ -57,6 +57,8 @@ target_link_libraries(gateway-program PRIVATE egress)
 target_link_options(gateway-program PRIVATE -Wl,--as-needed $<$<NOT:$<BOOL:${ALCOVE_UNIT_TESTS}>>:-s>)
 set_target_properties(gateway-program PROPERTIES OUTPUT_NAME alcove-gateway)
 
+embed(engine/build/steps.c STEPS_PATH ${PROJECT_SOURCE_DIR}/templates/steps.sh)
+embed(engine/build/origin.c PROVISION_PATH ${PROJECT_SOURCE_DIR}/templates/provision.sh)
 embed(engine/network.c GATEWAY_PATH ${PROJECT_BINARY_DIR}/alcove-gateway)
 embed(engine/guest/envd.c ENVD_PATH ${PROJECT_BINARY_DIR}/envd)
 add_dependencies(engine envd-program gateway-program)

@@ -192,6 +192,7 @@ const struct runtime container_runtime = {
     .enable_memory = container_enable_memory,
     .open = container_open,
     .close = container_close,
+    .forget_template = template_forget,
     .make_disk = container_make_disk,
     .start = container_start,
     .adopt = container_adopt,

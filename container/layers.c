@@ -39,16 +39,26 @@ int layers_open(const char *image_dir, struct error *err)
     return MIN(r, 0);
 }
 
-void layers_close(void)
+void template_forget(const char *name)
 {
-    for (struct lower *lower = SLIST_FIRST(&templates), *next; lower; lower = next) {
-        next = SLIST_NEXT(lower, link);
+    pthread_mutex_lock(&templates_lock);
+    for (struct lower **place = &SLIST_FIRST(&templates), *lower; (lower = *place);) {
+        if (!startswith(basename(lower->image), name)) {
+            place = &SLIST_NEXT(lower, link);
+            continue;
+        }
+        *place = SLIST_NEXT(lower, link);
         close_fd(&lower->mount);
         loopdev_close(&lower->loop);
         free(lower->image);
         free(lower);
     }
-    SLIST_INIT(&templates);
+    pthread_mutex_unlock(&templates_lock);
+}
+
+void layers_close(void)
+{
+    template_forget("");
     free(TAKE(blanks_dir));
     close_fd(&idmap);
 }

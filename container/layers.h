@@ -9,6 +9,8 @@ void layers_close(void);
 
 /* Returns a new mount. All mounts of one image, also other servers', share a page cache. */
 int template_mount(const char *image, struct error *err);
+/* Lets go of the images whose names begin so. */
+void template_forget(const char *name);
 
 struct disk {
     int mount;

@@ -40,11 +40,15 @@ static json_t *render_snapshot(const struct e2b *e2b, const void *item)
 {
     const struct snapshot_record *snapshot = item;
     bool named = !isempty(snapshot->name);
-    json_t *id = named ? json_sprintf("%s/%s:%s", engine_tenant_name(e2b->engine, snapshot->tenant), snapshot->name,
-                                      snapshot->tag)
-                       : json_sprintf("%s:%s", snapshot->template_id, snapshot->tag);
-    return json_pack("{s:o, s:[O*], s:b}", "snapshotID", id, "names", named ? id : NULL, "memory",
-                     snapshot->has_memory);
+    json_t *names = json_array(), *assignment;
+    const char *tag;
+    json_object_foreach(snapshot->tags, tag, assignment)
+        json_array_append_new(names, named ? json_sprintf("%s/%s:%s", engine_tenant_name(e2b->engine, snapshot->tenant), snapshot->name, tag)
+                                           : json_sprintf("%s:%s", snapshot->template_id, tag));
+    json_t *id = json_incref(json_array_get(names, 0));
+    if (!named)
+        json_array_clear(names);
+    return json_pack("{s:o, s:o, s:b}", "snapshotID", id, "names", names, "memory", snapshot->has_memory);
 }
 
 static void on_snapshot(void *data, const struct outcome *outcome)
@@ -79,13 +83,12 @@ int handle_list_snapshots(const struct request *request, struct error *err)
     const struct engine *engine = request->e2b->engine;
     const char *sandbox = query_get(request->query, "sandboxID"), *name = query_get(request->query, "name");
     const char *template = isempty(name) ? NULL : engine_find_template(engine, request->tenant, name);
-    const char *tag = isempty(name) ? NULL : strchr(name, ':');
+    bool tagged = !isempty(name) && strchr(name, ':');
+    const struct snapshot_record *release = tagged ? engine_find_release(engine, request->tenant, name) : NULL;
 
-    for (const struct snapshot_record *snapshot = NULL; (snapshot = engine_next_snapshot(engine, snapshot));)
-        if (snapshot->kind == SNAPSHOT_TEMPLATE && streq(snapshot->tenant, request->tenant) &&
-            (isempty(sandbox) || streq(snapshot->sandbox, sandbox)) &&
-            (isempty(name) || streq(snapshot->template_id, template)) &&
-            (!tag || strcasecmp(snapshot->tag, tag + 1) == 0))
+    for (const struct snapshot_record *snapshot = NULL; (snapshot = engine_next_release(engine, request->tenant, snapshot));)
+        if (!engine_release_is_built(snapshot) && (isempty(sandbox) || streq(snapshot->sandbox, sandbox)) &&
+            (isempty(name) || streq(snapshot->template_id, template)) && (!tagged || snapshot == release))
             e2b_page_offer(&page, (struct page_entry){snapshot->created_at, snapshot->id, snapshot});
     e2b_page_reply(&page, request, render_snapshot);
     return 0;

@@ -18,7 +18,7 @@ static const char *const entries[] = {
     DATA_ENVD,
     DATA_RUNTIME,
     DATA_TEMPLATES,
-    DATA_STORAGE,
+    DATA_STORAGE, DATA_UPLOADS,
     DATA_DATABASE,
     DATA_API_KEY,
     (DATA_DATABASE "-wal"),

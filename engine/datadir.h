@@ -11,6 +11,7 @@
 #define DATA_ENVD "envd"
 #define DATA_RUNTIME "runtime"
 #define DATA_TEMPLATES "templates"
+#define DATA_UPLOADS "uploads"
 #define DATA_STORAGE "storage"
 #define DATA_NETWORK "network"
 #define DATA_SECRETS "secrets"

@@ -111,12 +111,15 @@ static int open_parts(struct engine *engine, struct error *err)
     engine->crews[CREW_SAVERS] = workers_new(threads * 2);
     engine->crews[CREW_REMOVERS] = workers_new(threads * 2);
     engine->crews[CREW_METERS] = workers_new(threads);
+    engine->crews[CREW_BUILDERS] = workers_new((unsigned)MAX(options->builds.at_once, 1));
     engine->crews[CREW_CLERK] = workers_new(1);
     static const struct chore *const chores[] = {
-        &pool_chore, &memory_chore, &quarantine_chore, &prune_chore, &archive_chore, &collect_chore, NULL,
+        &pool_chore, &memory_chore, &quarantine_chore, &prune_chore, &archive_chore, &collect_chore, &build_chore, NULL,
     };
     engine->janitor = janitor_new(engine, chores);
     r = recover(engine, err);
+    if (r >= 0)
+        r = builder_open(engine, err);
     if (r >= 0)
         r = orders_recover(engine, err);
     if (r < 0)
@@ -180,6 +183,7 @@ void engine_drain(struct engine *engine)
     if (!engine->janitor)
         return;
     janitor_stop(engine->janitor);
+    builder_stop(engine);
     attachments_end(NULL, &(struct error){ESHUTDOWN, "the server is stopping"});
     for (;; clock_sleep(1)) {
         bool quiet = !has_operations(&engine->live) && !has_operations(&engine->deleted) && !crews_busy(engine) &&
@@ -196,6 +200,7 @@ size_t engine_close(struct engine *engine)
 {
     engine_drain(engine);
     size_t count = engine->live_count;
+    builder_close(engine);
     orders_close(engine);
     free_sandboxes(&engine->live);
     free_sandboxes(&engine->deleted);

@@ -20,6 +20,14 @@ struct snapshot_options {
     int64_t full_interval_seconds, full_keep;
 };
 
+struct build_options {
+    int64_t at_once, timeout_seconds;
+    int64_t cache_seconds; /* How long a step that no build has used is kept. */
+    int64_t max_upload_mib;
+    int keep_variables; /* Those of ENV steps reach sandboxes' commands. */
+    json_t *aliases;    /* By a local template's name, an array of the templates and images that it stands for; or NULL. */
+};
+
 struct engine_options {
     const struct runtime *runtime;
     const char *data_dir, *cache_dir;
@@ -30,6 +38,7 @@ struct engine_options {
     int64_t memory_reserve_mib;
     int64_t memory_overcommit;
     struct snapshot_options snapshots;
+    struct build_options builds;
     json_t *network, *secrets;      /* The operator's sections of those names. Either may be NULL. */
     int sharing;                    /* enum sharing */
     const char *public_url;         /* As clients know the server: a scheme, a host and perhaps a port. */
@@ -70,6 +79,14 @@ struct makeup engine_base(const struct engine *engine);
 int64_t engine_base_time(const struct engine *engine);
 /* Returns the id of the template that a name means, or NULL. */
 const char *engine_find_template(const struct engine *engine, const char *tenant, const char *text);
+
+/* The snapshot that a create from that template would use. NULL if there is none, as for "base". */
+const struct snapshot_record *engine_find_release(const struct engine *engine, const char *tenant, const char *text);
+/* Walks a tenant's snapshots that are templates, newest first. Start with NULL. */
+const struct snapshot_record *engine_next_release(const struct engine *engine, const char *tenant,
+                                                  const struct snapshot_record *previous);
+/* Whether a build made it, and not a client out of a sandbox. */
+bool engine_release_is_built(const struct snapshot_record *release);
 
 /* Finds a sandbox in any state; recently deleted ones stay for their journals. A NULL tenant means any. */
 const struct sandbox_record *engine_find(const struct engine *engine, const char *tenant, const char *id);
@@ -197,6 +214,10 @@ void engine_fork(const struct sandbox_record *sandbox, size_t count, int64_t lif
 /* Fails at once with -EBUSY if a sandbox at rest would wake from it. */
 int engine_delete_snapshot(struct engine *engine, const struct snapshot_record *snapshot, struct completion completion,
                            struct error *err);
+/* Moves an array of tags to a release from the others of its template; or, unless it `gains` them, removes them from
+ * all. A tag may be written "name:tag". Fails at once with -EINVAL. */
+int engine_retag(struct engine *engine, const struct snapshot_record *release, const json_t *tags, bool gains,
+                 struct completion completion, struct error *err);
 /* With all its tags. Fails at once with -ENOENT, or with -EINVAL while a sandbox made from it exists. */
 int engine_delete_template(struct engine *engine, const char *tenant, const char *text, struct completion completion,
                            struct error *err);

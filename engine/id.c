@@ -1,5 +1,6 @@
 #include "engine/id.h"
 
+#include <ctype.h>
 #include <fcntl.h>
 #include <openssl/crypto.h>
 #include <openssl/evp.h>
@@ -19,6 +20,26 @@ char *id_new(char id[static ID_SIZE])
     bytes[6] = 0x70 | (bytes[6] & 0x0f);
     bytes[8] = 0x80 | (bytes[8] & 0x3f);
     return hex_encode(id, bytes, sizeof(bytes));
+}
+
+char *id_format_uuid(const char *id, char text[static UUID_SIZE])
+{
+    snprintf(text, UUID_SIZE, "%.8s-%.4s-%.4s-%.4s-%.12s", id, id + 8, id + 12, id + 16, id + 20);
+    return text;
+}
+
+bool id_parse_uuid(const char *text, char id[static ID_SIZE])
+{
+    char digits[ID_SIZE] = "";
+    size_t count = 0;
+    for (const char *c = text; *c && count < ID_SIZE - 1; c++)
+        if (*c != '-')
+            digits[count++] = (char)tolower((unsigned char)*c);
+    bool valid = hex_valid(digits, ID_SIZE - 1) &&
+                 (strcasecmp(text, digits) == 0 || strcasecmp(text, id_format_uuid(digits, (char[UUID_SIZE]){0})) == 0);
+    if (valid)
+        memcpy(id, digits, ID_SIZE);
+    return valid;
 }
 
 int64_t id_time(const char *id)

@@ -10,6 +10,11 @@
 
 /* A UUIDv7 with all 74 spare bits random: a public port is guarded by nothing but its sandbox's id. */
 char *id_new(char id[static ID_SIZE]);
+#define UUID_SIZE 37
+/* With hyphens. */
+char *id_format_uuid(const char *id, char text[static UUID_SIZE]);
+/* Leaves `id` alone unless the text is a UUID, with or without its hyphens. */
+bool id_parse_uuid(const char *text, char id[static ID_SIZE]);
 /* When it was made. */
 int64_t id_time(const char *id);
 

@@ -59,6 +59,7 @@ enum crew {
     CREW_FETCHERS,  /* From one in object storage. */
     CREW_REMOVERS,
     CREW_METERS,
+    CREW_BUILDERS, /* One thread for each build under way. */
     CREW_CLERK, /* One thread, so that what it reads and writes in the database keeps its order. */
     CREW_COUNT,
 };
@@ -92,6 +93,7 @@ struct engine {
     size_t live_count, deleted_count;
     struct snapshot_list snapshots; /* Newest first. */
     struct order_book orders;
+    struct builder *builder;
 };
 
 /* sandbox.c: the sandboxes in memory. */
@@ -106,6 +108,11 @@ struct guest *sandbox_lend_guest(struct sandbox *sandbox);
 void sandbox_connect(struct sandbox *sandbox, uint32_t epoch);
 /* Breaks every stream. */
 void sandbox_disconnect(struct sandbox *sandbox);
+
+static inline bool is_builder(const struct sandbox_record *record)
+{
+    return json_object_get(record->asked, "build");
+}
 
 static inline struct sandbox *sandbox_of(const struct sandbox_record *record)
 {
@@ -133,6 +140,13 @@ int orders_recover(struct engine *engine, struct error *err);
 void orders_close(struct engine *engine);
 /* Tells watchers that an operation which is part of no order has begun, or has ended. */
 void orders_note_operation(const struct operation *operation, bool ended);
+
+/* build/ */
+int builder_open(struct engine *engine, struct error *err);
+/* Has the builds under way fail soon. Both accept an engine without a builder. */
+void builder_stop(struct engine *engine);
+void builder_close(struct engine *engine);
+extern const struct chore build_chore;
 
 /* slot.c: what a guest holds on the host. These block. */
 struct slot {
@@ -168,6 +182,12 @@ struct snapshot *template_find(const struct engine *engine, const char *tenant, 
 /* Sets *ret to NULL for the built-in template. */
 int template_resolve(const struct engine *engine, const char *tenant, const char *text, struct snapshot **ret,
                      struct error *err);
+/* As store_retag(), for the snapshots in memory. */
+void template_retag(struct engine *engine, const struct snapshot_record *snapshot, json_t *tags, bool gains);
+/* As a snapshot holds them, from an array of names. */
+json_t *tags_assign(const json_t *names, const char *build);
+/* The local name that the operator has given for a template or an image, or NULL. */
+const char *template_alias(const struct engine *engine, const char *text);
 /* Fills in the template's id, name and tag. `text` may be NULL. */
 int template_name(struct snapshot_record *record, const char *text, struct error *err);
 
@@ -187,6 +207,12 @@ void lifecycle_checkpoint(struct sandbox *sandbox, enum snapshot_kind kind, bool
 /* One that is kept until it is deleted, and has that id. This and a fork also work on a paused sandbox in an order. */
 void lifecycle_keep_checkpoint(struct sandbox *sandbox, const char *id, const char *label, bool with_memory,
                                struct completion completion);
+void lifecycle_save_layer(struct sandbox *sandbox, const char *key, json_t *settings, bool with_memory,
+                          struct completion completion);
+/* A sandbox for a build, which is listed nowhere. Takes the record's JSON. It boots from the disk of `source`, or from
+ * the image that the record names if that is NULL. */
+void lifecycle_create_builder(struct engine *engine, struct sandbox_record record, struct snapshot *source,
+                              struct completion completion);
 /* `ids` is an array with one for each child, or NULL for new ones. */
 void lifecycle_fork(struct sandbox *sandbox, size_t count, json_t *ids, int64_t lifetime,
                     struct fork_completion completion);

@@ -47,8 +47,10 @@ struct sandbox_record {
     char template_id[NAME_SIZE], template_name[NAME_SIZE]; /* As its creator knows them. */
     struct makeup makeup;
     /* What was asked of it, or NULL. Each member may be absent: "name", "template" and "template_digest" are its
-     * creator's words, and "cpus", "memory_mib" and "disk_mib" the size that it has or will get when it can. */
+     * creator's words, and "cpus", "memory_mib" and "disk_mib" the size that it has or will get when it can. A
+     * build's own sandbox has its id as "build". */
     json_t *asked;
+    json_t *settings; /* Its template's, as template/settings.h describes them; or NULL. */
     json_t *metadata, *variables; /* Metadata may hold integers and booleans too. */
     json_t *policy;               /* As egress/policy.h describes it. */
     struct ingress ingress;
@@ -71,8 +73,9 @@ enum snapshot_kind {
     SNAPSHOT_PASSING,    /* For a pause or a fork: kept only while something needs it. */
     SNAPSHOT_AUTOMATIC,  /* To roll back to: kept by the retention policy. */
     SNAPSHOT_RESTING,    /* Of a suspended or stopped sandbox. Goes to object storage. */
-    SNAPSHOT_TEMPLATE,   /* Kept until it is deleted, to create sandboxes from. Goes to object storage. */
+    SNAPSHOT_TEMPLATE,   /* Kept while it has a tag, to create sandboxes from. Goes to object storage. */
     SNAPSHOT_CHECKPOINT, /* To roll back to: kept until it or its sandbox is deleted. */
+    SNAPSHOT_LAYER, /* A step of a build: kept for a while, for the next build. */
 };
 
 struct snapshot_record {
@@ -81,8 +84,10 @@ struct snapshot_record {
     enum snapshot_kind kind;
     bool has_memory;
     struct makeup makeup;
-    json_t *variables;
-    char template_id[NAME_SIZE], name[NAME_SIZE], tag[NAME_SIZE]; /* Of a template. The name may be empty. */
+    json_t *variables, *settings; /* The second may be NULL. */
+    char template_id[NAME_SIZE], name[NAME_SIZE]; /* Of a template. The name may be empty. */
+    json_t *tags; /* Of a template, by name: {"at", "build"}. Without "build", its own id stands for that. */
+    char cache_key[DIGEST_SIZE]; /* Of all that a build made it from, or empty. */
     char label[NAME_SIZE];
     int64_t created_at;
 };
@@ -96,6 +101,7 @@ static inline struct sandbox_record record_copy(const struct sandbox_record *rec
     json_incref(record->ingress.exposures);
     json_incref(record->lifecycle.idle);
     json_incref(record->asked);
+    json_incref(record->settings);
     return *record;
 }
 
@@ -108,4 +114,15 @@ static inline void record_done(struct sandbox_record *record)
     json_decref(TAKE(record->ingress.exposures));
     json_decref(TAKE(record->lifecycle.idle));
     json_decref(TAKE(record->asked));
+    json_decref(TAKE(record->settings));
 }
+
+static inline void snapshot_record_done(struct snapshot_record *record)
+{
+    json_decref(TAKE(record->variables));
+    json_decref(TAKE(record->settings));
+    json_decref(TAKE(record->tags));
+}
+
+/* Gives a snapshot these tags if it `gains` them, and else takes them from it. Returns whether that changed it. */
+bool snapshot_record_retag(struct snapshot_record *record, json_t *tags, bool gains);

@@ -73,6 +73,8 @@ struct runtime {
 
     /* May be NULL. Does ahead of time what would make the first guest of that template and size slow. */
     int (*prepare)(const struct guest_spec *spec, struct error *err);
+    /* May be NULL. Lets go of what it keeps of a template that has been removed. */
+    void (*forget_template)(const char *digest);
     /* Creates the file `spec->disk`. */
     int (*make_disk)(const struct guest_spec *spec, struct error *err);
     /* On success envd is listening. On failure the caller must still call end(). */

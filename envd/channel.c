@@ -12,7 +12,7 @@
 #include "envd/events.h"
 #include "envd/identity.h"
 #include "envd/machine.h"
-#include "envd/process/process.h"
+#include "envd/process/launch.h"
 #include "envd/protocol.h"
 #include "envd/routes.h"
 #include "envd/tunnel.h"
@@ -79,6 +79,14 @@ static int open_links(const json_t *request, struct error *err)
     return 0;
 }
 
+static int claim(const json_t *request, struct error *err)
+{
+    int r = identity_claim(request, err);
+    if (r >= 0 && json_object_get(request, "start"))
+        launch_start_command(json_object_get(request, "start"));
+    return r;
+}
+
 static int run_control(const json_t *request, struct error *err)
 {
     const char *op = json_get_string(request, "op");
@@ -86,7 +94,7 @@ static int run_control(const json_t *request, struct error *err)
         int r = machine_refresh(request, err);
         if (r < 0)
             return r;
-        return streq(op, "claim") ? identity_claim(request, err) : open_links(request, err);
+        return streq(op, "claim") ? claim(request, err) : open_links(request, err);
     }
     if (streq(op, "restrain"))
         return machine_restrain(json_is_true(json_object_get(request, "on")), err);

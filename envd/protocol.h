@@ -5,8 +5,10 @@
  *
  * CONTROL  One line of JSON each way, then envd closes. A reply is {} or {"error": text}.
  *              {"op": "ping"}
- *              {"op": "claim", "hostname", "variables", "user", "workdir", "files"}
- *                                                provision.h describes the files
+ *              {"op": "claim", "hostname", "variables", "user", "workdir", "files", "start"}
+ *                                                provision.h describes the files. "start", if present, is a shell
+ *                                                command to leave running: {"command", "user", "workdir",
+ *                                                "variables", "tag"}
  *              {"op": "park", "drop"}            envd closes every link's socket, accepts no link, and stops the
  *                                                clock of commands' timeouts; with `drop`, the links end
  *              {"op": "open", "epoch", "fresh"}  envd accepts links of that epoch; with `fresh`, the old ones end

@@ -19,15 +19,6 @@ static char *digest_of_release(const struct snapshot_record *snapshot, char dige
     return digest_of(snapshot->id, strlen(snapshot->id), digest);
 }
 
-/* Newest first. Start with NULL. */
-static const struct snapshot_record *next_release(const struct request *request, const struct snapshot_record *snapshot)
-{
-    while ((snapshot = engine_next_snapshot(request->engine, snapshot)))
-        if (snapshot->kind == SNAPSHOT_TEMPLATE && streq(snapshot->tenant, request->tenant))
-            break;
-    return snapshot;
-}
-
 static bool is_word(const char *text, size_t max)
 {
     return !isempty(text) && strlen(text) <= max && !text[strspn(text, WORD_CHARACTERS)];
@@ -45,15 +36,16 @@ static bool is_valid(const char *name, const char *tag, const char *digest)
 static void find_in_snapshots(const struct request *request, const char *name, const char *tag, const char *digest,
                               struct release *ret)
 {
-    for (const struct snapshot_record *snapshot = NULL; (snapshot = next_release(request, snapshot));) {
+    for (const struct snapshot_record *snapshot = NULL; (snapshot = engine_next_release(request->engine, request->tenant, snapshot));) {
         char own[DIGEST_SIZE];
         if (strcasecmp(name, snapshot->name) != 0 && !streq(name, snapshot->template_id))
             continue;
         digest_of_release(snapshot, own);
-        bool exact = digest ? startswith(own, digest) != NULL : strcasecmp(tag, snapshot->tag) == 0;
-        if (!exact && (digest || !streq(tag, "latest") || !streq(snapshot->tag, "default")))
+        const char *own_tag = digest ? json_object_iter_key(json_object_iter(snapshot->tags)) : tag;
+        bool exact = digest ? startswith(own, digest) != NULL : json_object_get(snapshot->tags, tag) != NULL;
+        if (!exact && (digest || !streq(tag, "latest") || !json_object_get(snapshot->tags, "default")))
             continue;
-        snprintf(ret->reference, sizeof(ret->reference), "%s:%s", name_of(snapshot), snapshot->tag);
+        snprintf(ret->reference, sizeof(ret->reference), "%s:%s", name_of(snapshot), exact ? own_tag : "default");
         TEXT_COPY(ret->digest, own);
         if (exact)
             return;
@@ -72,7 +64,7 @@ int release_look_up(const struct request *request, const char *text, struct rele
     struct makeup base = engine_base(request->engine);
     *ret = (struct release){0};
     snprintf(ret->reference, sizeof(ret->reference), "%s%s", built_in ? "base" : name,
-             isempty(rest) ? ":latest" : rest);
+             !built_in && streq(tag, "latest") ? "" : rest);
     if (!built_in) {
         find_in_snapshots(request, name, tag, digest, ret);
     } else if (digest ? startswith(base.template_digest, digest) != NULL : words_contain("latest default", tag)) {
@@ -107,12 +99,14 @@ static json_t *render_template(const void *item, const struct request *request)
     cleanup_json json_t *variants =
         json_pack("[o*]", built_in ? render_variant(name, "latest", base.template_digest, &base, NULL) : NULL);
     int64_t first = engine_base_time(request->engine), last = built_in ? first : 0;
-    for (const struct snapshot_record *snapshot = NULL; !built_in && (snapshot = next_release(request, snapshot));) {
+    for (const struct snapshot_record *snapshot = NULL; !built_in && (snapshot = engine_next_release(request->engine, request->tenant, snapshot));) {
         if (!streq(name_of(snapshot), name))
             continue;
-        json_array_append_new(variants,
-                              render_variant(name, snapshot->tag, digest_of_release(snapshot, (char[DIGEST_SIZE]){0}),
-                                             &snapshot->makeup, snapshot));
+        char digest[DIGEST_SIZE];
+        const char *tag;
+        json_t *assignment;
+        json_object_foreach(snapshot->tags, tag, assignment)
+            json_array_append_new(variants, render_variant(name, tag, digest_of_release(snapshot, digest), &snapshot->makeup, snapshot));
         first = snapshot->created_at;
         last = last ?: first;
     }
@@ -129,7 +123,7 @@ static int handle_list(struct request *request, struct error *err)
     if (page_open(&page, request, "templates", false, err) < 0)
         return -EINVAL;
     cleanup_json json_t *names = json_pack("{s:n, s:n}", "base", "seed");
-    for (const struct snapshot_record *snapshot = NULL; (snapshot = next_release(request, snapshot));)
+    for (const struct snapshot_record *snapshot = NULL; (snapshot = engine_next_release(request->engine, request->tenant, snapshot));)
         json_object_set_new(names, name_of(snapshot), json_null());
     const char *name;
     json_t *nothing;

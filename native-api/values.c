@@ -16,7 +16,7 @@
 
 char *public_id(const char *prefix, const char *id, char text[static PUBLIC_ID_SIZE])
 {
-    snprintf(text, PUBLIC_ID_SIZE, "%s%.8s-%.4s-%.4s-%.4s-%.12s", prefix ?: "", id, id + 8, id + 12, id + 16, id + 20);
+    snprintf(text, PUBLIC_ID_SIZE, "%s%s", prefix ?: "", id_format_uuid(id, (char[UUID_SIZE]){0}));
     return text;
 }
 
@@ -28,16 +28,8 @@ json_t *json_id(const char *prefix, const char *id)
 int public_id_parse(const char *prefix, const char *text, char ret[static ID_SIZE], struct error *err)
 {
     const char *uuid = startswith(text, prefix ?: "");
-    char id[ID_SIZE] = "";
-    bool valid = uuid && strlen(uuid) == strlen(UUID_FORM);
-    for (size_t i = 0, size = 0; valid && uuid[i]; i++) {
-        valid = UUID_FORM[i] == '-' ? uuid[i] == '-' : isxdigit((unsigned char)uuid[i]);
-        if (UUID_FORM[i] != '-')
-            id[size++] = (char)tolower((unsigned char)uuid[i]);
-    }
-    if (!valid)
+    if (!uuid || strlen(uuid) != strlen(UUID_FORM) || !id_parse_uuid(uuid, ret))
         return error_say(err, EINVAL, "'%.100s' is not an id of the form %s" UUID_FORM, text ?: "", prefix ?: "");
-    memcpy(ret, id, ID_SIZE);
     return 0;
 }
 

@@ -23,6 +23,7 @@ void config_init(struct config *config)
                 .max_lifetime_seconds = 30L * 24 * 3600,
                 .memory_reserve_mib = 256,
                 .memory_overcommit = 8,
+                .builds = {.at_once = 2, .timeout_seconds = 7200, .cache_seconds = 7L * 24 * 3600, .max_upload_mib = 10240},
                 .sharing = SHARE_TRUST,
                 .snapshots =
                     {
@@ -283,6 +284,7 @@ int config_load(struct config *config, const char *path, struct error *err)
     yaml_parser_delete(&parser);
     strv_free(reader.seen);
     config->engine.network = json_object_get(config->sections, "network");
+    config->engine.builds.aliases = json_object_get(json_object_get(config->sections, "templates"), "aliases");
     config->engine.secrets = json_object_get(config->sections, "secrets");
     return r;
 }

@@ -108,6 +108,13 @@ const struct config_key config_keys[] = {
     NUMBER("snapshots.full_interval_seconds", FIELD(engine.snapshots.full_interval_seconds), 0, YEAR_SECONDS),
     NUMBER("snapshots.full_keep", FIELD(engine.snapshots.full_keep), 1, 1000),
 
+    NUMBER("templates.builds_at_once", FIELD(engine.builds.at_once), 1, 64),
+    NUMBER("templates.build_timeout_seconds", FIELD(engine.builds.timeout_seconds), 1, YEAR_SECONDS),
+    NUMBER("templates.cache_seconds", FIELD(engine.builds.cache_seconds), 0, YEAR_SECONDS),
+    NUMBER("templates.max_upload_mib", FIELD(engine.builds.max_upload_mib), 1, INT32_MAX),
+    CHOICE("templates.keep_env", FIELD(engine.builds.keep_variables), truth_names),
+    PLAIN("templates.aliases.*", LIST, IN_SECTION),
+
     PLAIN("storage.directory", PATH, FIELD(engine.storage.directory)),
     PLAIN("storage.key_file", PATH, FIELD(engine.storage.key_file)),
     PLAIN("storage.s3.endpoint", TEXT, FIELD(engine.storage.endpoint)),

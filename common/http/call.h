@@ -6,7 +6,7 @@
 #include "common/json.h"
 
 struct call {
-    struct http_head head; /* The head and the body are valid only until the handler returns. */
+    struct http_head head; /* The head and the body are valid until the call is answered or abandoned. */
     const char *body;
     size_t body_size;
 };

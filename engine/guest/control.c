@@ -81,11 +81,10 @@ int control_ping(struct guest_ref ref, int64_t deadline, struct error *err)
     return call(ref, json_pack("{s:s}", "op", "ping"), deadline, err);
 }
 
-int control_claim(struct guest_ref ref, const char *hostname, json_t *variables, json_t *files, const char *user,
-                  const char *workdir, int64_t deadline, struct error *err)
+int control_claim(struct guest_ref ref, json_t *claim, int64_t deadline, struct error *err)
 {
-    json_t *request = json_pack("{s:s, s:s, s:O, s:O, s:s, s:s}", "op", "claim", "hostname", hostname, "variables",
-                                variables, "files", files, "user", user, "workdir", workdir);
+    json_t *request = json_pack("{s:s}", "op", "claim");
+    json_object_update(request, claim);
     return call(ref, with_fresh_state(ref, request), deadline, err);
 }
 

@@ -14,8 +14,7 @@ struct guest_ref {
 int guest_dial(struct guest_ref ref, enum envd_kind kind, uint32_t epoch, uint32_t name, struct error *err);
 
 int control_ping(struct guest_ref ref, int64_t deadline, struct error *err);
-int control_claim(struct guest_ref ref, const char *hostname, json_t *variables, json_t *files, const char *user,
-                  const char *workdir, int64_t deadline, struct error *err);
+int control_claim(struct guest_ref ref, json_t *claim, int64_t deadline, struct error *err);
 /* With `drop` the links end. Without, call channel_expect_park() first. */
 int control_park(struct guest_ref ref, bool drop, int64_t deadline, struct error *err);
 /* Picks an epoch for channel_open(). With `fresh`, envd drops the links that it has. */

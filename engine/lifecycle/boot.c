@@ -8,6 +8,7 @@
 #include "engine/lifecycle/steps.h"
 #include "engine/network.h"
 #include "engine/snapshot/manifest.h"
+#include "engine/template/settings.h"
 
 #define MEMORY_MIN_MIB 64
 #define VM_MEMORY_MIN_MIB 128
@@ -146,17 +147,25 @@ int step_prepare(struct operation *operation, struct error *err)
                : control_ping(ref_of(operation, operation->born), clock_monotonic() + QUICK, err);
 }
 
+static json_t *start_of(const json_t *settings)
+{
+    json_t *start = json_copy(json_object_get(settings, "start"));
+    json_object_update_new(start, json_pack("{s:s, s:O*}", "tag", START_TAG, "variables", json_object_get(settings, "build_variables")));
+    return start;
+}
+
 static int give_identity(struct operation *operation, struct error *err)
 {
     const struct sandbox_record *record = &operation->record;
-    const struct template *template = &operation->engine->base;
     const struct provision *provision = &operation->engine->provision;
     cleanup_json json_t *variables = json_copy(record->variables);
     json_object_update_missing(variables, provision->variables);
     json_object_update_new(variables, json_pack("{s:s, s:s, s:s}", "E2B_SANDBOX", "true", "E2B_SANDBOX_ID", record->id,
                                                 "E2B_TEMPLATE_ID", record->template_id));
-    return control_claim(ref_of(operation, operation->born), record->id, variables, provision->files, template->user,
-                         template->workdir, operation->deadline, err);
+    cleanup_json json_t *claim = json_pack("{s:s, s:O, s:O, s:s, s:s, s:o*}", "hostname", record->id, "variables", variables, "files", provision->files,
+                  "user", settings_user(record->settings), "workdir", settings_workdir(record->settings), "start",
+                  operation->with_memory ? NULL : start_of(record->settings));
+    return control_claim(ref_of(operation, operation->born), claim, operation->deadline, err);
 }
 
 int step_claim(struct operation *operation, struct error *err)

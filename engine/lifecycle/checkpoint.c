@@ -97,6 +97,19 @@ void lifecycle_keep_checkpoint(struct sandbox *sandbox, const char *id, const ch
     submit(sandbox, capture, completion);
 }
 
+void lifecycle_save_layer(struct sandbox *sandbox, const char *key, json_t *settings, bool with_memory,
+                          struct completion completion)
+{
+    struct snapshot *capture = capture_new(sandbox, SNAPSHOT_LAYER, with_memory);
+    struct snapshot_record *record = &capture->stored.record;
+    TEXT_COPY(record->cache_key, key);
+    TEXT_COPY(record->template_id, sandbox->record.template_id);
+    TEXT_COPY(record->name, sandbox->record.template_name);
+    json_decref(record->settings);
+    record->settings = json_incref(settings);
+    submit(sandbox, capture, completion);
+}
+
 void lifecycle_checkpoint(struct sandbox *sandbox, enum snapshot_kind kind, bool with_memory,
                           struct completion completion)
 {

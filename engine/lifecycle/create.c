@@ -62,6 +62,13 @@ static int choose_size(const struct engine *engine, const struct create_request 
     return host_gives(engine, size, err);
 }
 
+/* A built template's memory holds only what its start command does again, so it is no reason to refuse anything. */
+static bool must_boot(const struct engine *engine, const struct create_request *request, const struct snapshot_record *snapshot)
+{
+    struct resources size = snapshot->makeup.resources;
+    return engine_release_is_built(snapshot) && (engine->no_memory.code != 0 || choose_size(engine, request, true, &size, NULL) < 0);
+}
+
 static int choose_disk(const struct create_request *request, bool fixed, struct resources *size, struct error *err)
 {
     if (fixed && request->disk_mib > 0 && request->disk_mib != size->disk_mib)
@@ -133,7 +140,8 @@ int engine_create(struct engine *engine, const struct create_request *request, s
     };
     use_template(&record, engine, snapshot);
     cleanup_json json_t *policy = network_complete_policy(engine, request->policy, &record);
-    r = choose_size(engine, request, snapshot && snapshot->has_memory, &record.makeup.resources, err);
+    bool with_memory = snapshot && snapshot->has_memory && !must_boot(engine, request, snapshot);
+    r = choose_size(engine, request, with_memory, &record.makeup.resources, err);
     if (r >= 0)
         r = choose_disk(request, snapshot, &record.makeup.resources, err);
     if (r >= 0)
@@ -144,6 +152,7 @@ int engine_create(struct engine *engine, const struct create_request *request, s
     TEXT_COPY(record.tenant, request->tenant);
     record.metadata = request->metadata ? json_incref(request->metadata) : json_object();
     record.asked = asked_of(request);
+    record.settings = snapshot ? json_incref(snapshot->settings) : NULL;
     json_incref(record.lifecycle.idle);
     record.policy = TAKE(policy);
     record.ingress.https_ports =
@@ -154,9 +163,22 @@ int engine_create(struct engine *engine, const struct create_request *request, s
         json_object_update(record.variables, request->variables);
 
     struct operation *operation = submit(engine, record, request->id, source, completion);
+    operation->with_memory = with_memory;
     operation->idempotency_key = xstrdup(request->idempotency.key);
     operation->fingerprint = xstrdup(request->idempotency.fingerprint);
     return 0;
+}
+
+void lifecycle_create_builder(struct engine *engine, struct sandbox_record record, struct snapshot *source,
+                              struct completion completion)
+{
+    record.lifecycle = (struct lifecycle){.lifetime = SECONDS(engine->options.builds.timeout_seconds), .snapshots = -1};
+    record.metadata = json_object();
+    record.policy = network_complete_policy(engine, NULL, &record);
+    record.ingress.https_ports = json_array();
+    TEXT_COPY(record.ingress.traffic_token, "wanted");
+    record.token_required = true;
+    submit(engine, record, NULL, source, completion)->with_memory = false;
 }
 
 void lifecycle_create_child(const struct sandbox_record *parent, struct snapshot *snapshot, const char *id,

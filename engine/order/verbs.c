@@ -1,4 +1,5 @@
 /* What each verb does. It is judged by the state that the sandbox has when its turn comes. */
+#include "engine/build/build.h"
 #include "engine/order/internal.h"
 
 #define CHECKPOINTS_MAX 100
@@ -234,6 +235,17 @@ static int why_missing(const struct engine *engine, const struct create_request 
     return engine_find_template(engine, request->tenant, name) ? EMEDIUMTYPE : ENOMEDIUM;
 }
 
+static void create(struct order *order);
+
+/* A server that stops first leaves the order open for the next. */
+static void on_template_built(void *data, const struct error *error)
+{
+    if (!error)
+        create(data);
+    else if (error->code != ESHUTDOWN)
+        order_end(data, error, NULL);
+}
+
 /* At the end of the longest run that the server allows, such a sandbox pauses. */
 static void create(struct order *order)
 {
@@ -254,6 +266,8 @@ static void create(struct order *order)
         .ports_private = true,
         .token_required = true,
     };
+    if (request.template && build_await_builtin(order->engine, request.tenant, request.template, 0, on_template_built, order))
+        return;
     struct error err;
     if (engine_create(order->engine, &request, then_end(order), &err) >= 0) {
         TAILQ_FIRST(&sandbox_of(engine_find(order->engine, NULL, request.id))->operations)->order = order;

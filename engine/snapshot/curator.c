@@ -165,6 +165,8 @@ static bool is_wanted(const struct engine *engine, const struct snapshot *snapsh
     const struct snapshot_options *options = &engine->options.snapshots;
     struct sandbox *owner = owner_of(engine, snapshot);
     bool wanted = record->kind == SNAPSHOT_TEMPLATE || snapshot->users > 0;
+    if (record->kind == SNAPSHOT_LAYER && !pool_is_full(engine))
+        wanted |= clock_wall() - snapshot->used_at < SECONDS(engine->options.builds.cache_seconds);
     if (!owner)
         return wanted;
 

@@ -15,7 +15,7 @@ void snapshot_free(struct snapshot *snapshot)
 {
     if (!snapshot)
         return;
-    json_decref(snapshot->stored.record.variables);
+    snapshot_record_done(&snapshot->stored.record);
     free(snapshot->stored.manifest);
     free(snapshot->stored.receipt);
     free(snapshot);
@@ -24,12 +24,8 @@ void snapshot_free(struct snapshot *snapshot)
 void snapshot_add(struct engine *engine, struct snapshot *snapshot)
 {
     const struct snapshot_record *added = &snapshot->stored.record;
-    struct snapshot *other = added->kind == SNAPSHOT_TEMPLATE ? TAILQ_FIRST(&engine->snapshots) : NULL;
-    for (; other; other = TAILQ_NEXT(other, link)) {
-        struct snapshot_record *record = &other->stored.record;
-        if (streq(record->template_id, added->template_id) && streq(record->tag, added->tag))
-            record->kind = SNAPSHOT_PASSING;
-    }
+    if (added->kind == SNAPSHOT_TEMPLATE)
+        template_retag(engine, added, added->tags, false);
     snapshot->local = snapshot->stored.manifest;
     snapshot->archived = snapshot->stored.receipt;
     snapshot->used_at = clock_wall();
@@ -153,8 +149,7 @@ const struct snapshot_record *engine_find_snapshot(const struct engine *engine, 
         return NULL;
     const struct snapshot_record *record = &snapshot->stored.record;
     const struct sandbox_record *owner = engine_find(engine, tenant, record->sandbox);
-    bool kept = record->kind == SNAPSHOT_TEMPLATE ||
-                (record->kind != SNAPSHOT_PASSING && owner && owner->state != STATE_DELETED);
+    bool kept = record->kind == SNAPSHOT_TEMPLATE || (record->kind != SNAPSHOT_PASSING && record->kind != SNAPSHOT_LAYER && owner && owner->state != STATE_DELETED);
     return kept && streq(record->tenant, tenant) ? record : NULL;
 }
 

@@ -31,7 +31,7 @@ TAILQ_HEAD(snapshot_list, snapshot);
 /* Takes what `stored` holds. It is in no list until it is added. */
 struct snapshot *snapshot_new(const struct stored_snapshot *stored);
 void snapshot_free(struct snapshot *snapshot);
-/* A template takes the place of the one with its name and tag. */
+/* A template takes its tags from the others that have them. */
 void snapshot_add(struct engine *engine, struct snapshot *snapshot);
 
 struct snapshot *snapshot_find(const struct engine *engine, const char *id);

@@ -1,10 +1,38 @@
-/* Snapshots that serve as templates: finding them by name. */
+/* Snapshots that serve as templates: finding them by name, and moving their tags. */
+#include "common/clock.h"
+#include "engine/build/build.h"
 #include "engine/internal.h"
+#include "engine/template/builtin.h"
 
 static bool names(const struct reference *reference, const struct snapshot_record *record)
 {
-    return (isempty(reference->space) || streq(reference->space, DEFAULT_TENANT)) &&
+    bool is_public = streq(reference->space, "e2b") && builtin_find(record->name);
+    return (isempty(reference->space) || streq(reference->space, DEFAULT_TENANT) || is_public) &&
            (streq(reference->name, record->template_id) || streq(reference->name, record->name));
+}
+
+/* A build's id serves as a tag too, with or without its hyphens. */
+static bool has_tag(const struct snapshot_record *record, const char *tag)
+{
+    char id[ID_SIZE] = "";
+    id_parse_uuid(tag, id);
+    const char *name;
+    json_t *assignment;
+    json_object_foreach(record->tags, name, assignment)
+        if (streq(name, tag) || streq(json_get_string(assignment, "build") ?: record->id, id))
+            return true;
+    return false;
+}
+
+const char *template_alias(const struct engine *engine, const char *text)
+{
+    const char *name;
+    json_t *others;
+    json_object_foreach(engine->options.builds.aliases, name, others)
+        for (size_t i = 0; i < json_array_size(others); i++)
+            if (reference_covers(json_string_value(json_array_get(others, i)), text))
+                return name;
+    return NULL;
 }
 
 struct snapshot *template_find(const struct engine *engine, const char *tenant, const struct reference *reference,
@@ -14,7 +42,7 @@ struct snapshot *template_find(const struct engine *engine, const char *tenant, 
     TAILQ_FOREACH(snapshot, &engine->snapshots, link) {
         const struct snapshot_record *record = &snapshot->stored.record;
         if (record->kind == SNAPSHOT_TEMPLATE && streq(record->tenant, tenant) && names(reference, record) &&
-            (any_tag || streq(reference->tag, record->tag)))
+            (any_tag || has_tag(record, reference->tag)))
             break;
     }
     return snapshot;
@@ -30,17 +58,41 @@ int template_resolve(const struct engine *engine, const char *tenant, const char
 {
     struct reference reference;
     *ret = NULL;
-    if (reference_parse(text, &reference, NULL) >= 0 &&
+    if (reference_parse(template_alias(engine, text) ?: text, &reference, NULL) >= 0 &&
         (template_is_base(&reference) ? streq(reference.tag, DEFAULT_TAG)
                                       : (*ret = template_find(engine, tenant, &reference, false)) != NULL))
         return 0;
-    return error_say(err, ENOENT, "template '%.200s' not found", text);
+    return error_say(err, ENOENT,
+                     "template '%.200s' not found. To make it, use Template.build() or 'e2b template create'; "
+                     "'alcove template list' shows those that are built in",
+                     text);
+}
+
+const struct snapshot_record *engine_find_release(const struct engine *engine, const char *tenant, const char *text)
+{
+    struct snapshot *snapshot;
+    template_resolve(engine, tenant, text, &snapshot, NULL);
+    return snapshot ? &snapshot->stored.record : NULL;
+}
+
+const struct snapshot_record *engine_next_release(const struct engine *engine, const char *tenant,
+                                                  const struct snapshot_record *previous)
+{
+    while ((previous = engine_next_snapshot(engine, previous)))
+        if (previous->kind == SNAPSHOT_TEMPLATE && streq(previous->tenant, tenant))
+            break;
+    return previous;
+}
+
+bool engine_release_is_built(const struct snapshot_record *release)
+{
+    return !isempty(release->cache_key);
 }
 
 const char *engine_find_template(const struct engine *engine, const char *tenant, const char *text)
 {
     struct reference reference;
-    if (reference_parse(text, &reference, NULL) < 0)
+    if (reference_parse(template_alias(engine, text) ?: text, &reference, NULL) < 0)
         return NULL;
     const struct snapshot *snapshot = template_find(engine, tenant, &reference, !reference.tagged);
     return template_is_base(&reference) ? TEMPLATE_BASE : snapshot ? snapshot->stored.record.template_id : NULL;
@@ -54,11 +106,86 @@ int template_name(struct snapshot_record *record, const char *text, struct error
     if (streq(reference.name, TEMPLATE_BASE) || (!isempty(reference.space) && !streq(reference.space, DEFAULT_TENANT)))
         return error_say(err, EINVAL, "the name '%s' is not yours to give", text);
     TEXT_COPY(record->name, reference.name);
-    TEXT_COPY(record->tag, reference.tag);
+    record->tags = json_pack("{s:{s:I}}", reference.tag, "at", (json_int_t)clock_wall());
 
     /* A name keeps its id from one snapshot to the next. */
     cleanup_free char *whole = xasprintf("%s/%s", record->tenant, reference.name);
     char digest[DIGEST_SIZE];
     text_copy(record->template_id, ID_SIZE, text ? digest_of(whole, strlen(whole), digest) : record->id);
     return 0;
+}
+
+void template_retag(struct engine *engine, const struct snapshot_record *snapshot, json_t *tags, bool gains)
+{
+    struct snapshot *other;
+    TAILQ_FOREACH(other, &engine->snapshots, link) {
+        struct snapshot_record *record = &other->stored.record;
+        if (streq(record->template_id, snapshot->template_id) && streq(record->tenant, snapshot->tenant))
+            snapshot_record_retag(record, tags, gains && streq(record->id, snapshot->id));
+    }
+    curator_wake(engine);
+}
+
+struct retagging {
+    struct engine *engine;
+    struct snapshot *snapshot;
+    json_t *tags;
+    bool gains;
+    struct completion completion;
+    struct error error;
+};
+
+static void store_tags(void *data)
+{
+    struct retagging *job = data;
+    store_retag(job->engine->store, &job->snapshot->stored.record, job->tags, job->gains, NULL, &job->error);
+}
+
+static void on_tags_stored(void *data)
+{
+    cleanup_free struct retagging *job = data;
+    const struct snapshot_record *record = &job->snapshot->stored.record;
+    if (job->error.code == 0)
+        template_retag(job->engine, record, job->tags, job->gains);
+    job->completion.run(job->completion.data, &(struct outcome){.error = job->error.code != 0 ? &job->error : NULL, .snapshot = record});
+    snapshot_release(job->engine, job->snapshot);
+    json_decref(job->tags);
+}
+
+int engine_retag(struct engine *engine, const struct snapshot_record *release, const json_t *tags, bool gains,
+                 struct completion completion, struct error *err)
+{
+    cleanup_json json_t *names = json_array();
+    int r = reference_read_tags(tags, names, err);
+    if (r < 0)
+        return r;
+    json_t *assignments = tags_assign(names, release_build_id(release));
+    if (json_array_size(names) == 0 || (!gains && json_object_get(assignments, DEFAULT_TAG))) {
+        json_decref(assignments);
+        return error_say(err, EINVAL, gains ? "give at least one tag" : "give at least one tag, and not '" DEFAULT_TAG "'");
+    }
+    struct retagging *job = xzalloc(sizeof(*job));
+    *job = (struct retagging){engine, snapshot_hold((struct snapshot *)release), assignments, gains, completion, {0}};
+    workers_run(engine->crews[CREW_CLERK], store_tags, on_tags_stored, job);
+    return 0;
+}
+
+json_t *tags_assign(const json_t *names, const char *build)
+{
+    json_t *tags = json_object(), *name;
+    size_t i;
+    json_array_foreach(names, i, name)
+        json_object_set_new(tags, json_string_value(name), json_pack("{s:I, s:s}", "at", (json_int_t)clock_wall(), "build", build));
+    return tags;
+}
+
+const char *release_build_id(const struct snapshot_record *release)
+{
+    const char *latest = "", *name;
+    json_t *assignment;
+    json_object_foreach(release->tags, name, assignment) {
+        const char *build = json_get_string(assignment, "build") ?: release->id;
+        latest = strcmp(build, latest) > 0 ? build : latest;
+    }
+    return latest;
 }

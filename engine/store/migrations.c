@@ -204,5 +204,33 @@ const char *const migrations[] = {
     "CREATE INDEX pending_sessions ON sessions (sandbox) WHERE state = 'pending';"
     "CREATE INDEX sessions_by_end ON sessions (expires_at);",
 
+    /* A tag has only letters, digits and punctuation that JSON need not escape. */
+    "ALTER TABLE sandboxes ADD COLUMN settings TEXT;"
+    "ALTER TABLE snapshots ADD COLUMN settings TEXT;"
+    "ALTER TABLE snapshots ADD COLUMN cache_key TEXT NOT NULL DEFAULT '';"
+    "ALTER TABLE snapshots ADD COLUMN tags TEXT;"
+    "UPDATE snapshots SET tags = '{\"' || tag || '\":{\"at\":' || created_at || '}}' WHERE kind = 'template';"
+    "ALTER TABLE snapshots DROP COLUMN tag;"
+
+    "CREATE TABLE builds ("
+    "  id TEXT PRIMARY KEY,"
+    "  tenant TEXT NOT NULL REFERENCES tenants (id),"
+    "  node TEXT NOT NULL,"
+    "  template_id TEXT NOT NULL,"
+    "  name TEXT NOT NULL,"
+    "  tags TEXT NOT NULL,"
+    "  cpus BIGINT NOT NULL,"
+    "  memory_mib BIGINT NOT NULL,"
+    "  disk_mib BIGINT NOT NULL,"
+    "  processes BIGINT NOT NULL,"
+    "  created_at BIGINT NOT NULL,"
+    "  started_at BIGINT NOT NULL,"
+    "  finished_at BIGINT NOT NULL,"
+    "  snapshot TEXT NOT NULL,"
+    "  step TEXT NOT NULL,"
+    "  failure TEXT,"
+    "  log TEXT,"
+    "  updated_at BIGINT NOT NULL);",
+
     NULL,
 };

@@ -52,13 +52,10 @@ static void save_sandbox(struct db *db, const struct sandbox_record *sandbox)
         db_fail(db, ESTALE, "another node has taken the sandbox over");
 }
 
-/* A template takes the place of the one with its name and tag. */
 static void save_snapshot(struct db *db, const struct stored_snapshot *snapshot)
 {
-    const struct snapshot_record *record = &snapshot->record;
-    if (record->kind == SNAPSHOT_TEMPLATE)
-        db_run(db, "UPDATE snapshots SET kind = 'passing' WHERE template_id = $1 AND tag = $2 AND tenant = $3", "sss",
-               record->template_id, record->tag, record->tenant);
+    if (snapshot->record.kind == SNAPSHOT_TEMPLATE)
+        retag_template(db, &snapshot->record, snapshot->record.tags, false);
     table_save(db, &snapshot_table, snapshot);
 }
 

@@ -2,6 +2,7 @@
  * SQLite and PostgreSQL share. A write survives the death of the server; one marked "synced" also a power cut. */
 #pragma once
 
+#include "engine/build/record.h"
 #include "engine/order/record.h"
 #include "engine/record.h"
 #include "engine/secret/record.h"
@@ -84,6 +85,17 @@ int store_delete_snapshots(struct store *store, char *const *ids, struct error *
 int store_disown_snapshot(struct store *store, const char *id, struct error *err);
 /* Its snapshots become passing ones. */
 int store_delete_template(struct store *store, const char *tenant, const char *template_id, struct error *err);
+
+/* Moves tags to a snapshot from the others of its template, or only takes them away if `gains` is false; -ENOENT if the
+ * snapshot is gone. A build, unless it is NULL, is stored with that. Synced. */
+int store_retag(struct store *store, const struct snapshot_record *snapshot, json_t *tags, bool gains,
+                const struct build_record *build, struct error *err);
+
+int store_save_build(struct store *store, const struct build_record *build, struct error *err);
+int store_delete_build(struct store *store, const char *id, struct error *err);
+/* A node's, oldest first. */
+int store_list_builds(struct store *store, const char *node, struct build_record **ret, size_t *ret_count,
+                      struct error *err);
 
 /* Makes `digest` the tenant's key of that name, in place of any earlier one. Creates the tenant. Synced. */
 int store_put_key(struct store *store, const char *tenant_name, const char *key_name, const char *digest,

@@ -39,6 +39,7 @@ struct table {
 #define EVENT(name, type, member) COLUMN(struct secret_event, name, type, member)
 #define SESSION(name, type, member) COLUMN(struct session_record, name, type, member)
 #define ORDER(name, type, member) COLUMN(struct order_record, name, type, member)
+#define BUILD(name, type, member) COLUMN(struct build_record, name, type, member)
 #define MAKEUP(OF)                                                                                          \
     OF("runtime", ARRAY, makeup.runtime), OF("template_digest", ARRAY, makeup.template_digest),             \
         OF("envd_digest", ARRAY, makeup.envd_digest), OF("cpus", INT, makeup.resources.cpus),               \
@@ -76,6 +77,7 @@ static const struct column sandbox_columns[] = {
     SANDBOX("ends_at", INT, ends_at),
     SANDBOX("rested_at", INT, rested_at),
     SANDBOX("asked", JSON_OR_NULL, asked),
+    SANDBOX("settings", JSON_OR_NULL, settings),
     SANDBOX("idle", JSON_OR_NULL, lifecycle.idle),
     SANDBOX("automatic_snapshots", INT, lifecycle.snapshots),
     SANDBOX("exposures", JSON_OR_NULL, ingress.exposures),
@@ -97,7 +99,9 @@ static const struct column snapshot_columns[] = {
     SNAPSHOT("variables", JSON, variables),
     SNAPSHOT("template_id", ARRAY, template_id),
     SNAPSHOT("name", ARRAY, name),
-    SNAPSHOT("tag", ARRAY, tag),
+    SNAPSHOT("tags", JSON_OR_NULL, tags),
+    SNAPSHOT("settings", JSON_OR_NULL, settings),
+    SNAPSHOT("cache_key", ARRAY, cache_key),
     SNAPSHOT("label", ARRAY, label),
     SNAPSHOT("created_at", INT, created_at),
     COLUMN(struct stored_snapshot, "manifest", STRING, manifest),
@@ -181,15 +185,38 @@ static const struct column session_columns[] = {
     {0},
 };
 
+static const struct column build_columns[] = {
+    BUILD("id", ARRAY, id),
+    BUILD("tenant", ARRAY, tenant),
+    BUILD("node", ARRAY, node),
+    BUILD("template_id", ARRAY, template_id),
+    BUILD("name", ARRAY, name),
+    BUILD("tags", JSON, tags),
+    BUILD("cpus", INT, size.cpus),
+    BUILD("memory_mib", INT, size.memory_mib),
+    BUILD("disk_mib", INT, size.disk_mib),
+    BUILD("processes", INT, size.processes),
+    BUILD("created_at", INT, created_at),
+    BUILD("started_at", INT, started_at),
+    BUILD("finished_at", INT, finished_at),
+    BUILD("snapshot", ARRAY, snapshot),
+    BUILD("step", ARRAY, step),
+    BUILD("failure", STRING, failure),
+    BUILD("log", STRING, log),
+    {0},
+};
+
 static const char *const kinds[] = {
     [SNAPSHOT_PASSING] = "passing",   [SNAPSHOT_AUTOMATIC] = "automatic",   [SNAPSHOT_RESTING] = "resting",
     [SNAPSHOT_TEMPLATE] = "template", [SNAPSHOT_CHECKPOINT] = "checkpoint",
+    [SNAPSHOT_LAYER] = "layer",
 };
 
 struct table sandbox_table = {"sandboxes", sandbox_columns, sizeof(struct sandbox_record),
                               "sandboxes.epoch <= excluded.epoch", NULL};
 struct table snapshot_table = {"snapshots", snapshot_columns, sizeof(struct stored_snapshot), "TRUE", NULL};
 struct table session_table = {"sessions", session_columns, sizeof(struct session_record), "TRUE", NULL};
+struct table build_table = {"builds", build_columns, sizeof(struct build_record), "TRUE", NULL};
 struct table order_table = {"orders", order_columns, sizeof(struct order_record), "TRUE", NULL};
 struct table secret_table = {"secrets", secret_columns, sizeof(struct secret_record),
                              "secrets.version + 1 = excluded.version", NULL};

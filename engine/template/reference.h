@@ -13,3 +13,7 @@ struct reference {
 };
 
 int reference_parse(const char *text, struct reference *ret, struct error *err);
+/* Appends the tags of an array, each written "tag" or "name:tag", to another that may have some already. */
+int reference_read_tags(const json_t *texts, json_t *tags, struct error *err);
+/* Whether the name of a template or an image means this one too: it is the same, or lacks only the tag. */
+bool reference_covers(const char *name, const char *text);

@@ -89,7 +89,7 @@ static int build_once(struct template *template, const char *cache_dir, struct e
 
 int template_open_base(struct template *template, const char *cache_dir, struct error *err)
 {
-    *template = (struct template){.id = TEMPLATE_BASE, .user = "user", .workdir = ""};
+    *template = (struct template){.id = TEMPLATE_BASE};
     int r = look_up(template, cache_dir) ? 0 : build_once(template, cache_dir, err);
     return r < 0 ? error_wrap(err, r, "cannot build the template '%s'", template->id) : 0;
 }

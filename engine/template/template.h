@@ -9,7 +9,6 @@
 struct template
 {
     const char *id;
-    const char *user, *workdir; /* The defaults of commands. An empty workdir means home. */
     char digest[DIGEST_SIZE];   /* Of the image. */
     int64_t built_at;
 };

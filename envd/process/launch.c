@@ -2,6 +2,7 @@
 
 #include <sys/stat.h>
 
+#include "envd/events.h"
 #include "envd/identity.h"
 
 #define DEFAULT_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -69,4 +70,19 @@ int launch(struct spawn_request request, const struct process_options *options, 
     request.search_path = json_get_string(variables, "PATH");
     request.directory = directory;
     return process_start(&request, options, ret, err);
+}
+
+void launch_start_command(const json_t *start)
+{
+    cleanup_json json_t *config = json_pack("{s:s, s:[s, s, O], s:O*, s:O*}", "cmd", "/bin/bash", "args", "-l", "-c",
+                                            json_object_get(start, "command"), "envs", json_object_get(start, "variables"),
+                                            "cwd", json_object_get(start, "workdir"));
+    struct process_options options = {.config = config, .tag = json_get_string(start, "tag")};
+    struct user user;
+    struct process *process;
+    struct error err;
+    if (user_find(json_get_string(start, "user"), &user, &err) < 0 ||
+        launch((struct spawn_request){.user = &user}, &options, &process, &err) < 0)
+        events_log(LEVEL_ERROR, "Cannot run the start command", json_pack("{s:o}", "reason", json_text(err.message)));
+    json_object_del(config, "envs"); /* They may hold a build's secrets, and no list may show them. */
 }

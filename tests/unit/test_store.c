@@ -315,7 +315,8 @@ static void save_snapshot(struct sandbox_record of, const char *id, const char *
     TEXT_COPY(snapshot.record.id, id);
     TEXT_COPY(snapshot.record.tenant, of.tenant);
     TEXT_COPY(snapshot.record.sandbox, of.id);
-    TEXT_COPY(snapshot.record.tag, tag);
+    cleanup_json json_t *tags = snapshot.record.tags = json_pack("{s:{}}", tag);
+    require(tags);
     require_int(begin(of, NULL, NULL), 0);
     struct operation_record made = operation;
     made.snapshot = &snapshot;
@@ -333,9 +334,9 @@ static void require_snapshots(const char *node, const char *expected)
         struct sandbox_record of = sandbox("a", STATE_RUNNING);
         require_same_makeup(&record->makeup, &of.makeup);
         require(record->has_memory && json_equal(record->variables, of.variables) && streq(record->name, "name"));
-        buf_printf(&text, "%s:%s:%s:%s ", record->id, record->kind == SNAPSHOT_TEMPLATE ? record->tag : "-",
+        buf_printf(&text, "%s:%s:%s:%s ", record->id, record->kind == SNAPSHOT_TEMPLATE ? json_object_iter_key(json_object_iter(record->tags)) : "-",
                    all[i].manifest ? all[i].manifest : "-", all[i].receipt ? all[i].receipt : "-");
-        json_decref(record->variables);
+        snapshot_record_done(record);
         free(all[i].manifest);
         free(all[i].receipt);
     }
