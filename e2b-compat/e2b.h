@@ -15,6 +15,8 @@ struct e2b {
 
 /* Judges a control-plane request by its head alone. Returns false after it has refused it. */
 bool e2b_admit(const struct e2b *e2b, struct http_exchange *exchange);
+/* Returns false unless the request is the upload of a build's files, which this takes. */
+bool e2b_serve_upload(const struct e2b *e2b, struct http_exchange *exchange);
 /* A call_handler. */
 void e2b_handle(void *e2b, struct call *call);
 

@@ -1,7 +1,7 @@
 /* The control plane's routes. Each lists the fields and parameters that it serves, and the router refuses any other by
  * name, so no handler can ignore one by accident. */
 #include "common/encoding.h"
-#include "e2b-compat/request.h"
+#include "e2b-compat/templates.h"
 
 #define BODY_MAX MIB(1)
 #define BODY_TIMEOUT SECONDS(30)
@@ -9,6 +9,7 @@
 #define CREATE_FIELDS                                                                                               \
     "templateID timeout metadata envVars cpuCount memoryMB secure allow_internet_access autoPause autoPauseMemory " \
     "autoResume pausedRetentionSeconds network iam"
+#define BUILD_FIELDS "name alias tags cpuCount memoryMB minFreeDiskMb"
 /* Clients join their items with commas, or repeat the name. */
 #define LIST_PARAMETERS "state sandbox_ids"
 
@@ -46,7 +47,21 @@ static const struct route {
     {"POST", "/sandboxes/{id}/fork", handle_fork, ON_EXISTING, "count timeout", ""},
     {"POST", "/sandboxes/{id}/snapshots", handle_snapshot, ON_EXISTING, "name memory", ""},
     {"GET", "/snapshots", handle_list_snapshots, ON_NOTHING, "", "sandboxID name limit nextToken"},
+    {"POST", "/v3/templates", handle_request_build, ON_NOTHING, BUILD_FIELDS, ""},
+    {"POST", "/v2/templates", handle_request_build, ON_NOTHING, BUILD_FIELDS, ""},
+    {"GET", "/templates", handle_list_templates, ON_NOTHING, "", ""},
+    {"POST", "/templates/tags", handle_assign_tags, ON_NOTHING, "target tags", ""},
+    {"DELETE", "/templates/tags", handle_remove_tags, ON_NOTHING, "name tags", ""},
+    {"GET", "/templates/aliases/{id}", handle_alias, ON_NOTHING, "", ""},
+    {"GET", "/templates/{id}", handle_get_template, ON_NOTHING, "", ""},
+    {"GET", "/v2/templates/{id}", handle_get_template_v2, ON_NOTHING, "", ""},
     {"DELETE", "/templates/{id}", handle_delete_template, ON_NOTHING, "", ""},
+    {"GET", "/templates/{id}/tags", handle_list_tags, ON_NOTHING, "", ""},
+    {"GET", "/templates/{id}/files/{}", handle_upload_link, ON_NOTHING, "", ""},
+    {"POST", "/v2/templates/{id}/builds/{}", handle_start_build, ON_NOTHING, "fromImage fromTemplate fromImageRegistry force steps startCmd readyCmd", ""},
+    {"GET", "/templates/{id}/builds/{}/status", handle_build_status, ON_NOTHING, "", "logsOffset limit level"},
+    {"GET", "/builtin-templates", handle_list_builtins, ON_NOTHING, "", ""},
+    {"POST", "/builtin-templates/{id}/builds", handle_build_builtin, ON_NOTHING, "", ""},
     {"GET", "/sandboxes/{id}/metrics", handle_metrics, ON_ANY, "", "start end"},
     {"GET", "/sandboxes/{id}/logs", handle_logs, ON_ANY, "", "start limit"},
     {"GET", "/v2/sandboxes/{id}/logs", handle_logs_v2, ON_ANY, "", "cursor limit direction level search"},
@@ -64,18 +79,18 @@ static const struct route {
 static const struct {
     const char *pattern, *feature;
 } unserved[] = {
-    {"/templates*", "custom templates"},    {"/v2/templates*", "custom templates"},
-    {"/v3/templates*", "custom templates"}, {"/volumes*", "volumes"},
+    {"/templates*", "this route for templates"}, {"/v2/templates*", "this route for templates"},
+    {"/volumes*", "volumes"},
     {"/volumecontent*", "volumes"},
 };
 
-/* "{id}" stands for one segment, which it points *ret_id at, and "*" for any further ones. */
+/* "{id}" stands for one segment, which it points *ret_id at, "{}" for another, and "*" for any further ones. */
 static bool path_matches(const char *pattern, const char *path, const char **ret_id)
 {
     while (*pattern != '*') {
-        if (startswith(pattern, "{id}") && !strchr("/", *path)) {
-            *ret_id = path;
-            pattern += strlen("{id}");
+        if (*pattern == '{' && !strchr("/", *path)) {
+            *ret_id = startswith(pattern, "{id}") ? path : *ret_id;
+            pattern += strcspn(pattern, "}") + 1;
             path += strcspn(path, "/");
         } else if (*pattern != *path) {
             return false;

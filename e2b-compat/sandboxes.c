@@ -4,9 +4,11 @@
 #include "e2b-compat/network.h"
 #include "e2b-compat/render.h"
 #include "e2b-compat/request.h"
+#include "engine/build/build.h"
 
 #define V1_TIMEOUT 15
 #define V2_TIMEOUT 300
+#define FIRST_USE_PATIENCE SECONDS(45) /* The SDKs give up on a request after 60. */
 #define REFRESH_MIN 15
 #define REFRESH_MAX 3600
 #define RETENTION_MIN 3600
@@ -63,6 +65,24 @@ static int read_lifecycle(const json_t *body, struct lifecycle *ret, struct erro
     return json_refuse_others(auto_resume, "autoResume.", "enabled", err);
 }
 
+static void on_template_built(void *data, const struct error *error)
+{
+    cleanup_free struct waiting *waiting = data;
+    if (error || call_abandoned(waiting->call))
+        e2b_reply_error(waiting->call, error ?: &(struct error){EAGAIN, "the client has left"});
+    else
+        e2b_handle((void *)waiting->e2b, waiting->call);
+}
+
+static bool waits_for_template(const struct request *request, const char *template)
+{
+    struct waiting *waiting = waiting_new(request, 201);
+    if (build_await_builtin(request->e2b->engine, request->tenant, template, FIRST_USE_PATIENCE, on_template_built, waiting))
+        return true;
+    free(waiting);
+    return false;
+}
+
 static int create_sandbox(const struct request *request, int64_t timeout, struct error *err)
 {
     const json_t *body = request->body;
@@ -81,6 +101,8 @@ static int create_sandbox(const struct request *request, int64_t timeout, struct
         return -EINVAL;
     if (!create.template)
         return error_say(err, EINVAL, "'templateID' is required");
+    if (waits_for_template(request, create.template))
+        return 0;
 
     create.lifecycle.lifetime = SECONDS(timeout);
     struct completion completion = {on_created, waiting_new(request, 201)};

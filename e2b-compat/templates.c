@@ -115,7 +115,7 @@ int handle_list_templates(const struct request *request, struct error *err)
     return 0;
 }
 
-int handle_default_templates(const struct request *request, struct error *err)
+int handle_list_builtins(const struct request *request, struct error *err)
 {
     json_t *list = json_pack("[{s:s, s:s, s:b}]", "name", BASE, "description", "Debian with Python, Node and a compiler", "built", true);
     for (const struct builtin *builtin = builtins; builtin->name; builtin++)

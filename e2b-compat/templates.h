@@ -5,7 +5,7 @@
 #include "engine/build/build.h"
 
 handler handle_request_build, handle_build_builtin, handle_upload_link, handle_start_build, handle_build_status;
-handler handle_list_templates, handle_get_template, handle_get_template_v2, handle_alias, handle_default_templates;
+handler handle_list_templates, handle_get_template, handle_get_template_v2, handle_alias, handle_list_builtins;
 handler handle_assign_tags, handle_remove_tags, handle_list_tags;
 
 const char *build_status(const struct build_record *build);

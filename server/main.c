@@ -7,6 +7,7 @@
 #include "server/host.h"
 #include "server/run.h"
 #include "server/serve.h"
+#include "server/template_command.h"
 
 #define EXIT_USAGE 2
 #define EXIT_RUN_FAILED 125 /* As env(1) and timeout(1): apart from any status that the command is likely to have. */
@@ -21,6 +22,9 @@ static const char help[] = "alcove: a self-hosted sandbox server for AI agents\n
                            "      Print the 'export' lines that point the SDKs at it.\n"
                            "  alcove run [--config FILE] [--public-url URL] -- COMMAND...\n"
                            "      Run a command with those variables against a throwaway server.\n"
+                           "  alcove template [--config FILE] [--data-dir DIR] list | build NAME | remove NAME\n"
+                           "      With the server running: show its templates, build a built-in one ahead of its\n"
+                           "      first use, or remove one.\n"
                            "  alcove doctor [--config FILE] [--public-url URL [--behind-proxy]]\n"
                            "      Say what this host can run, and how to mend what it cannot.\n"
                            "  alcove reset --yes [--config FILE] [--data-dir DIR]\n"
@@ -95,6 +99,11 @@ static int command_run(struct invocation *invocation, struct error *err)
                  : run_with_server(&invocation->config, invocation->values[OPT_PUBLIC_URL], invocation->operands, err);
 }
 
+static int command_template(struct invocation *invocation, struct error *err)
+{
+    return template_command(invocation->config.engine.data_dir, invocation->operands, err);
+}
+
 static int command_doctor(struct invocation *invocation, struct error *err)
 {
     return host_report(&invocation->config) ? EXIT_SUCCESS : EXIT_FAILURE;
@@ -128,6 +137,7 @@ static const struct command {
     {"serve", command_serve, TAKES(OPT_DATA_DIR) | TAKES(OPT_LISTEN) | TAKES_SITE | TAKES(OPT_PRINT_ENV), false},
     {"env", command_env, TAKES(OPT_DATA_DIR) | TAKES(OPT_REMOTE), false},
     {"run", command_run, TAKES(OPT_PUBLIC_URL), true},
+    {"template", command_template, TAKES(OPT_DATA_DIR), true},
     {"doctor", command_doctor, TAKES_SITE, false},
     {"reset", command_reset, TAKES(OPT_DATA_DIR) | TAKES(OPT_YES), false},
 };
@@ -145,7 +155,7 @@ static int refuse_option(char **argv, struct error *err)
 static int parse_arguments(const struct command *command, int argc, char **argv, struct invocation *ret,
                            struct error *err)
 {
-    for (int option; (option = getopt_long(argc, argv, "+:h", options, NULL)) != -1;) {
+    for (int option; (option = getopt_long(argc, argv, command->run == command_run ? "+:h" : ":h", options, NULL)) != -1;) {
         option = option == 'h' ? OPT_HELP : option;
         if (option == ':' || (option < OPT_COUNT && optarg && !*optarg))
             return error_say(err, EINVAL, "--%s needs a value", options[option == ':' ? optopt : option].name);
@@ -225,5 +235,5 @@ int main(int argc, char **argv)
     if (r >= 0)
         return r;
     log_error("%s", err.message);
-    return command->takes_command ? EXIT_RUN_FAILED : EXIT_FAILURE;
+    return command->run == command_run ? EXIT_RUN_FAILED : EXIT_FAILURE;
 }
