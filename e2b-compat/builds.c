@@ -29,15 +29,17 @@ static int find_build(const struct request *request, const struct build_record *
 static void reply_requested(const struct request *request, const struct build_record *build)
 {
     call_reply(request->call, 202,
-               json_pack("{s:s, s:o, s:b, s:[o], s:O, s:[s]}", "templateID", build->template_id, "buildID", json_uuid(build->id),
-                         "public", false, "names", template_full_name(request, build->name), "tags", build->tags, "aliases", build->name));
+               json_pack("{s:s, s:o, s:b, s:[o], s:O, s:[s]}", "templateID", build->template_id, "buildID",
+                         json_uuid(build->id), "public", false, "names", template_full_name(request, build->name),
+                         "tags", build->tags, "aliases", build->name));
 }
 
 int handle_request_build(const struct request *request, struct error *err)
 {
     struct build_request wanted = {.tenant = request->tenant};
     json_t *tags = NULL;
-    if (json_read_string(request->body, "alias", &wanted.name, err) < 0 || json_read_string(request->body, "name", &wanted.name, err) < 0 ||
+    if (json_read_string(request->body, "alias", &wanted.name, err) < 0 ||
+        json_read_string(request->body, "name", &wanted.name, err) < 0 ||
         json_read_string_array(request->body, "tags", &tags, err) < 0 ||
         json_read_int(request->body, "cpuCount", 1, CPUS_MAX, &wanted.cpus, err) < 0 ||
         json_read_int(request->body, "memoryMB", MEMORY_MIN, INT32_MAX, &wanted.memory_mib, err) < 0 ||
@@ -71,7 +73,9 @@ static int read_credentials(const json_t *body, json_t *recipe, struct error *er
         const char *type, *theirs[3], *ours[3];
     } kinds[] = {
         {"registry", {"username", "password"}, {"username", "password"}},
-        {"aws", {"awsAccessKeyId", "awsSecretAccessKey", "awsRegion"}, {"aws_access_key_id", "aws_secret_access_key", "aws_region"}},
+        {"aws",
+         {"awsAccessKeyId", "awsSecretAccessKey", "awsRegion"},
+         {"aws_access_key_id", "aws_secret_access_key", "aws_region"}},
         {"gcp", {"serviceAccountJson"}, {"gcp_service_account"}},
     };
     json_t *given = NULL;
@@ -102,10 +106,12 @@ static int read_steps(const json_t *body, json_t *steps, struct error *err)
         const char *type = NULL, *files = NULL;
         json_t *arguments = NULL;
         bool force = false;
-        if (json_read_string(step, "type", &type, err) < 0 || json_read_string_array(step, "args", &arguments, err) < 0 ||
+        if (json_read_string(step, "type", &type, err) < 0 ||
+            json_read_string_array(step, "args", &arguments, err) < 0 ||
             json_read_string(step, "filesHash", &files, err) < 0 || json_read_bool(step, "force", &force, err) < 0)
             return error_wrap(err, -EINVAL, "step %zu", i + 1);
-        json_array_append_new(steps, json_pack("{s:s*, s:O*, s:s*, s:b}", "type", type, "args", arguments, "files", files, "force", force));
+        json_array_append_new(steps, json_pack("{s:s*, s:O*, s:s*, s:b}", "type", type, "args", arguments, "files",
+                                               files, "force", force));
     }
     return 0;
 }
@@ -114,7 +120,8 @@ static int read_steps(const json_t *body, json_t *steps, struct error *err)
 static const char *first_user(const struct request *request)
 {
     const char *version = http_header(&request->call->head, "package_version");
-    return version && strverscmp(version, "2.3.0") < 0 && http_header(&request->call->head, "publisher") ? "root" : "user";
+    return version && strverscmp(version, "2.3.0") < 0 && http_header(&request->call->head, "publisher") ? "root"
+                                                                                                         : "user";
 }
 
 int handle_start_build(const struct request *request, struct error *err)
@@ -126,16 +133,18 @@ int handle_start_build(const struct request *request, struct error *err)
     int r = find_build(request, &build, err);
     if (r < 0)
         return r;
-    if (json_read_string(body, "fromImage", &image, err) < 0 || json_read_string(body, "fromTemplate", &template, err) < 0 ||
+    if (json_read_string(body, "fromImage", &image, err) < 0 ||
+        json_read_string(body, "fromTemplate", &template, err) < 0 ||
         json_read_string(body, "startCmd", &start, err) < 0 || json_read_string(body, "readyCmd", &ready, err) < 0 ||
         json_read_bool(body, "force", &force, err) < 0)
         return -EINVAL;
     if (!isempty(image) && !isempty(template))
         return error_say(err, EINVAL, "give 'fromImage' or 'fromTemplate', not both");
 
-    cleanup_json json_t *recipe = json_pack("{s:s*, s:s*, s:s*, s:s*, s:b, s:s, s:[]}", "image", isempty(image) ? NULL : image, "template",
-                                            isempty(template) ? NULL : template, "start", start, "ready", ready, "force", force, "user",
-                                            first_user(request), "steps");
+    cleanup_json json_t *recipe =
+        json_pack("{s:s*, s:s*, s:s*, s:s*, s:b, s:s, s:[]}", "image", isempty(image) ? NULL : image, "template",
+                  isempty(template) ? NULL : template, "start", start, "ready", ready, "force", force, "user",
+                  first_user(request), "steps");
     if (read_credentials(body, recipe, err) < 0 || read_steps(body, json_object_get(recipe, "steps"), err) < 0)
         return -EINVAL;
     r = build_start(build, recipe, err);
@@ -156,7 +165,8 @@ int handle_build_status(const struct request *request, struct error *err)
     int64_t offset = 0, limit = LOG_PAGE;
     int level = LEVEL_DEBUG;
     const struct build_record *build;
-    if (query_read_int(request, "logsOffset", 0, INT32_MAX, &offset, err) < 0 || query_read_int(request, "limit", 0, LOG_PAGE, &limit, err) < 0 ||
+    if (query_read_int(request, "logsOffset", 0, INT32_MAX, &offset, err) < 0 ||
+        query_read_int(request, "limit", 0, LOG_PAGE, &limit, err) < 0 ||
         query_read_choice(request, "level", log_level_names, &level, err) < 0)
         return -EINVAL;
     int r = find_build(request, &build, err);
@@ -168,12 +178,16 @@ int handle_build_status(const struct request *request, struct error *err)
     json_array_foreach(entries, i, entry) {
         json_object_set_new(entry, "timestamp", json_time(json_integer_value(json_object_get(entry, "time"))));
         json_object_del(entry, "time");
-        json_array_append_new(lines, json_sprintf("[%s] %s\n", json_get_string(entry, "timestamp"), json_get_string(entry, "message")));
+        json_array_append_new(
+            lines, json_sprintf("[%s] %s\n", json_get_string(entry, "timestamp"), json_get_string(entry, "message")));
     }
-    json_t *reason = build->failure ? json_pack("{s:o, s:s, s:[]}", "message", json_text(build->failure), "step", build->step, "logEntries") : NULL;
+    json_t *reason = build->failure ? json_pack("{s:o, s:s, s:[]}", "message", json_text(build->failure), "step",
+                                                build->step, "logEntries")
+                                    : NULL;
     call_reply(request->call, 200,
-               json_pack("{s:s, s:o, s:s, s:o, s:o, s:o*}", "templateID", build->template_id, "buildID", json_uuid(build->id), "status",
-                         build_status(build), "logs", lines, "logEntries", entries, "reason", reason));
+               json_pack("{s:s, s:o, s:s, s:o, s:o, s:o*}", "templateID", build->template_id, "buildID",
+                         json_uuid(build->id), "status", build_status(build), "logs", lines, "logEntries", entries,
+                         "reason", reason));
     return 0;
 }
 

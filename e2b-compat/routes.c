@@ -58,7 +58,8 @@ static const struct route {
     {"DELETE", "/templates/{id}", handle_delete_template, ON_NOTHING, "", ""},
     {"GET", "/templates/{id}/tags", handle_list_tags, ON_NOTHING, "", ""},
     {"GET", "/templates/{id}/files/{}", handle_upload_link, ON_NOTHING, "", ""},
-    {"POST", "/v2/templates/{id}/builds/{}", handle_start_build, ON_NOTHING, "fromImage fromTemplate fromImageRegistry force steps startCmd readyCmd", ""},
+    {"POST", "/v2/templates/{id}/builds/{}", handle_start_build, ON_NOTHING,
+     "fromImage fromTemplate fromImageRegistry force steps startCmd readyCmd", ""},
     {"GET", "/templates/{id}/builds/{}/status", handle_build_status, ON_NOTHING, "", "logsOffset limit level"},
     {"GET", "/builtin-templates", handle_list_builtins, ON_NOTHING, "", ""},
     {"POST", "/builtin-templates/{id}/builds", handle_build_builtin, ON_NOTHING, "", ""},
@@ -79,7 +80,8 @@ static const struct route {
 static const struct {
     const char *pattern, *feature;
 } unserved[] = {
-    {"/templates*", "this route for templates"}, {"/v2/templates*", "this route for templates"},
+    {"/templates*", "this route for templates"},
+    {"/v2/templates*", "this route for templates"},
     {"/volumes*", "volumes"},
     {"/volumecontent*", "volumes"},
 };

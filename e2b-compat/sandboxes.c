@@ -77,7 +77,8 @@ static void on_template_built(void *data, const struct error *error)
 static bool waits_for_template(const struct request *request, const char *template)
 {
     struct waiting *waiting = waiting_new(request, 201);
-    if (build_await_builtin(request->e2b->engine, request->tenant, template, FIRST_USE_PATIENCE, on_template_built, waiting))
+    if (build_await_builtin(request->e2b->engine, request->tenant, template, FIRST_USE_PATIENCE, on_template_built,
+                            waiting))
         return true;
     free(waiting);
     return false;

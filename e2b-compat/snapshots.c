@@ -43,7 +43,8 @@ static json_t *render_snapshot(const struct e2b *e2b, const void *item)
     json_t *names = json_array(), *assignment;
     const char *tag;
     json_object_foreach(snapshot->tags, tag, assignment)
-        json_array_append_new(names, named ? json_sprintf("%s/%s:%s", engine_tenant_name(e2b->engine, snapshot->tenant), snapshot->name, tag)
+        json_array_append_new(names, named ? json_sprintf("%s/%s:%s", engine_tenant_name(e2b->engine, snapshot->tenant),
+                                                          snapshot->name, tag)
                                            : json_sprintf("%s:%s", snapshot->template_id, tag));
     json_t *id = json_incref(json_array_get(names, 0));
     if (!named)
@@ -86,7 +87,8 @@ int handle_list_snapshots(const struct request *request, struct error *err)
     bool tagged = !isempty(name) && strchr(name, ':');
     const struct snapshot_record *release = tagged ? engine_find_release(engine, request->tenant, name) : NULL;
 
-    for (const struct snapshot_record *snapshot = NULL; (snapshot = engine_next_release(engine, request->tenant, snapshot));)
+    for (const struct snapshot_record *snapshot = NULL;
+         (snapshot = engine_next_release(engine, request->tenant, snapshot));)
         if (!engine_release_is_built(snapshot) && (isempty(sandbox) || streq(snapshot->sandbox, sandbox)) &&
             (isempty(name) || streq(snapshot->template_id, template)) && (!tagged || snapshot == release))
             e2b_page_offer(&page, (struct page_entry){snapshot->created_at, snapshot->id, snapshot});

@@ -41,7 +41,8 @@ static struct summary summarize(const struct request *request, const char *id)
         note_time(&summary, build->created_at);
     }
     json_int_t releases = 0;
-    for (const struct snapshot_record *release = NULL; (release = engine_next_release(engine, request->tenant, release));) {
+    for (const struct snapshot_record *release = NULL;
+         (release = engine_next_release(engine, request->tenant, release));) {
         if (!streq(release->template_id, id))
             continue;
         if (!summary.release || json_object_get(release->tags, "default"))
@@ -66,16 +67,19 @@ static struct summary summarize(const struct request *request, const char *id)
 static const char *build_id_of(const struct summary *summary)
 {
     if (summary->release)
-        return json_get_string(json_object_get(summary->release->tags, "default"), "build") ?: release_build_id(summary->release);
+        return json_get_string(json_object_get(summary->release->tags, "default"), "build")
+                   ?: release_build_id(summary->release);
     return summary->build ? summary->build->id : "00000000000000000000000000000000";
 }
 
-static json_t *render_build(const char *id, const char *status, const struct resources *size, int64_t created_at, int64_t finished_at)
+static json_t *render_build(const char *id, const char *status, const struct resources *size, int64_t created_at,
+                            int64_t finished_at)
 {
-    return json_pack("{s:o, s:s, s:o, s:o, s:o*, s:I, s:I, s:I, s:s}", "buildID", json_uuid(id), "status", status, "createdAt",
-                     json_time(created_at), "updatedAt", json_time(finished_at ?: created_at), "finishedAt",
-                     finished_at != 0 ? json_time(finished_at) : NULL, "cpuCount", (json_int_t)size->cpus, "memoryMB",
-                     (json_int_t)size->memory_mib, "diskSizeMB", (json_int_t)size->disk_mib, "envdVersion", ENVD_E2B_VERSION);
+    return json_pack("{s:o, s:s, s:o, s:o, s:o*, s:I, s:I, s:I, s:s}", "buildID", json_uuid(id), "status", status,
+                     "createdAt", json_time(created_at), "updatedAt", json_time(finished_at ?: created_at),
+                     "finishedAt", finished_at != 0 ? json_time(finished_at) : NULL, "cpuCount", (json_int_t)size->cpus,
+                     "memoryMB", (json_int_t)size->memory_mib, "diskSizeMB", (json_int_t)size->disk_mib, "envdVersion",
+                     ENVD_E2B_VERSION);
 }
 
 static json_t *render_template(const struct request *request, const struct summary *summary)
@@ -85,12 +89,15 @@ static json_t *render_template(const struct request *request, const struct summa
     json_t *template = render_build(build_id_of(summary), status, &summary->size, summary->created_at, 0);
     json_object_del(template, "status");
     json_object_update_new(
-        template, json_pack("{s:s, s:s, s:b, s:b, s:[s*], s:[o*], s:o, s:n, s:o?, s:I, s:I}", "templateID", summary->id, "buildStatus", status,
-                            "public", is_base, "isDefault", is_base || builtin_find(summary->name), "aliases", named ? summary->name : NULL, "names",
-                            !named ? NULL : is_base ? json_string(BASE) : template_full_name(request, summary->name), "updatedAt",
-                            json_time(summary->updated_at), "createdBy", "lastSpawnedAt",
-                            summary->spawned_at != 0 ? json_time(summary->spawned_at) : NULL, "spawnCount", summary->sandboxes,
-                            "buildCount", summary->builds));
+        template, json_pack("{s:s, s:s, s:b, s:b, s:[s*], s:[o*], s:o, s:n, s:o?, s:I, s:I}", "templateID", summary->id,
+                            "buildStatus", status, "public", is_base, "isDefault",
+                            is_base || builtin_find(summary->name), "aliases", named ? summary->name : NULL, "names",
+                            !named    ? NULL
+                            : is_base ? json_string(BASE)
+                                      : template_full_name(request, summary->name),
+                            "updatedAt", json_time(summary->updated_at), "createdBy", "lastSpawnedAt",
+                            summary->spawned_at != 0 ? json_time(summary->spawned_at) : NULL, "spawnCount",
+                            summary->sandboxes, "buildCount", summary->builds));
     return template;
 }
 
@@ -98,7 +105,8 @@ int handle_list_templates(const struct request *request, struct error *err)
 {
     const struct engine *engine = request->e2b->engine;
     cleanup_json json_t *ids = json_object();
-    for (const struct snapshot_record *release = NULL; (release = engine_next_release(engine, request->tenant, release));)
+    for (const struct snapshot_record *release = NULL;
+         (release = engine_next_release(engine, request->tenant, release));)
         if (engine_release_is_built(release))
             json_object_set_new(ids, release->template_id, json_null());
     for (const struct build_record *build = NULL; (build = build_next(engine, request->tenant, build));)
@@ -117,10 +125,12 @@ int handle_list_templates(const struct request *request, struct error *err)
 
 int handle_list_builtins(const struct request *request, struct error *err)
 {
-    json_t *list = json_pack("[{s:s, s:s, s:b}]", "name", BASE, "description", "Debian with Python, Node and a compiler", "built", true);
+    json_t *list = json_pack("[{s:s, s:s, s:b}]", "name", BASE, "description",
+                             "Debian with Python, Node and a compiler", "built", true);
     for (const struct builtin *builtin = builtins; builtin->name; builtin++)
-        json_array_append_new(list, json_pack("{s:s, s:s, s:b}", "name", builtin->name, "description", builtin->description, "built",
-                                              engine_find_release(request->e2b->engine, request->tenant, builtin->name) != NULL));
+        json_array_append_new(
+            list, json_pack("{s:s, s:s, s:b}", "name", builtin->name, "description", builtin->description, "built",
+                            engine_find_release(request->e2b->engine, request->tenant, builtin->name) != NULL));
     call_reply(request->call, 200, list);
     return 0;
 }
@@ -145,17 +155,22 @@ static int get_template(const struct request *request, bool with_builds, struct 
         return r;
     struct summary summary = summarize(request, id);
     json_t *template = render_template(request, &summary), *builds = json_array();
-    for (const struct build_record *build = NULL; with_builds && (build = build_next(request->e2b->engine, request->tenant, build));)
+    for (const struct build_record *build = NULL;
+         with_builds && (build = build_next(request->e2b->engine, request->tenant, build));)
         if (streq(build->template_id, id))
-            json_array_append_new(builds, render_build(build->id, build_status(build), &build->size, build->created_at, build->finished_at));
+            json_array_append_new(builds, render_build(build->id, build_status(build), &build->size, build->created_at,
+                                                       build->finished_at));
     const struct snapshot_record *release = summary.release;
     if (with_builds)
         json_object_set(template, "builds", builds);
     else if (release && json_object_get(release->tags, "default"))
-        json_object_set_new(template, "defaultBuild", render_build(build_id_of(&summary), "ready", &summary.size, release->created_at, release->created_at));
+        json_object_set_new(
+            template, "defaultBuild",
+            render_build(build_id_of(&summary), "ready", &summary.size, release->created_at, release->created_at));
     json_decref(builds);
-    json_object_update_new(template, json_pack("{s:O*, s:O*}", "image", json_object_get(release ? release->settings : NULL, "image"),
-                                               "imageDigest", json_object_get(release ? release->settings : NULL, "image_digest")));
+    json_object_update_new(
+        template, json_pack("{s:O*, s:O*}", "image", json_object_get(release ? release->settings : NULL, "image"),
+                            "imageDigest", json_object_get(release ? release->settings : NULL, "image_digest")));
     call_reply(request->call, 200, template);
     return 0;
 }
@@ -179,7 +194,8 @@ int handle_alias(const struct request *request, struct error *err)
     int r = find(request, text, &id, err);
     if (r < 0 && !builtin)
         return r;
-    call_reply(request->call, 200, json_pack("{s:s, s:b}", "templateID", id ?: builtin->name, "public", builtin || streq(id, BASE)));
+    call_reply(request->call, 200,
+               json_pack("{s:s, s:b}", "templateID", id ?: builtin->name, "public", builtin || streq(id, BASE)));
     return 0;
 }
 
@@ -191,10 +207,13 @@ int handle_list_tags(const struct request *request, struct error *err)
     if (r < 0)
         return r;
     json_t *list = json_array(), *assignment;
-    for (const struct snapshot_record *release = NULL; (release = engine_next_release(request->e2b->engine, request->tenant, release));)
+    for (const struct snapshot_record *release = NULL;
+         (release = engine_next_release(request->e2b->engine, request->tenant, release));)
         json_object_foreach(streq(release->template_id, id) ? release->tags : NULL, tag, assignment)
-            json_array_append_new(list, json_pack("{s:s, s:o, s:o}", "tag", tag, "buildID", json_uuid(json_get_string(assignment, "build") ?: release->id),
-                                                  "createdAt", json_time(json_integer_value(json_object_get(assignment, "at")))));
+            json_array_append_new(list,
+                                  json_pack("{s:s, s:o, s:o}", "tag", tag, "buildID",
+                                            json_uuid(json_get_string(assignment, "build") ?: release->id), "createdAt",
+                                            json_time(json_integer_value(json_object_get(assignment, "at")))));
     call_reply(request->call, 200, list);
     return 0;
 }
@@ -220,15 +239,17 @@ static int retag(const struct request *request, const char *field, bool gains, s
     const char *text = "", *id;
     json_t *given = NULL;
     cleanup_json json_t *tags = json_array();
-    if (json_read_string(request->body, field, &text, err) < 0 || json_read_string_array(request->body, "tags", &given, err) < 0 ||
-        reference_read_tags(given, tags, err) < 0)
+    if (json_read_string(request->body, field, &text, err) < 0 ||
+        json_read_string_array(request->body, "tags", &given, err) < 0 || reference_read_tags(given, tags, err) < 0)
         return -EINVAL;
     int r = find(request, text, &id, err);
     if (r < 0)
         return r;
-    const struct snapshot_record *release = gains ? engine_find_release(engine, request->tenant, text) : summarize(request, id).release;
+    const struct snapshot_record *release =
+        gains ? engine_find_release(engine, request->tenant, text) : summarize(request, id).release;
     if (!release)
-        return error_say(err, streq(id, BASE) ? EINVAL : ENOENT, "template '%.200s' has no build of yours with that tag", text);
+        return error_say(err, streq(id, BASE) ? EINVAL : ENOENT,
+                         "template '%.200s' has no build of yours with that tag", text);
 
     struct tagging *tagging = xzalloc(sizeof(*tagging));
     tagging->call = request->call;

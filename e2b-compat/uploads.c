@@ -85,7 +85,9 @@ bool e2b_serve_upload(const struct e2b *e2b, struct http_exchange *exchange)
         http_reply_error(exchange, 403, "this upload link is not valid, or has expired");
     } else if (http_limit_body(exchange, upload_max_size(e2b->engine), 0)) {
         struct receiver *receiver = xzalloc(sizeof(*receiver));
-        *receiver = (struct receiver){.exchange = exchange, .upload = upload_new(e2b->engine, tenant, hash), .silence = timer_new(on_silence, receiver)};
+        *receiver = (struct receiver){.exchange = exchange,
+                                      .upload = upload_new(e2b->engine, tenant, hash),
+                                      .silence = timer_new(on_silence, receiver)};
         timer_start(receiver->silence, SILENCE_MAX);
         http_attach(exchange, receive, receiver_free, receiver);
     }

@@ -25,7 +25,7 @@ struct build_options {
     int64_t cache_seconds; /* How long a step that no build has used is kept. */
     int64_t max_upload_mib;
     int keep_variables; /* Those of ENV steps reach sandboxes' commands. */
-    json_t *aliases;    /* By a local template's name, an array of the templates and images that it stands for; or NULL. */
+    json_t *aliases; /* By a local template's name, an array of the templates and images that it stands for; or NULL. */
 };
 
 struct engine_options {

@@ -50,7 +50,7 @@ struct sandbox_record {
      * creator's words, and "cpus", "memory_mib" and "disk_mib" the size that it has or will get when it can. A
      * build's own sandbox has its id as "build". */
     json_t *asked;
-    json_t *settings; /* Its template's, as template/settings.h describes them; or NULL. */
+    json_t *settings;             /* Its template's, as template/settings.h describes them; or NULL. */
     json_t *metadata, *variables; /* Metadata may hold integers and booleans too. */
     json_t *policy;               /* As egress/policy.h describes it. */
     struct ingress ingress;
@@ -75,7 +75,7 @@ enum snapshot_kind {
     SNAPSHOT_RESTING,    /* Of a suspended or stopped sandbox. Goes to object storage. */
     SNAPSHOT_TEMPLATE,   /* Kept while it has a tag, to create sandboxes from. Goes to object storage. */
     SNAPSHOT_CHECKPOINT, /* To roll back to: kept until it or its sandbox is deleted. */
-    SNAPSHOT_LAYER, /* A step of a build: kept for a while, for the next build. */
+    SNAPSHOT_LAYER,      /* A step of a build: kept for a while, for the next build. */
 };
 
 struct snapshot_record {
@@ -84,7 +84,7 @@ struct snapshot_record {
     enum snapshot_kind kind;
     bool has_memory;
     struct makeup makeup;
-    json_t *variables, *settings; /* The second may be NULL. */
+    json_t *variables, *settings;                 /* The second may be NULL. */
     char template_id[NAME_SIZE], name[NAME_SIZE]; /* Of a template. The name may be empty. */
     json_t *tags; /* Of a template, by name: {"at", "build"}. Without "build", its own id stands for that. */
     char cache_key[DIGEST_SIZE]; /* Of all that a build made it from, or empty. */

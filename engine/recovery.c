@@ -55,7 +55,8 @@ static void recover_sandbox(struct sandbox *sandbox)
 {
     const struct engine *engine = sandbox->engine;
     enum sandbox_state state = sandbox->record.state;
-    if (state == STATE_CREATING || state == STATE_DELETING || is_builder(&sandbox->record) || was_deleted(engine, &sandbox->record)) {
+    if (state == STATE_CREATING || state == STATE_DELETING || is_builder(&sandbox->record) ||
+        was_deleted(engine, &sandbox->record)) {
         lifecycle_delete(sandbox, state == STATE_CREATING ? END_ABANDONED : END_KILLED, (struct completion){0});
     } else if (state == STATE_RUNNING || state == STATE_PAUSED) {
         cleanup_slot struct slot slot = slot_of(engine, &sandbox->record, clock_monotonic() + ADOPT_TIMEOUT);

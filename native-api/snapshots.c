@@ -30,7 +30,8 @@ static int handle_list(struct request *request, struct error *err)
         return -EINVAL;
     for (const struct snapshot_record *snapshot = NULL; (snapshot = engine_next_snapshot(request->engine, snapshot));) {
         char key[PAGE_KEY_SIZE];
-        if (snapshot->kind == SNAPSHOT_PASSING || snapshot->kind == SNAPSHOT_LAYER || !streq(snapshot->sandbox, request->sandbox))
+        if (snapshot->kind == SNAPSHOT_PASSING || snapshot->kind == SNAPSHOT_LAYER ||
+            !streq(snapshot->sandbox, request->sandbox))
             continue;
         snprintf(key, sizeof(key), "%012llx%s", (long long)snapshot->created_at, snapshot->id);
         page_offer(&page, key, snapshot);

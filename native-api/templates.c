@@ -36,7 +36,8 @@ static bool is_valid(const char *name, const char *tag, const char *digest)
 static void find_in_snapshots(const struct request *request, const char *name, const char *tag, const char *digest,
                               struct release *ret)
 {
-    for (const struct snapshot_record *snapshot = NULL; (snapshot = engine_next_release(request->engine, request->tenant, snapshot));) {
+    for (const struct snapshot_record *snapshot = NULL;
+         (snapshot = engine_next_release(request->engine, request->tenant, snapshot));) {
         char own[DIGEST_SIZE];
         if (strcasecmp(name, snapshot->name) != 0 && !streq(name, snapshot->template_id))
             continue;
@@ -99,14 +100,16 @@ static json_t *render_template(const void *item, const struct request *request)
     cleanup_json json_t *variants =
         json_pack("[o*]", built_in ? render_variant(name, "latest", base.template_digest, &base, NULL) : NULL);
     int64_t first = engine_base_time(request->engine), last = built_in ? first : 0;
-    for (const struct snapshot_record *snapshot = NULL; !built_in && (snapshot = engine_next_release(request->engine, request->tenant, snapshot));) {
+    for (const struct snapshot_record *snapshot = NULL;
+         !built_in && (snapshot = engine_next_release(request->engine, request->tenant, snapshot));) {
         if (!streq(name_of(snapshot), name))
             continue;
         char digest[DIGEST_SIZE];
         const char *tag;
         json_t *assignment;
         json_object_foreach(snapshot->tags, tag, assignment)
-            json_array_append_new(variants, render_variant(name, tag, digest_of_release(snapshot, digest), &snapshot->makeup, snapshot));
+            json_array_append_new(
+                variants, render_variant(name, tag, digest_of_release(snapshot, digest), &snapshot->makeup, snapshot));
         first = snapshot->created_at;
         last = last ?: first;
     }
@@ -123,7 +126,8 @@ static int handle_list(struct request *request, struct error *err)
     if (page_open(&page, request, "templates", false, err) < 0)
         return -EINVAL;
     cleanup_json json_t *names = json_pack("{s:n, s:n}", "base", "seed");
-    for (const struct snapshot_record *snapshot = NULL; (snapshot = engine_next_release(request->engine, request->tenant, snapshot));)
+    for (const struct snapshot_record *snapshot = NULL;
+         (snapshot = engine_next_release(request->engine, request->tenant, snapshot));)
         json_object_set_new(names, name_of(snapshot), json_null());
     const char *name;
     json_t *nothing;

@@ -23,7 +23,8 @@ void config_init(struct config *config)
                 .max_lifetime_seconds = 30L * 24 * 3600,
                 .memory_reserve_mib = 256,
                 .memory_overcommit = 8,
-                .builds = {.at_once = 2, .timeout_seconds = 7200, .cache_seconds = 7L * 24 * 3600, .max_upload_mib = 10240},
+                .builds =
+                    {.at_once = 2, .timeout_seconds = 7200, .cache_seconds = 7L * 24 * 3600, .max_upload_mib = 10240},
                 .sharing = SHARE_TRUST,
                 .snapshots =
                     {

@@ -155,7 +155,8 @@ static int refuse_option(char **argv, struct error *err)
 static int parse_arguments(const struct command *command, int argc, char **argv, struct invocation *ret,
                            struct error *err)
 {
-    for (int option; (option = getopt_long(argc, argv, command->run == command_run ? "+:h" : ":h", options, NULL)) != -1;) {
+    for (int option;
+         (option = getopt_long(argc, argv, command->run == command_run ? "+:h" : ":h", options, NULL)) != -1;) {
         option = option == 'h' ? OPT_HELP : option;
         if (option == ':' || (option < OPT_COUNT && optarg && !*optarg))
             return error_say(err, EINVAL, "--%s needs a value", options[option == ':' ? optopt : option].name);

@@ -73,16 +73,18 @@ static int list(const struct client *client, const char *unused, struct error *e
     json_t *template;
     json_array_foreach(built, i, template) {
         const char *name = json_string_value(json_array_get(json_object_get(template, "aliases"), 0)) ?: "";
-        cleanup_free char *size = xasprintf("%d CPU, %d MiB", (int)json_integer_value(json_object_get(template, "cpuCount")),
-                                            (int)json_integer_value(json_object_get(template, "memoryMB")));
+        cleanup_free char *size =
+            xasprintf("%d CPU, %d MiB", (int)json_integer_value(json_object_get(template, "cpuCount")),
+                      (int)json_integer_value(json_object_get(template, "memoryMB")));
         cleanup_free char *about = xasprintf("Updated %s", json_get_string(template, "updatedAt"));
         printf(ROW, name, json_get_string(template, "buildStatus"), size, about);
         json_object_set_new(shown, name, json_null());
     }
     json_array_foreach(builtin, i, template)
         if (!json_object_get(shown, json_get_string(template, "name")))
-            printf(ROW, json_get_string(template, "name"), json_is_true(json_object_get(template, "built")) ? "ready" : "not built",
-                   "", json_get_string(template, "description"));
+            printf(ROW, json_get_string(template, "name"),
+                   json_is_true(json_object_get(template, "built")) ? "ready" : "not built", "",
+                   json_get_string(template, "description"));
     return 0;
 }
 
@@ -92,8 +94,9 @@ static int build(const struct client *client, const char *name, struct error *er
     cleanup_json json_t *started = NULL;
     int r = call(client, "POST", path, &started, err);
     for (size_t offset = 0; r >= 0;) {
-        cleanup_free char *status_path = xasprintf("/templates/%s/builds/%s/status?logsOffset=%zu", json_get_string(started, "templateID"),
-                                                   json_get_string(started, "buildID"), offset);
+        cleanup_free char *status_path =
+            xasprintf("/templates/%s/builds/%s/status?logsOffset=%zu", json_get_string(started, "templateID"),
+                      json_get_string(started, "buildID"), offset);
         cleanup_json json_t *build = NULL;
         r = call(client, "GET", status_path, &build, err);
         const json_t *entries = json_object_get(build, "logEntries");
@@ -110,7 +113,7 @@ static int build(const struct client *client, const char *name, struct error *er
     return r;
 }
 
-static int delete(const struct client *client, const char *name, struct error *err)
+static int delete (const struct client *client, const char *name, struct error *err)
 {
     cleanup_free char *path = path_with("/templates/", name, "");
     return call(client, "DELETE", path, NULL, err);
@@ -124,7 +127,8 @@ int template_command(const char *data_dir, char *const *words, struct error *err
         int (*run)(const struct client *client, const char *name, struct error *err);
     } verbs[] = {{"list", 1, list}, {"build", 2, build}, {"remove", 2, delete}};
     size_t verb = 0;
-    while (verb < ARRAY_SIZE(verbs) && !(streq(words[0], verbs[verb].name) && strv_length(words) == verbs[verb].word_count))
+    while (verb < ARRAY_SIZE(verbs) &&
+           !(streq(words[0], verbs[verb].name) && strv_length(words) == verbs[verb].word_count))
         verb++;
     if (verb == ARRAY_SIZE(verbs))
         return error_say(err, EINVAL, "use 'template list', 'template build NAME' or 'template remove NAME'");

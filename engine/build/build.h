@@ -15,6 +15,7 @@
 #include "engine/build/record.h"
 #include "engine/engine.h"
 #include "engine/template/builtin.h"
+#include "engine/template/reference.h"
 
 struct build_request {
     const char *tenant, *name; /* The name may have a tag. */
@@ -25,11 +26,13 @@ struct build_request {
 
 /* Makes one that waits for its recipe. Fails with -EINVAL, -ERANGE for a size that this host cannot give, or -EDQUOT if
  * too many have not finished. */
-int build_new(struct engine *engine, const struct build_request *request, const struct build_record **ret, struct error *err);
+int build_new(struct engine *engine, const struct build_request *request, const struct build_record **ret,
+              struct error *err);
 /* Queues it. Fails with -EINVAL for a bad recipe, or if it has had one. */
 int build_start(const struct build_record *build, json_t *recipe, struct error *err);
 /* Walks a tenant's latest, newest first. Start with NULL. */
-const struct build_record *build_next(const struct engine *engine, const char *tenant, const struct build_record *previous);
+const struct build_record *build_next(const struct engine *engine, const char *tenant,
+                                      const struct build_record *previous);
 const struct build_record *build_find(const struct engine *engine, const char *tenant, const char *id);
 /* The latest of the builds that gave a release one of its tags. */
 const char *release_build_id(const struct snapshot_record *release);
@@ -41,12 +44,13 @@ json_t *build_read_log(const struct build_record *build, enum log_level level, s
 const struct builtin *builtin_find(const char *name);
 const struct builtin *builtin_of_reference(const char *text);
 /* Starts a build of one, unless that is under way already. */
-int build_builtin(struct engine *engine, const char *tenant, const struct builtin *builtin, const struct build_record **ret, struct error *err);
+int build_builtin(struct engine *engine, const char *tenant, const struct builtin *builtin,
+                  const struct build_record **ret, struct error *err);
 /* Whether the name is that of a built-in template which the tenant has yet to get. If so, it is being built now, and
  * `done` is called later: without an error once it is there, or with EAGAIN after `patience`, unless that is 0. */
 typedef void build_callback(void *data, const struct error *error);
-bool build_await_builtin(struct engine *engine, const char *tenant, const char *text, int64_t patience, build_callback *done,
-                         void *data);
+bool build_await_builtin(struct engine *engine, const char *tenant, const char *text, int64_t patience,
+                         build_callback *done, void *data);
 
 /* The archives that COPY steps name by a hash of 64 hex digits, which is the client's own. */
 typedef void upload_callback(void *data, const struct error *error);

@@ -5,6 +5,7 @@
 #include "common/clock.h"
 #include "common/encoding.h"
 #include "common/file.h"
+#include "common/http/reader.h"
 #include "engine/build/internal.h"
 
 #define TURN 200
@@ -261,7 +262,8 @@ int command_send_file(struct build *build, const char *source, const char *path,
     struct stat st;
     cleanup_close int fd = open(source, O_RDONLY | O_CLOEXEC);
     if (fd < 0 || fstat(fd, &st) < 0)
-        return errno == ENOENT ? error_say(err, ENOENT, "its files were not uploaded") : error_set(err, errno, "read the upload");
+        return errno == ENOENT ? error_say(err, ENOENT, "its files were not uploaded")
+                               : error_set(err, errno, "read the upload");
     CLEANUP(command_leave) struct command *command = command_new(build);
     command->is_upload = true;
     buf_printf(&command->outgoing,

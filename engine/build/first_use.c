@@ -37,8 +37,8 @@ static void waiter_answer(struct waiter *waiter, const struct error *error)
 void waiters_answer(struct build *build)
 {
     struct error err;
-    error_format(&err, build->cancelled ? ESHUTDOWN : EIO, false, "cannot build the template '%s': %s", build->record.name,
-                 build->record.failure ?: "");
+    error_format(&err, build->cancelled ? ESHUTDOWN : EIO, false, "cannot build the template '%s': %s",
+                 build->record.name, build->record.failure ?: "");
     if (build->record.failure && !TAILQ_EMPTY(&build->waiters))
         log_error("%s", err.message);
     while (!TAILQ_EMPTY(&build->waiters))
@@ -57,26 +57,34 @@ static void on_impatience(void *data)
     waiter_answer(waiter, &err);
 }
 
-int build_builtin(struct engine *engine, const char *tenant, const struct builtin *builtin, const struct build_record **ret, struct error *err)
+int build_builtin(struct engine *engine, const char *tenant, const struct builtin *builtin,
+                  const struct build_record **ret, struct error *err)
 {
     for (*ret = NULL; (*ret = build_next(engine, tenant, *ret));)
         if ((*ret)->finished_at == 0 && streq(json_get_string(build_of(*ret)->recipe, "builtin"), builtin->name))
             return 0;
-    struct build_request request = {tenant, builtin->name, NULL, MIN(builtin->cpus, engine->host_cpus),
-                                    MIN(builtin->memory_mib, engine->memory_max >> 20), 0};
+    struct build_request request = {tenant,
+                                    builtin->name,
+                                    NULL,
+                                    MIN(builtin->cpus, engine->host_cpus),
+                                    MIN(builtin->memory_mib, engine->memory_max >> 20),
+                                    0};
     cleanup_json json_t *recipe = json_pack("{s:s}", "builtin", builtin->name);
     int r = build_new(engine, &request, ret, err);
     return r < 0 ? r : build_start(*ret, recipe, err);
 }
 
-bool build_await_builtin(struct engine *engine, const char *tenant, const char *text, int64_t patience, build_callback *done, void *data)
+bool build_await_builtin(struct engine *engine, const char *tenant, const char *text, int64_t patience,
+                         build_callback *done, void *data)
 {
     const struct builtin *builtin = builtin_of_reference(template_alias(engine, text) ?: text);
     const struct build_record *record;
-    if (!builtin || engine_find_release(engine, tenant, text) || build_builtin(engine, tenant, builtin, &record, NULL) < 0)
+    if (!builtin || engine_find_release(engine, tenant, text) ||
+        build_builtin(engine, tenant, builtin, &record, NULL) < 0)
         return false;
     struct waiter *waiter = xzalloc(sizeof(*waiter));
-    *waiter = (struct waiter){.build = build_of(record), .done = done, .data = data, .patience = timer_new(on_impatience, waiter)};
+    *waiter = (struct waiter){
+        .build = build_of(record), .done = done, .data = data, .patience = timer_new(on_impatience, waiter)};
     if (patience > 0)
         timer_start(waiter->patience, patience);
     TAILQ_INSERT_TAIL(&waiter->build->waiters, waiter, link);

@@ -31,14 +31,14 @@ struct build {
     void *errand_data;
     sem_t errand_done;
     struct error errand_error, error;
-    int64_t deadline;        /* Monotonic. */
-    struct makeup makeup;    /* Of its sandboxes. */
-    json_t *variables;       /* The image's. */
-    json_t *settings;        /* As far as the steps have come. Replaced, never changed. */
-    char key[DIGEST_SIZE];   /* Of all that the steps so far were made from. */
-    bool forced;             /* The cache is no longer asked. */
-    struct snapshot *layer;  /* Held: the latest step's, or the template that it builds on; or NULL. */
-    char sandbox[ID_SIZE];   /* Empty while it has none. */
+    int64_t deadline;       /* Monotonic. */
+    struct makeup makeup;   /* Of its sandboxes. */
+    json_t *variables;      /* The image's. */
+    json_t *settings;       /* As far as the steps have come. Replaced, never changed. */
+    char key[DIGEST_SIZE];  /* Of all that the steps so far were made from. */
+    bool forced;            /* The cache is no longer asked. */
+    struct snapshot *layer; /* Held: the latest step's, or the template that it builds on; or NULL. */
+    char sandbox[ID_SIZE];  /* Empty while it has none. */
 };
 
 struct builder {

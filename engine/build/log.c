@@ -88,7 +88,8 @@ json_t *build_read_log(const struct build_record *record, enum log_level level, 
     struct build *build = build_of(record);
     json_t *entries = json_array();
     pthread_mutex_lock(lock_of(build));
-    for (const char *line = record->log ?: buf_string(&build->log), *end; json_array_size(entries) < limit && (end = strchr(line, '\n')); line = end + 1) {
+    for (const char *line = record->log ?: buf_string(&build->log), *end;
+         json_array_size(entries) < limit && (end = strchr(line, '\n')); line = end + 1) {
         char *rest;
         json_int_t time = strtoll(line, &rest, 10);
         long own_level = strtol(rest, &rest, 10);
@@ -98,8 +99,10 @@ json_t *build_read_log(const struct build_record *record, enum log_level level, 
         if (offset > 0)
             offset--;
         else
-            json_array_append_new(entries, json_pack("{s:I, s:s, s:s%, s:o}", "time", time, "level", log_level_names[own_level], "step", step,
-                                                     (size_t)(message - step), "message", json_text_sized(message + 1, (size_t)(end - message - 1))));
+            json_array_append_new(entries,
+                                  json_pack("{s:I, s:s, s:s%, s:o}", "time", time, "level", log_level_names[own_level],
+                                            "step", step, (size_t)(message - step), "message",
+                                            json_text_sized(message + 1, (size_t)(end - message - 1))));
     }
     pthread_mutex_unlock(lock_of(build));
     return entries;

@@ -20,7 +20,7 @@ static void boot(struct build *build, void *final)
         .makeup = build->makeup,
         .asked = json_pack("{s:s}", "build", build->record.id),
         .variables = json_copy(build->variables),
-        .settings = *(bool *)final ? json_incref(build->settings) : NULL,
+        .settings = *(bool *) final ? json_incref(build->settings) : NULL,
     };
     if (record.settings && build->engine->options.builds.keep_variables)
         json_object_update(record.variables, json_object_get(build->settings, "build_variables"));
@@ -77,7 +77,8 @@ static void save(struct build *build, void *with_memory)
 {
     struct sandbox *sandbox = sandbox_of_build(build);
     if (sandbox)
-        lifecycle_save_layer(sandbox, build->key, build->settings, *(bool *)with_memory, (struct completion){on_saved, build});
+        lifecycle_save_layer(sandbox, build->key, build->settings, *(bool *)with_memory,
+                             (struct completion){on_saved, build});
     else
         errand_finish(build, &(struct error){ENOENT, "the build's sandbox has ended"});
 }

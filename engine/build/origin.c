@@ -12,8 +12,8 @@ static void use_image(struct build *build, const char *digest, json_t *variables
 {
     TEXT_COPY(build->makeup.template_digest, digest);
     build->variables = variables ?: json_object();
-    build_mix_key(build, json_pack("[s, s, I, O, O]", build->makeup.runtime, digest, (json_int_t)build->makeup.resources.disk_mib,
-                                   build->variables, build->settings));
+    build_mix_key(build, json_pack("[s, s, I, O, O]", build->makeup.runtime, digest,
+                                   (json_int_t)build->makeup.resources.disk_mib, build->variables, build->settings));
 }
 
 static json_t *as_root(const char *command)
@@ -101,14 +101,16 @@ static int use_registry(struct build *build, const char *reference, struct error
     if (r < 0)
         return r;
     build_log(build, LEVEL_INFO, "The image is sha256:%s", image.manifest_digest);
-    build_set(build, json_pack("{s:s, s:o}", "image", reference, "image_digest", json_sprintf("sha256:%s", image.manifest_digest)));
+    build_set(build, json_pack("{s:s, s:o}", "image", reference, "image_digest",
+                               json_sprintf("sha256:%s", image.manifest_digest)));
     use_image(build, image.digest, image.variables);
     return provision(build, err);
 }
 
 int origin_prepare(struct build *build, struct error *err)
 {
-    const char *template = json_get_string(build->recipe, "template"), *image = json_get_string(build->recipe, "image") ?: DEFAULT_IMAGE;
+    const char *template = json_get_string(build->recipe, "template"),
+               *image = json_get_string(build->recipe, "image") ?: DEFAULT_IMAGE;
     const struct builtin *builtin = builtin_find(json_get_string(build->recipe, "builtin"));
     build_log(build, LEVEL_INFO, "[base] FROM %s", builtin ? builtin->name : template ?: image);
     if (builtin)

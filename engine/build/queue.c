@@ -46,7 +46,8 @@ static void file_work(void *data)
     if (filing->removal)
         store_delete_build(store, filing->record.id, &filing->error);
     else if (filing->tags)
-        store_retag(store, &filing->finished->layer->stored.record, filing->tags, true, &filing->record, &filing->error);
+        store_retag(store, &filing->finished->layer->stored.record, filing->tags, true, &filing->record,
+                    &filing->error);
     else
         store_save_build(store, &filing->record, &filing->error);
 }
@@ -109,7 +110,8 @@ static void finish(void *data)
         build_log(build, LEVEL_ERROR, "Build failed: %s", build->error.message);
         TEXT_COPY(record->step, build->step);
         build->output.size -= build->output.size > 0;
-        record->failure = xasprintf("%s%s%s", build->error.message, build->output.size > 0 ? "\n" : "", buf_string(&build->output));
+        record->failure =
+            xasprintf("%s%s%s", build->error.message, build->output.size > 0 ? "\n" : "", buf_string(&build->output));
     }
     record->log = xstrdup(buf_string(&build->log));
     file(filing);
@@ -137,7 +139,8 @@ static void on_filed(void *data)
     conclude(build);
 }
 
-const struct build_record *build_next(const struct engine *engine, const char *tenant, const struct build_record *previous)
+const struct build_record *build_next(const struct engine *engine, const char *tenant,
+                                      const struct build_record *previous)
 {
     const struct build *build = previous ? TAILQ_NEXT(build_of(previous), link) : TAILQ_FIRST(&engine->builder->builds);
     while (build && !streq(build->record.tenant, tenant))
@@ -171,7 +174,8 @@ static int read_name(const struct build_request *request, struct build_record *r
     return r;
 }
 
-int build_new(struct engine *engine, const struct build_request *request, const struct build_record **ret, struct error *err)
+int build_new(struct engine *engine, const struct build_request *request, const struct build_record **ret,
+              struct error *err)
 {
     size_t open = 0;
     for (const struct build_record *other = NULL; (other = build_next(engine, request->tenant, other));)
@@ -248,7 +252,8 @@ int builder_open(struct engine *engine, struct error *err)
 
 void builder_stop(struct engine *engine)
 {
-    for (struct build *build = engine->builder ? TAILQ_FIRST(&engine->builder->builds) : NULL; build; build = TAILQ_NEXT(build, link))
+    for (struct build *build = engine->builder ? TAILQ_FIRST(&engine->builder->builds) : NULL; build;
+         build = TAILQ_NEXT(build, link))
         build->cancelled = true;
 }
 

@@ -41,10 +41,12 @@ static int run_steps(struct build *build, struct error *err)
     json_array_foreach(steps, i, step) {
         cleanup_free char *name = xasprintf("%zu", i + 1), *description = describe(step);
         build_enter_step(build, name);
-        build_mix_key(build, json_pack("[O, O, O?]", json_object_get(step, "type"), json_object_get(step, "args"), json_object_get(step, "files")));
+        build_mix_key(build, json_pack("[O, O, O?]", json_object_get(step, "type"), json_object_get(step, "args"),
+                                       json_object_get(step, "files")));
         build->forced |= json_is_true(json_object_get(step, "force"));
         bool cached = machine_recall(build);
-        build_log(build, LEVEL_INFO, "%s[%s/%zu] %s", cached ? "CACHED " : "", name, json_array_size(steps), description);
+        build_log(build, LEVEL_INFO, "%s[%s/%zu] %s", cached ? "CACHED " : "", name, json_array_size(steps),
+                  description);
         int r = cached ? 0 : machine_boot(build, false, err);
         if (!cached && r >= 0)
             r = step_run(build, step, err);
@@ -56,7 +58,8 @@ static int run_steps(struct build *build, struct error *err)
     return 0;
 }
 
-static int check_ready(struct build *build, const json_t *ready, struct command *start, int64_t deadline, struct error *err)
+static int check_ready(struct build *build, const json_t *ready, struct command *start, int64_t deadline,
+                       struct error *err)
 {
     struct command_spec spec = {
         .argv = (const char *[]){"/bin/bash", "-l", "-c", json_get_string(ready, "command"), NULL},
@@ -88,7 +91,8 @@ static int wait_until_ready(struct build *build, struct error *err)
 {
     const json_t *ready = json_object_get(build->settings, "ready");
     CLEANUP(command_leave) struct command *start = NULL;
-    int r = json_object_get(build->settings, "start") ? command_begin(build, &(struct command_spec){0}, &start, err) : 0;
+    int r =
+        json_object_get(build->settings, "start") ? command_begin(build, &(struct command_spec){0}, &start, err) : 0;
     if (r < 0)
         return error_wrap(err, r, "the start command failed");
     if (!ready)
@@ -96,9 +100,11 @@ static int wait_until_ready(struct build *build, struct error *err)
 
     build_log(build, LEVEL_INFO, "Waiting for: %s", json_get_string(ready, "command"));
     int64_t deadline = clock_monotonic() + READY_TIMEOUT;
-    for (int64_t interval = READY_INTERVAL_MIN; clock_left(deadline) > 0; interval = MIN(interval * 5 / 4, READY_INTERVAL_MAX)) {
+    for (int64_t interval = READY_INTERVAL_MIN; clock_left(deadline) > 0;
+         interval = MIN(interval * 5 / 4, READY_INTERVAL_MAX)) {
         int checked = check_ready(build, ready, start, deadline, err);
-        r = checked < 0 ? error_wrap(err, checked, "the ready command failed") : watch_start(build, start, checked ? 0 : interval, err);
+        r = checked < 0 ? error_wrap(err, checked, "the ready command failed")
+                        : watch_start(build, start, checked ? 0 : interval, err);
         if (r < 0 || checked > 0)
             return r;
     }
@@ -108,9 +114,10 @@ static int wait_until_ready(struct build *build, struct error *err)
 static json_t *command_of(const struct build *build, const char *name)
 {
     json_t *command = json_object_get(build->recipe, name);
-    return json_string_length(command) == 0 ? NULL
-                                            : json_pack("{s:O, s:s, s:s}", "command", command, "user", settings_user(build->settings),
-                                                        "workdir", settings_workdir(build->settings));
+    return json_string_length(command) == 0
+               ? NULL
+               : json_pack("{s:O, s:s, s:s}", "command", command, "user", settings_user(build->settings), "workdir",
+                           settings_workdir(build->settings));
 }
 
 /* It boots afresh, so that it runs the same whichever steps came from the cache. A VM is saved with its memory in any
@@ -120,15 +127,17 @@ static int finalize(struct build *build, struct error *err)
     const struct engine *engine = build->engine;
     build_enter_step(build, "finalize");
     machine_end(build);
-    build_set(build, json_pack("{s:o*, s:o*}", "start", command_of(build, "start"), "ready", command_of(build, "ready")));
+    build_set(build,
+              json_pack("{s:o*, s:o*}", "start", command_of(build, "start"), "ready", command_of(build, "ready")));
     const struct resources *size = &build->makeup.resources;
-    build_mix_key(build, json_pack("[s, O, I, I, I, b, s]", build->record.template_id, build->settings, (json_int_t)size->cpus,
-                                   (json_int_t)size->memory_mib, (json_int_t)size->processes,
+    build_mix_key(build, json_pack("[s, O, I, I, I, b, s]", build->record.template_id, build->settings,
+                                   (json_int_t)size->cpus, (json_int_t)size->memory_mib, (json_int_t)size->processes,
                                    engine->options.builds.keep_variables, engine->envd_digest));
     const json_t *start = json_object_get(build->settings, "start");
     bool with_memory = start || engine->runtime->own_kernel;
     bool cached = machine_recall(build);
-    build_log(build, LEVEL_INFO, "%s[finalize] %s%s", cached ? "CACHED " : "", cached || !start ? "Saving the template" : "Starting: ",
+    build_log(build, LEVEL_INFO, "%s[finalize] %s%s", cached ? "CACHED " : "",
+              cached || !start ? "Saving the template" : "Starting: ",
               cached || !start ? "" : json_get_string(start, "command"));
     if (cached)
         return 0;
@@ -139,7 +148,8 @@ static int finalize(struct build *build, struct error *err)
     if (r >= 0)
         r = wait_until_ready(build, err);
     if (r >= 0 && with_memory && engine->no_memory.code != 0)
-        build_log(build, LEVEL_WARN, "Memory cannot be saved here, so each sandbox will run the start command by itself");
+        build_log(build, LEVEL_WARN,
+                  "Memory cannot be saved here, so each sandbox will run the start command by itself");
     return r < 0 ? r : machine_save(build, with_memory, err);
 }
 

@@ -34,7 +34,9 @@ static int run_command(struct build *build, const json_t *step, struct error *er
         .workdir = settings_workdir(build->settings),
     };
     int r = command_complete(build, &spec, err);
-    return r < 0 ? error_wrap(err, r, "failed to run command '%.300s'%s", argument(step, 0), r == -EIO ? ": command failed" : "") : 0;
+    return r < 0 ? error_wrap(err, r, "failed to run command '%.300s'%s", argument(step, 0),
+                              r == -EIO ? ": command failed" : "")
+                 : 0;
 }
 
 static int run_copy(struct build *build, const json_t *step, struct error *err)
@@ -42,8 +44,11 @@ static int run_copy(struct build *build, const json_t *step, struct error *err)
     cleanup_free char *archive = upload_path(build->engine, build->record.tenant, json_get_string(step, "files"));
     int r = command_send_file(build, archive, ARCHIVE, err);
     if (r >= 0)
-        r = run_script(build, (const char *[]){"copy", ARCHIVE, settings_user(build->settings), settings_workdir(build->settings),
-                                        argument(step, 0), argument(step, 1), argument(step, 2), argument(step, 3), NULL}, NULL, err);
+        r = run_script(build,
+                       (const char *[]){"copy", ARCHIVE, settings_user(build->settings),
+                                        settings_workdir(build->settings), argument(step, 0), argument(step, 1),
+                                        argument(step, 2), argument(step, 3), NULL},
+                       NULL, err);
     return r < 0 ? error_wrap(err, r, "failed to copy '%.200s'", argument(step, 0)) : 0;
 }
 
@@ -86,7 +91,9 @@ static int run_env(struct build *build, const json_t *step, struct error *err)
 static int run_workdir(struct build *build, const json_t *step, struct error *err)
 {
     cleanup_buf struct buf path = {0};
-    int r = run_script(build, (const char *[]){"workdir", settings_user(build->settings), settings_workdir(build->settings), argument(step, 0), NULL},
+    int r = run_script(build,
+                       (const char *[]){"workdir", settings_user(build->settings), settings_workdir(build->settings),
+                                        argument(step, 0), NULL},
                        &path, err);
     if (r < 0)
         return error_wrap(err, r, "failed to make the directory '%.200s'", argument(step, 0));
@@ -135,7 +142,8 @@ int step_check(const json_t *step, struct error *err)
     if (json_read_string_array(step, "args", &arguments, err) < 0)
         return -EINVAL;
     size_t count = json_array_size(arguments);
-    if (count < type->least || count > type->most || isempty(argument(step, 0)) || (type->run == run_env && count % 2 != 0))
+    if (count < type->least || count > type->most || isempty(argument(step, 0)) ||
+        (type->run == run_env && count % 2 != 0))
         return error_say(err, EINVAL, "%s takes %s", json_get_string(step, "type"), type->usage);
     for (size_t i = 0; type->run == run_env && i < count; i += 2)
         if (isempty(argument(step, i)) || strchr(argument(step, i), '='))
@@ -155,5 +163,7 @@ int step_run(struct build *build, const json_t *step, struct error *err)
 int step_label(struct build *build, struct error *err)
 {
     char id[UUID_SIZE];
-    return run_script(build, (const char *[]){"label", build->record.template_id, id_format_uuid(build->record.id, id), NULL}, NULL, err);
+    return run_script(build,
+                      (const char *[]){"label", build->record.template_id, id_format_uuid(build->record.id, id), NULL},
+                      NULL, err);
 }

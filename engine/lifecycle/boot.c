@@ -150,7 +150,8 @@ int step_prepare(struct operation *operation, struct error *err)
 static json_t *start_of(const json_t *settings)
 {
     json_t *start = json_copy(json_object_get(settings, "start"));
-    json_object_update_new(start, json_pack("{s:s, s:O*}", "tag", START_TAG, "variables", json_object_get(settings, "build_variables")));
+    json_object_update_new(
+        start, json_pack("{s:s, s:O*}", "tag", START_TAG, "variables", json_object_get(settings, "build_variables")));
     return start;
 }
 
@@ -162,9 +163,10 @@ static int give_identity(struct operation *operation, struct error *err)
     json_object_update_missing(variables, provision->variables);
     json_object_update_new(variables, json_pack("{s:s, s:s, s:s}", "E2B_SANDBOX", "true", "E2B_SANDBOX_ID", record->id,
                                                 "E2B_TEMPLATE_ID", record->template_id));
-    cleanup_json json_t *claim = json_pack("{s:s, s:O, s:O, s:s, s:s, s:o*}", "hostname", record->id, "variables", variables, "files", provision->files,
-                  "user", settings_user(record->settings), "workdir", settings_workdir(record->settings), "start",
-                  operation->with_memory ? NULL : start_of(record->settings));
+    cleanup_json json_t *claim = json_pack(
+        "{s:s, s:O, s:O, s:s, s:s, s:o*}", "hostname", record->id, "variables", variables, "files", provision->files,
+        "user", settings_user(record->settings), "workdir", settings_workdir(record->settings), "start",
+        operation->with_memory ? NULL : start_of(record->settings));
     return control_claim(ref_of(operation, operation->born), claim, operation->deadline, err);
 }
 

@@ -12,7 +12,7 @@ struct snapshot *capture_new(const struct sandbox *sandbox, enum snapshot_kind k
                                          .kind = kind,
                                          .has_memory = with_memory && sandbox->engine->no_memory.code == 0,
                                          .variables = json_incref(sandbox->record.variables),
- .settings = json_incref(sandbox->record.settings),
+                                         .settings = json_incref(sandbox->record.settings),
                                      }};
     id_new(stored.record.id);
     TEXT_COPY(stored.record.tenant, sandbox->record.tenant);
@@ -180,7 +180,8 @@ int step_seal(struct operation *operation, struct error *err)
     cleanup_free char *directory = directory_of(operation);
     /* A template or a fork's image is not the sandbox's own to keep, nor ever what it restarts from. */
     enum snapshot_kind kind = stored->record.kind;
-    if (operation->type->event == EVENT_PAUSE || (kind != SNAPSHOT_TEMPLATE && kind != SNAPSHOT_PASSING && kind != SNAPSHOT_LAYER))
+    if (operation->type->event == EVENT_PAUSE ||
+        (kind != SNAPSHOT_TEMPLATE && kind != SNAPSHOT_PASSING && kind != SNAPSHOT_LAYER))
         TEXT_COPY(operation->record.snapshot, stored->record.id);
     int r = manifest_seal(directory, &stored->manifest, err);
     operation->capture->whole_at = manifest_stamp(directory);

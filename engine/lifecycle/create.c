@@ -63,10 +63,12 @@ static int choose_size(const struct engine *engine, const struct create_request 
 }
 
 /* A built template's memory holds only what its start command does again, so it is no reason to refuse anything. */
-static bool must_boot(const struct engine *engine, const struct create_request *request, const struct snapshot_record *snapshot)
+static bool must_boot(const struct engine *engine, const struct create_request *request,
+                      const struct snapshot_record *snapshot)
 {
     struct resources size = snapshot->makeup.resources;
-    return engine_release_is_built(snapshot) && (engine->no_memory.code != 0 || choose_size(engine, request, true, &size, NULL) < 0);
+    return engine_release_is_built(snapshot) &&
+           (engine->no_memory.code != 0 || choose_size(engine, request, true, &size, NULL) < 0);
 }
 
 static int choose_disk(const struct create_request *request, bool fixed, struct resources *size, struct error *err)

@@ -266,7 +266,8 @@ static void create(struct order *order)
         .ports_private = true,
         .token_required = true,
     };
-    if (request.template && build_await_builtin(order->engine, request.tenant, request.template, 0, on_template_built, order))
+    if (request.template &&
+        build_await_builtin(order->engine, request.tenant, request.template, 0, on_template_built, order))
         return;
     struct error err;
     if (engine_create(order->engine, &request, then_end(order), &err) >= 0) {

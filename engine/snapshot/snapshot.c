@@ -149,7 +149,9 @@ const struct snapshot_record *engine_find_snapshot(const struct engine *engine, 
         return NULL;
     const struct snapshot_record *record = &snapshot->stored.record;
     const struct sandbox_record *owner = engine_find(engine, tenant, record->sandbox);
-    bool kept = record->kind == SNAPSHOT_TEMPLATE || (record->kind != SNAPSHOT_PASSING && record->kind != SNAPSHOT_LAYER && owner && owner->state != STATE_DELETED);
+    bool kept =
+        record->kind == SNAPSHOT_TEMPLATE ||
+        (record->kind != SNAPSHOT_PASSING && record->kind != SNAPSHOT_LAYER && owner && owner->state != STATE_DELETED);
     return kept && streq(record->tenant, tenant) ? record : NULL;
 }
 

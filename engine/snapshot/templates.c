@@ -147,7 +147,8 @@ static void on_tags_stored(void *data)
     const struct snapshot_record *record = &job->snapshot->stored.record;
     if (job->error.code == 0)
         template_retag(job->engine, record, job->tags, job->gains);
-    job->completion.run(job->completion.data, &(struct outcome){.error = job->error.code != 0 ? &job->error : NULL, .snapshot = record});
+    job->completion.run(job->completion.data,
+                        &(struct outcome){.error = job->error.code != 0 ? &job->error : NULL, .snapshot = record});
     snapshot_release(job->engine, job->snapshot);
     json_decref(job->tags);
 }
@@ -162,7 +163,8 @@ int engine_retag(struct engine *engine, const struct snapshot_record *release, c
     json_t *assignments = tags_assign(names, release_build_id(release));
     if (json_array_size(names) == 0 || (!gains && json_object_get(assignments, DEFAULT_TAG))) {
         json_decref(assignments);
-        return error_say(err, EINVAL, gains ? "give at least one tag" : "give at least one tag, and not '" DEFAULT_TAG "'");
+        return error_say(err, EINVAL,
+                         gains ? "give at least one tag" : "give at least one tag, and not '" DEFAULT_TAG "'");
     }
     struct retagging *job = xzalloc(sizeof(*job));
     *job = (struct retagging){engine, snapshot_hold((struct snapshot *)release), assignments, gains, completion, {0}};
@@ -175,7 +177,8 @@ json_t *tags_assign(const json_t *names, const char *build)
     json_t *tags = json_object(), *name;
     size_t i;
     json_array_foreach(names, i, name)
-        json_object_set_new(tags, json_string_value(name), json_pack("{s:I, s:s}", "at", (json_int_t)clock_wall(), "build", build));
+        json_object_set_new(tags, json_string_value(name),
+                            json_pack("{s:I, s:s}", "at", (json_int_t)clock_wall(), "build", build));
     return tags;
 }
 

@@ -52,7 +52,8 @@ int store_list_builds(struct store *store, const char *node, struct build_record
     static char *query;
     struct db *db = store->db;
     db_begin(db, false);
-    struct db_rows *rows = db_query(db, table_select(&build_table, "node = $1 ORDER BY created_at, id", &query), "s", node);
+    struct db_rows *rows =
+        db_query(db, table_select(&build_table, "node = $1 ORDER BY created_at, id", &query), "s", node);
     *ret = table_load_all(db, &build_table, rows, ret_count);
     return db_commit(db, err);
 }

@@ -208,8 +208,7 @@ static const struct column build_columns[] = {
 
 static const char *const kinds[] = {
     [SNAPSHOT_PASSING] = "passing",   [SNAPSHOT_AUTOMATIC] = "automatic",   [SNAPSHOT_RESTING] = "resting",
-    [SNAPSHOT_TEMPLATE] = "template", [SNAPSHOT_CHECKPOINT] = "checkpoint",
-    [SNAPSHOT_LAYER] = "layer",
+    [SNAPSHOT_TEMPLATE] = "template", [SNAPSHOT_CHECKPOINT] = "checkpoint", [SNAPSHOT_LAYER] = "layer",
 };
 
 struct table sandbox_table = {"sandboxes", sandbox_columns, sizeof(struct sandbox_record),

@@ -40,7 +40,8 @@ int reference_read_tags(const json_t *texts, json_t *tags, struct error *err)
         cleanup_free char *whole = xasprintf("%s%s", strchr(text, ':') ? "" : "any:", text);
         struct reference reference;
         if (reference_parse(whole, &reference, NULL) < 0 || id_parse_uuid(reference.tag, (char[ID_SIZE]){0}))
-            return error_say(err, EINVAL, "'%.200s' is not a valid tag: use letters, digits, '_', '-' and '.', and no UUID", text);
+            return error_say(err, EINVAL,
+                             "'%.200s' is not a valid tag: use letters, digits, '_', '-' and '.', and no UUID", text);
         bool known = false;
         for (size_t k = 0; k < json_array_size(tags); k++)
             known |= streq(json_string_value(json_array_get(tags, k)), reference.tag);

@@ -9,7 +9,7 @@
 struct template
 {
     const char *id;
-    char digest[DIGEST_SIZE];   /* Of the image. */
+    char digest[DIGEST_SIZE]; /* Of the image. */
     int64_t built_at;
 };
 

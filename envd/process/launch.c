@@ -74,9 +74,9 @@ int launch(struct spawn_request request, const struct process_options *options, 
 
 void launch_start_command(const json_t *start)
 {
-    cleanup_json json_t *config = json_pack("{s:s, s:[s, s, O], s:O*, s:O*}", "cmd", "/bin/bash", "args", "-l", "-c",
-                                            json_object_get(start, "command"), "envs", json_object_get(start, "variables"),
-                                            "cwd", json_object_get(start, "workdir"));
+    cleanup_json json_t *config = json_pack(
+        "{s:s, s:[s, s, O], s:O*, s:O*}", "cmd", "/bin/bash", "args", "-l", "-c", json_object_get(start, "command"),
+        "envs", json_object_get(start, "variables"), "cwd", json_object_get(start, "workdir"));
     struct process_options options = {.config = config, .tag = json_get_string(start, "tag")};
     struct user user;
     struct process *process;

@@ -334,7 +334,8 @@ static void require_snapshots(const char *node, const char *expected)
         struct sandbox_record of = sandbox("a", STATE_RUNNING);
         require_same_makeup(&record->makeup, &of.makeup);
         require(record->has_memory && json_equal(record->variables, of.variables) && streq(record->name, "name"));
-        buf_printf(&text, "%s:%s:%s:%s ", record->id, record->kind == SNAPSHOT_TEMPLATE ? json_object_iter_key(json_object_iter(record->tags)) : "-",
+        buf_printf(&text, "%s:%s:%s:%s ", record->id,
+                   record->kind == SNAPSHOT_TEMPLATE ? json_object_iter_key(json_object_iter(record->tags)) : "-",
                    all[i].manifest ? all[i].manifest : "-", all[i].receipt ? all[i].receipt : "-");
         snapshot_record_done(record);
         free(all[i].manifest);
