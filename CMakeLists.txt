@@ -30,7 +30,7 @@ add_part(common USES llhttp PkgConfig::jansson PkgConfig::libuv PkgConfig::libh2
 add_part(envd USES common PkgConfig::zlib SEES egress/addresses.h)
 add_part(egress USES common PkgConfig::libnftnl PkgConfig::libcares PkgConfig::libseccomp)
 add_part(engine USES egress PkgConfig::sqlite3 PkgConfig::libxxhash PkgConfig::libcurl PkgConfig::libzstd
-         SEES envd/protocol.h)
+         PkgConfig::libarchive SEES envd/protocol.h)
 add_part(cgroup USES common SEES engine/runtime.h)
 add_part(container USES cgroup PkgConfig::libseccomp SEES envd/protocol.h)
 add_part(firecracker USES cgroup PkgConfig::libcurl SEES envd/protocol.h egress/addresses.h)

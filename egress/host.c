@@ -3,9 +3,10 @@
 #include <arpa/inet.h>
 #include <libmnl/libmnl.h>
 #include <linux/rtnetlink.h>
+#include <pthread.h>
 
 /* In doubt, it is the host's. An error for an answer means that there is no route, and a local one always has that. */
-bool host_has_address(uint32_t address)
+static bool ask_kernel(uint32_t address)
 {
     static int routes = -1;
     if (routes < 0)
@@ -25,4 +26,13 @@ bool host_has_address(uint32_t address)
         return error == ENOBUFS || error == ENOMEM;
     }
     return route->rtm_type != RTN_UNICAST;
+}
+
+bool host_has_address(uint32_t address)
+{
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    pthread_mutex_lock(&lock);
+    bool own = ask_kernel(address);
+    pthread_mutex_unlock(&lock);
+    return own;
 }

@@ -1,4 +1,4 @@
-/* The host's own addresses. One thread only. */
+/* The host's own addresses. Thread-safe. */
 #pragma once
 
 #include "common/base.h"

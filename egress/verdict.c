@@ -15,7 +15,7 @@ static const struct {
     {IPV4(192, 168, 0, 0), 16}, {IPV4(198, 18, 0, 0), 15},    {IPV4(224, 0, 0, 0), 3},
 };
 
-static bool is_private(uint32_t address)
+bool ipv4_is_private(uint32_t address)
 {
     for (size_t i = 0; i < ARRAY_SIZE(closed_ranges); i++)
         if ((address ^ closed_ranges[i].address) >> (32 - closed_ranges[i].bits) == 0)
@@ -52,7 +52,7 @@ bool operator_allows(const struct settings *settings, const struct destination *
 {
     if (forbids(&settings->deny, destination))
         return REFUSE(why, "the operator's network.deny has it");
-    bool closed = destination->on_host || (destination->address != 0 && is_private(destination->address));
+    bool closed = destination->on_host || (destination->address != 0 && ipv4_is_private(destination->address));
     if (closed && !grants(&settings->open, destination, PROOF_VOUCHED))
         return REFUSE(why, "it is %s, and the operator's network.open does not have it",
                       destination->on_host ? "an address of the host" : "a private address");

@@ -20,6 +20,9 @@ struct destination {
     uint16_t port;    /* PORT_ANY asks whether there might be a port that is allowed. */
 };
 
+/* Whether it is in one of the ranges that are closed unless the operator opens them. */
+bool ipv4_is_private(uint32_t address);
+
 /* If not, these say why. `why` may be NULL. */
 bool operator_allows(const struct settings *settings, const struct destination *destination, struct error *why);
 bool verdict_allows(const struct settings *settings, const struct policy *policy, const struct destination *destination,

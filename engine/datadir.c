@@ -27,6 +27,7 @@ static const char *const entries[] = {
     DATA_NETWORK,
     DATA_SECRETS,
     DATA_TLS,
+    DATA_IMAGES,
     MARKER,
 };
 

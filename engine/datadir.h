@@ -15,6 +15,7 @@
 #define DATA_NETWORK "network"
 #define DATA_SECRETS "secrets"
 #define DATA_TLS "tls"
+#define DATA_IMAGES "images"
 
 struct datadir {
     char *path; /* Absolute. */

@@ -90,6 +90,8 @@ static int open_parts(struct engine *engine, struct error *err)
     if (r >= 0)
         r = open_archive(options, &engine->datadir, &engine->archive, err);
     if (r >= 0)
+        r = images_open(options->images, &engine->datadir, &engine->images, err);
+    if (r >= 0)
         r = open_store(engine, err);
     if (r >= 0)
         r = pool_open(&engine->pool, &engine->datadir, MIB(options->max_pool_mib), err);
@@ -221,6 +223,7 @@ size_t engine_close(struct engine *engine)
     store_close(engine->store);
     if (engine->archive)
         archive_close(engine->archive);
+    images_close(engine->images);
     free(engine->host_boot);
     datadir_close(&engine->datadir);
     free(engine);

@@ -31,6 +31,7 @@ struct engine_options {
     int64_t memory_overcommit;
     struct snapshot_options snapshots;
     json_t *network, *secrets;      /* The operator's sections of those names. Either may be NULL. */
+    json_t *images;                 /* Likewise. */
     int sharing;                    /* enum sharing */
     const char *public_url;         /* As clients know the server: a scheme, a host and perhaps a port. */
     const char *public_domain;      /* Sandboxes' ports have their names below this. It may end in a port. */

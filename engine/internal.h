@@ -9,6 +9,7 @@
 #include "engine/engine.h"
 #include "engine/guest/channel.h"
 #include "engine/guest/events.h"
+#include "engine/image/image.h"
 #include "engine/janitor.h"
 #include "engine/order/order.h"
 #include "engine/snapshot/snapshot.h"
@@ -71,6 +72,7 @@ struct engine {
     struct datadir datadir;
     struct store *store;
     struct archive *archive;
+    struct images *images;
     struct keyring keyring;
     struct secrets *secrets;
     struct provision provision;

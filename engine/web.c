@@ -80,6 +80,11 @@ void web_sign(CURL *curl, const char *region, const char *service, const char *k
     curl_easy_setopt(curl, CURLOPT_PASSWORD, secret);
 }
 
+bool web_region_valid(const char *region)
+{
+    return !isempty(region) && !region[strspn(region, "abcdefghijklmnopqrstuvwxyz0123456789-")];
+}
+
 char *web_endpoint(const char *text)
 {
     /* With no "@" it holds no password, and so may appear in errors. */

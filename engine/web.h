@@ -19,6 +19,8 @@ void web_return(struct web *web, CURL *curl);
 void web_add_header(struct curl_slist **headers, const char *name, const char *value);
 /* Makes libcurl add an AWS Signature Version 4. */
 void web_sign(CURL *curl, const char *region, const char *service, const char *key_id, const char *secret);
+/* Whether it can become part of a host's name. */
+bool web_region_valid(const char *region);
 
 /* An http:// or https:// URL without its final slashes, allocated. NULL if it is none, or has a user or a query. */
 char *web_endpoint(const char *text);

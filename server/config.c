@@ -132,6 +132,17 @@ static int read_list(struct reader *reader, const struct config_key *key, const 
     return 0;
 }
 
+/* Takes the next name off a dotted path. A host has dots of its own, and so stands in quotes. */
+static char *next_name(char **rest)
+{
+    if (!*rest || **rest != '"')
+        return strsep(rest, ".");
+    ++*rest;
+    char *name = strsep(rest, "\"");
+    strsep(rest, ".");
+    return name;
+}
+
 /* Returns the object at a dotted path, making what is missing. */
 static json_t *section_at(struct config *config, const char *path, size_t size)
 {
@@ -139,7 +150,7 @@ static json_t *section_at(struct config *config, const char *path, size_t size)
         config->sections = json_object();
     json_t *section = config->sections;
     cleanup_free char *copy = xstrndup(path, size);
-    for (char *rest = copy, *name; (name = strsep(&rest, "."));) {
+    for (char *rest = copy, *name; (name = next_name(&rest));) {
         if (!json_object_get(section, name))
             json_object_set_new(section, name, json_object());
         section = json_object_get(section, name);
@@ -173,11 +184,21 @@ static int set_value(struct reader *reader, const struct config_key *key, const 
     return 0;
 }
 
+/* How much of the names one character of a pattern stands for. */
+static size_t match(char pattern, const char *names)
+{
+    if (pattern == '@') {
+        size_t size = *names == '"' ? strspn(names + 1, NAME_CHARACTERS ".:[]") : 0;
+        return size > 0 && names[size + 1] == '"' ? size + 2 : 0;
+    }
+    return pattern == '*' ? strspn(names, NAME_CHARACTERS) : pattern == *names;
+}
+
 /* If a key's pattern begins with these whole names, returns the rest of it: nothing, or a dot and more. */
 static const char *key_after(const char *pattern, const char *names)
 {
     while (*names) {
-        size_t size = *pattern == '*' ? strspn(names, NAME_CHARACTERS) : *pattern == *names;
+        size_t size = match(*pattern, names);
         if (size == 0)
             return NULL;
         pattern++;
@@ -197,6 +218,8 @@ static int refuse_unknown(const char *prefix, struct error *err)
         cleanup_free char *name = rest ? xstrndup(rest, strcspn(rest, ".")) : NULL;
         if (streq(name, "*"))
             return error_say(err, EINVAL, "a name may have only lowercase letters, digits, '-' and '_'");
+        if (streq(name, "@"))
+            return error_say(err, EINVAL, "must be a host in lowercase, with a port if wanted");
         if (!name || strv_contains(names, name))
             continue;
         buf_printf(&list, "%s%s", names ? ", " : "", name);
@@ -205,13 +228,22 @@ static int refuse_unknown(const char *prefix, struct error *err)
     return error_say(err, EINVAL, "unknown key; expected one of: %s", buf_string(&list));
 }
 
+static bool lists_hosts(const char *prefix)
+{
+    for (const struct config_key *key = config_keys; key->name; key++)
+        if (startswith(startswith(key->name, prefix), "@"))
+            return true;
+    return false;
+}
+
 static int read_mapping(struct reader *reader, const yaml_node_t *mapping, const char *prefix, struct error *err);
 
 static int read_entry(struct reader *reader, const yaml_node_pair_t *pair, const char *prefix, struct error *err)
 {
     const yaml_node_t *label = yaml_document_get_node(reader->document, pair->key);
     const yaml_node_t *value = yaml_document_get_node(reader->document, pair->value);
-    cleanup_free char *name = xasprintf("%s%s", prefix, isempty(scalar_of(label)) ? "?" : scalar_of(label));
+    cleanup_free char *name = xasprintf(lists_hosts(prefix) ? "%s\"%s\"" : "%s%s", prefix,
+                                        isempty(scalar_of(label)) ? "?" : scalar_of(label));
     cleanup_free char *section = xasprintf("%s.", name);
     reader->line = label->start_mark.line + 1;
 
@@ -225,7 +257,7 @@ static int read_entry(struct reader *reader, const yaml_node_pair_t *pair, const
         r = set_value(reader, key, name, value, err);
     else if (value->type != YAML_MAPPING_NODE && !is_null(value))
         r = error_say(err, EINVAL, "must be a section of keys");
-    else if (key_after(key->name, name)[-1] == '*') /* A thing that is named exists, even if it is empty. */
+    else if (strchr("*@", key_after(key->name, name)[-1])) /* A thing that is named exists, even if it is empty. */
         section_at(reader->config, name, strlen(name));
     if (r < 0)
         return error_wrap(err, r, "%s:%zu: %s", reader->path, reader->line, name);
@@ -283,6 +315,7 @@ int config_load(struct config *config, const char *path, struct error *err)
     yaml_parser_delete(&parser);
     strv_free(reader.seen);
     config->engine.network = json_object_get(config->sections, "network");
+    config->engine.images = json_object_get(config->sections, "images");
     config->engine.secrets = json_object_get(config->sections, "secrets");
     return r;
 }

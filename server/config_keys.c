@@ -140,6 +140,14 @@ const struct config_key config_keys[] = {
     NUMBER("network.flows_per_second", IN_SECTION, 1, 1000000),
     NUMBER("network.max_mib_per_second", IN_SECTION, 1, 2047),
 
+    NUMBER("images.max_mib", IN_SECTION, 1, INT32_MAX),
+    NUMBER("images.max_entries", IN_SECTION, 1, INT32_MAX),
+    PLAIN("images.registries.@.username", TEXT, IN_SECTION),
+    PLAIN("images.registries.@.password", TEXT, IN_SECTION),
+    PLAIN("images.registries.@.mirrors", LIST, IN_SECTION),
+    PLAIN("images.registries.@.ca_file", PATH, IN_SECTION),
+    PLAIN("images.registries.@.plain_http", FLAG, IN_SECTION),
+
     PLAIN("secrets.key_file", PATH, IN_SECTION),
     NUMBER("secrets.cache_seconds", IN_SECTION, 0, 86400),
     PLAIN("secrets.allow_sources", LIST, IN_SECTION),

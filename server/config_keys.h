@@ -17,7 +17,7 @@ enum key_kind {
 #define IN_SECTION SIZE_MAX
 
 struct config_key {
-    const char *name; /* "*" stands for any name of lowercase letters, digits, "-" and "_". */
+    const char *name; /* "*" stands for any name of lowercase letters, digits, "-" and "_"; "@" for a host. */
     enum key_kind kind;
     size_t offset; /* In struct config. */
     int64_t min, max;

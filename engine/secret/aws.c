@@ -24,12 +24,6 @@ static void aws_close(void *state)
 
 DEFINE_CLEANUP(struct aws *, aws_close)
 
-/* It becomes part of a host's name. */
-static bool region_valid(const char *region)
-{
-    return !isempty(region) && !region[strspn(region, "abcdefghijklmnopqrstuvwxyz0123456789-")];
-}
-
 static int read_credentials(struct aws *aws, const json_t *section, struct error *err)
 {
     aws->key_id = xstrdup(json_get_string(section, "access_key_id"));
@@ -53,7 +47,7 @@ static int aws_open(const json_t *settings, void **ret_state, struct error *err)
     const json_t *section = json_object_get(settings, "aws");
     CLEANUP(aws_close) struct aws *aws = xzalloc(sizeof(*aws));
     aws->region = xstrdup(remote_setting(section, "region", "AWS_REGION") ?: getenv("AWS_DEFAULT_REGION"));
-    if (!region_valid(aws->region))
+    if (!web_region_valid(aws->region))
         return error_say(err, EINVAL, "secrets.aws.region or AWS_REGION must be a region, such as eu-west-1");
     const char *endpoint =
         remote_setting(section, "endpoint", "AWS_ENDPOINT_URL_SECRETS_MANAGER") ?: getenv("AWS_ENDPOINT_URL");
@@ -81,7 +75,7 @@ static int get_secret_value(const struct aws *aws, const char *id, int64_t deadl
                             struct error *err)
 {
     cleanup_free char *region = region_of(aws, id);
-    if (!region_valid(region))
+    if (!web_region_valid(region))
         return error_say(err, EINVAL, "the ARN names no region");
     cleanup_free char *url = aws->endpoint ? xasprintf("%s/", aws->endpoint)
                                            : xasprintf("https://" SERVICE ".%s.amazonaws.com%s/", region,
