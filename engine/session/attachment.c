@@ -17,6 +17,7 @@ struct attachment {
     char token_digest[DIGEST_SIZE];
     struct task adoption;
     struct timer *timer; /* The wait for the sandbox, and then the session's life. */
+    bool first;          /* It bound the session to its guest just now, so nobody has sent the command yet. */
     bool ready, joined, ended;
     bool busy, freed; /* A callback of the engine's is still to come, and must then free it. */
     TAILQ_ENTRY(attachment) link;
@@ -93,14 +94,15 @@ static bool check_room(struct attachment *attachment, const struct sandbox_recor
     return false;
 }
 
-static void hand_over(struct attachment *attachment, const struct sandbox_record *sandbox, bool first)
+static void hand_over(struct attachment *attachment, const struct sandbox_record *sandbox)
 {
     struct session_record *session = &attachment->session;
     cleanup_json json_t *command = TAKE(session->command);
     bool starts = json_object_size(command) > 0 && streq(session->slot, sandbox->slot);
     attachment->ready = true;
     timer_start(attachment->timer, session->expires_at - clock_wall());
-    attachment->handlers->ready(attachment->data, sandbox, (struct attachment_start){starts ? command : NULL, !first});
+    attachment->handlers->ready(attachment->data, sandbox,
+                                (struct attachment_start){starts ? command : NULL, !attachment->first});
 }
 
 static void await_sandbox(struct attachment *attachment);
@@ -118,10 +120,12 @@ static void on_claimed(void *data, const struct session_outcome *outcome)
         return;
     TEXT_COPY(attachment->session.slot, outcome->sessions->slot);
     const struct sandbox_record *sandbox = attachment_sandbox(attachment);
-    if (!sandbox || sandbox->state != STATE_RUNNING)
+    bool running = sandbox && sandbox->state == STATE_RUNNING;
+    attachment->first = running && !outcome->replayed;
+    if (!running)
         await_sandbox(attachment);
     else if (check_room(attachment, sandbox))
-        hand_over(attachment, sandbox, !outcome->replayed);
+        hand_over(attachment, sandbox);
 }
 
 static struct errand errand_about(const struct attachment *attachment)
@@ -137,7 +141,7 @@ static void on_running(void *data, const struct outcome *outcome)
     if (!carry_on(attachment, outcome->error) || !check_room(attachment, outcome->sandbox))
         return;
     if (!has_command(attachment) || !isempty(attachment->session.slot)) {
-        hand_over(attachment, outcome->sandbox, false);
+        hand_over(attachment, outcome->sandbox);
         return;
     }
     struct errand errand = errand_about(attachment);
@@ -188,9 +192,10 @@ static void begin(void *data)
     await_sandbox(attachment);
 }
 
-void attachment_adopt(struct attachment *attachment, const struct session_record *session)
+void attachment_adopt(struct attachment *attachment, const struct session_outcome *created)
 {
-    attachment->session = session_record_copy(session);
+    attachment->session = session_record_copy(created->sessions);
+    attachment->first = created->token && !created->replayed;
     task_queue(&attachment->adoption);
 }
 
@@ -205,7 +210,7 @@ static void on_found(void *data, const struct session_outcome *outcome)
     else if (session->token_expires_at <= clock_wall())
         end(attachment, &(struct error){EACCES, "the token has expired: repeat the create, with its key, for another"});
     else
-        attachment_adopt(attachment, session);
+        attachment_adopt(attachment, outcome);
 }
 
 void attachment_open(struct attachment *attachment, const char *kind, const char *id, const char *token)

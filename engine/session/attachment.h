@@ -40,7 +40,7 @@ void attachment_free(struct attachment *attachment);
 
 /* One of these sets it going. The second is for a session's own creator, from the callback of the create. */
 void attachment_open(struct attachment *attachment, const char *kind, const char *id, const char *token);
-void attachment_adopt(struct attachment *attachment, const struct session_record *session);
+void attachment_adopt(struct attachment *attachment, const struct session_outcome *created);
 
 /* All zeroes until `plan`. */
 const struct session_record *attachment_session(const struct attachment *attachment);

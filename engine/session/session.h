@@ -24,6 +24,7 @@ struct session_request {
     json_t *target, *command; /* The command may be NULL. */
     const char *key, *fingerprint;
     const struct error *refusal; /* Unless it is NULL, this is the outcome if the key is new. */
+    bool attaching; /* Its creator attaches at once, so it may be bound to its guest in the same transaction. */
 };
 
 /* A known key gives its session again, with a new token in place of the old. The outcome may be EEXIST if the requests

@@ -27,4 +27,4 @@ typedef int ticket_handler(struct request *request, const struct ticket *ticket,
 ticket_handler sse_serve, socket_serve, proxy_serve;
 
 /* Answers the request that made the session with its events, after the command itself, which this takes. */
-void sse_serve_created(struct request *request, const struct session_record *session, json_t *command);
+void sse_serve_created(struct request *request, const struct session_outcome *created, json_t *command);

@@ -57,7 +57,7 @@ static void on_command_created(void *data, const struct session_outcome *outcome
         return;
     json_t *command = render_command(outcome->sessions, outcome->token);
     if (request_accepts_events(request))
-        sse_serve_created(request, outcome->sessions, command);
+        sse_serve_created(request, outcome, command);
     else
         reply_json(request, 201, command);
 }
@@ -71,10 +71,18 @@ static int create(struct request *request, const struct kind *kind, json_t *targ
         refuse_missing_sandbox(request, &refusal);
     else if (!engine_admits(sandbox, command ? USE_COMMAND : USE_ACCESS))
         refusal = (struct error){EBUSY, "the sandbox is not running"};
-    session_create(request->engine,
-                   &(struct session_request){request->tenant, request->sandbox, kind->name, target, command,
-                                             request->key, request->fingerprint, refusal.code != 0 ? &refusal : NULL},
-                   done, request);
+    struct session_request wanted = {
+        .tenant = request->tenant,
+        .sandbox = request->sandbox,
+        .kind = kind->name,
+        .target = target,
+        .command = command,
+        .key = request->key,
+        .fingerprint = request->fingerprint,
+        .refusal = refusal.code != 0 ? &refusal : NULL,
+        .attaching = done == on_command_created && request_accepts_events(request),
+    };
+    session_create(request->engine, &wanted, done, request);
     return 0;
 }
 

@@ -86,9 +86,9 @@ int sse_serve(struct request *request, const struct ticket *ticket, struct error
     return r;
 }
 
-void sse_serve_created(struct request *request, const struct session_record *session, json_t *command)
+void sse_serve_created(struct request *request, const struct session_outcome *created, json_t *command)
 {
     int64_t after = EVENT_NO_ID;
     events_last_id(request, &after, NULL);
-    attachment_adopt(follow(request, &process_kind, after, command), session);
+    attachment_adopt(follow(request, &process_kind, after, command), created);
 }
