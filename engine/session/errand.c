@@ -36,9 +36,17 @@ static void on_worked(void *data)
     session_record_done(&errand->session);
 }
 
+static void start(void *data)
+{
+    struct errand *errand = data;
+    workers_run(errand->engine->crews[CREW_CLERK], work, on_worked, errand);
+}
+
 void errand_run(struct errand errand)
 {
     struct errand *kept = xzalloc(sizeof(*kept));
     *kept = errand;
-    workers_run(errand.engine->crews[CREW_CLERK], work, on_worked, kept);
+    /* As a task, so that replies that are ready leave before the clerk wants a CPU. */
+    kept->start = (struct task){.run = start, .data = kept};
+    task_queue(&kept->start);
 }

@@ -19,6 +19,7 @@ struct errand {
 
     int result; /* Of `work`. */
     struct error error;
+    struct task start;
 };
 
 /* Work that loads the rest of `session`. */
