@@ -131,6 +131,7 @@ enum idle_action idle_next(const struct sandbox *sandbox, int64_t *ret_time);
 /* Takes up those that an earlier server left open. */
 int orders_recover(struct engine *engine, struct error *err);
 void orders_close(struct engine *engine);
+const char *order_id(const struct order *order);
 /* Tells watchers that an operation which is part of no order has begun, or has ended. */
 void orders_note_operation(const struct operation *operation, bool ended);
 

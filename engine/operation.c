@@ -246,7 +246,7 @@ static bool begin(struct operation *operation)
 
     operation->type = type;
     operation->stored.kind = type->name;
-    operation->stored.ordered = operation->order;
+    operation->stored.order = operation->order ? order_id(operation->order) : NULL;
     operation->began_at = clock_wall();
     operation->before = sandbox->record; /* It borrows the JSON, which lasts until take_result(). */
     sandbox->record.state = state_next(sandbox->record.state, type->event);

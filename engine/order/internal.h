@@ -9,6 +9,7 @@ struct order {
     bool resumed;               /* An earlier server may have done some or all of it. */
     struct order_record ending; /* What the record becomes, once that is stored. */
     struct error error;
+    struct timer *retry; /* While it has ended, and the database does not say so. */
     TAILQ_ENTRY(order) link;
 };
 

@@ -4,10 +4,12 @@
 
 #define ENDED_KEPT 128
 #define QUEUE_MAX 256
+#define RETRY_INTERVAL SECONDS(1)
 #define RESTARTS_MAX 3 /* An order that kills the server must not do so for ever. */
 
 static void order_free(struct order *order)
 {
+    timer_free(order->retry);
     order_record_done(&order->record);
     free(order);
 }
@@ -30,40 +32,68 @@ struct order *order_known(const struct engine *engine, const char *id)
     return order;
 }
 
+const char *order_id(const struct order *order)
+{
+    return order->record.id;
+}
+
 void order_begin(struct order *order)
 {
     order->record.started_at = MAX(clock_wall(), order->record.created_at);
     order_announce(order->engine, &order->record);
 }
 
-/* Were the end of a rollback lost in a power cut, the next server would throw away all the work since. */
+/* Were the end of one that failed lost in a power cut, the next server could carry it out after all. */
 static void store_end(void *data)
 {
     struct order *order = data;
     crash_point("order", 1);
+    order->error.code = 0;
     store_save_order(order->engine->store, &order->ending, !streq(order->ending.verb, "create"), &order->error);
 }
 
-static void on_end_stored(void *data)
+static void retire(struct order *order)
 {
-    struct order *order = data;
     struct order_book *book = &order->engine->orders;
-    if (order->error.code != 0)
-        log_warn("sandbox %s: cannot store the end of an order: %s", order->record.sandbox, order->error.message);
-    order_record_done(&order->record);
-    order->record = order->ending;
-    order_announce(order->engine, &order->record);
-
+    timer_free(TAKE(order->retry));
     TAILQ_REMOVE(&book->known, order, link);
     TAILQ_INSERT_TAIL(&book->known, order, link);
     if (++book->ended <= ENDED_KEPT)
         return;
     struct order *oldest = TAILQ_FIRST(&book->known);
-    while (oldest->record.finished_at == 0)
+    while (oldest->record.finished_at == 0 || oldest->retry)
         oldest = TAILQ_NEXT(oldest, link);
     TAILQ_REMOVE(&book->known, oldest, link);
     book->ended--;
     order_free(oldest);
+}
+
+static void queue_end(void *data);
+
+static void on_end_stored(void *data)
+{
+    struct order *order = data;
+    if (!order->retry) {
+        order_record_done(&order->record);
+        order->record = order->ending;
+        order_announce(order->engine, &order->record);
+    }
+    if (order->error.code == 0) {
+        retire(order);
+        return;
+    }
+    if (!order->retry) {
+        log_warn("sandbox %s: cannot store the end of an order yet: %s", order->record.sandbox, order->error.message);
+        order->retry = timer_new(queue_end, order);
+    }
+    if (!order->engine->closing)
+        timer_start(order->retry, RETRY_INTERVAL);
+}
+
+static void queue_end(void *data)
+{
+    struct order *order = data;
+    workers_run(order->engine->crews[CREW_CLERK], store_end, on_end_stored, order);
 }
 
 void order_end(struct order *order, const struct error *error, json_t *result)
@@ -77,7 +107,7 @@ void order_end(struct order *order, const struct error *error, json_t *result)
     TEXT_COPY(ending->failure, error ? error->message : "");
     ending->result = result ?: json_object();
     json_object_set_new(ending->result, "state", json_string(state_name(sandbox ? sandbox->state : STATE_DELETED)));
-    workers_run(order->engine->crews[CREW_CLERK], store_end, on_end_stored, order);
+    queue_end(order);
 }
 
 struct placing {
@@ -222,6 +252,8 @@ void orders_close(struct engine *engine)
 {
     for (struct order *order = TAILQ_FIRST(&engine->orders.known), *next; order; order = next) {
         next = TAILQ_NEXT(order, link);
+        if (order->retry)
+            store_end(order);
         order_free(order);
     }
     while (!TAILQ_EMPTY(&engine->orders.watches))

@@ -1,6 +1,7 @@
 /* An order is a change to a sandbox that its client does not wait for, but looks up later. It is stored before it is
  * acknowledged, and carried out in its turn as one or more operations with nothing in between. Its end is stored before
- * anyone sees it, and a server that finds it open carries it out again. Loop thread only.
+ * anyone sees it, or as soon as the database allows, and a server that finds it open does what is left. Loop thread
+ * only.
  *
  * A record that is handed out is valid until the callback returns. */
 #pragma once

@@ -25,6 +25,8 @@ struct order_record {
 
     int64_t created_at, started_at, finished_at; /* The last two are 0 until then. */
     int64_t restarts;                            /* How often a new server has taken it up again. */
+    /* The kind of the latest of its operations that succeeded, stored with that success; or empty. Only as loaded. */
+    char last_part[VERB_SIZE];
     json_t *result;
     /* The errno of its failure, as in struct outcome. For a create, ENOMEDIUM: there is no such template or snapshot;
      * EMEDIUMTYPE: the template has no such release. */

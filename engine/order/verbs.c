@@ -104,17 +104,12 @@ static void do_switch_snapshots(struct order *order, const struct sandbox_record
     engine_update(sandbox, changes, then_end(order));
 }
 
-/* The snapshot has the order's id, so a second try finds it. */
+/* The snapshot has the order's id, so the next server can name it. */
 static void do_checkpoint(struct order *order, const struct sandbox_record *sandbox)
 {
     size_t count = 0;
-    for (const struct snapshot_record *snapshot = NULL; (snapshot = engine_next_snapshot(order->engine, snapshot));) {
-        if (streq(snapshot->id, order->record.id)) {
-            on_done(order, &(struct outcome){.snapshot = snapshot});
-            return;
-        }
+    for (const struct snapshot_record *snapshot = NULL; (snapshot = engine_next_snapshot(order->engine, snapshot));)
         count += snapshot->kind == SNAPSHOT_CHECKPOINT && streq(snapshot->sandbox, sandbox->id);
-    }
     struct error err;
     error_format(&err, ENOTSUP, false, "a sandbox can keep %d checkpoints: delete one", CHECKPOINTS_MAX);
     if (count >= CHECKPOINTS_MAX)
@@ -170,9 +165,8 @@ static bool end_with_earlier_children(struct order *order)
 static void do_fork(struct order *order, const struct sandbox_record *sandbox)
 {
     json_t *ids = argument(order, "children");
-    if (!order->resumed || !end_with_earlier_children(order))
-        lifecycle_fork(sandbox_of(sandbox), json_array_size(ids), ids, sandbox->lifecycle.lifetime,
-                       (struct fork_completion){on_forked, order});
+    lifecycle_fork(sandbox_of(sandbox), json_array_size(ids), ids, sandbox->lifecycle.lifetime,
+                   (struct fork_completion){on_forked, order});
 }
 
 static const struct verb {
@@ -196,6 +190,21 @@ static const struct verb {
     {0},
 };
 
+/* An earlier server may have done the work without storing the end, and the sandbox may have moved on since. */
+static bool end_if_done(struct order *order, const struct sandbox_record *sandbox)
+{
+    const char *verb = order->record.verb, *part = order->record.last_part;
+    if (isempty(part) || (streq(verb, "suspend") && !streq(part, "suspend")))
+        return false;
+    if (streq(verb, "fork"))
+        return end_with_earlier_children(order);
+    if (streq(verb, "update") && sandbox)
+        on_updated(order, &(struct outcome){.sandbox = sandbox});
+    else
+        order_end(order, NULL, json_pack("{s:s*}", "snapshot", streq(verb, "checkpoint") ? order->record.id : NULL));
+    return true;
+}
+
 /* The sandbox is NULL if it is long gone. */
 static void act(struct order *order, const struct sandbox_record *sandbox)
 {
@@ -204,6 +213,8 @@ static void act(struct order *order, const struct sandbox_record *sandbox)
         verb++;
     enum sandbox_state state = sandbox ? sandbox->state : STATE_DELETED;
     order_begin(order);
+    if (end_if_done(order, sandbox))
+        return;
 
     struct error err;
     error_format(&err, state == STATE_DELETED ? ENOENT : EBUSY, false, "cannot %s a sandbox that is %s",
@@ -270,9 +281,7 @@ void order_carry_out(struct order *order)
     const struct sandbox_record *sandbox = engine_find(order->engine, NULL, order->record.sandbox);
     if (streq(order->record.verb, "create")) {
         order_begin(order);
-        if (sandbox)
-            order_end(order, NULL, NULL); /* An earlier server made it. */
-        else
+        if (!end_if_done(order, sandbox))
             create(order);
     } else if (sandbox) {
         operation_submit(sandbox_of(sandbox), &turn_type, (struct completion){on_turn, order})->order = order;

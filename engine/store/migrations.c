@@ -163,6 +163,7 @@ const char *const migrations[] = {
     "  started_at BIGINT NOT NULL,"
     "  finished_at BIGINT NOT NULL,"
     "  restarts BIGINT NOT NULL,"
+    "  last_part TEXT NOT NULL,"
     "  result TEXT,"
     "  code BIGINT NOT NULL,"
     "  failure TEXT NOT NULL,"

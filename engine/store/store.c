@@ -98,7 +98,7 @@ int store_begin_operation(struct store *store, const struct operation_record *op
                "INSERT INTO operations (id, tenant, sandbox, kind, state, created_at, ordered) "
                "VALUES ($1, $2, $3, $4, 'running', $5, $6)",
                "ssssii", operation->id, sandbox->tenant, sandbox->id, operation->kind, clock_wall(),
-               (int64_t)operation->ordered);
+               (int64_t)(operation->order != NULL));
     }
     if (!repeated && idempotency->key)
         db_run(
@@ -120,6 +120,8 @@ int store_finish_operation(struct store *store, const struct operation_record *o
         save_snapshot(db, operation->snapshot);
     db_run(db, "UPDATE operations SET state = $1, failure = $2, finished_at = $3 WHERE id = $4", "ssis",
            failure ? "failed" : "succeeded", failure, clock_wall(), operation->id);
+    if (operation->order && !failure)
+        db_run(db, "UPDATE orders SET last_part = $1 WHERE id = $2", "ss", operation->kind, operation->order);
     if (release_key)
         db_run(db, "DELETE FROM idempotency_keys WHERE sandbox = $1", "s", sandbox->id);
     return db_commit(db, err);

@@ -17,7 +17,7 @@ struct stored_snapshot {
 struct operation_record {
     char id[ID_SIZE];
     const char *kind;
-    bool ordered;                           /* It is a part of an order. */
+    const char *order;                      /* The id of the one that it is a part of, or NULL. */
     bool synced;                            /* Its result is. */
     const struct stored_snapshot *snapshot; /* One that it made, to store with its success. */
 };

@@ -152,6 +152,7 @@ static const struct column order_columns[] = {
     ORDER("started_at", INT, started_at),
     ORDER("finished_at", INT, finished_at),
     ORDER("restarts", INT, restarts),
+    ORDER("last_part", ARRAY, last_part),
     ORDER("result", JSON_OR_NULL, result),
     ORDER("code", INT, code),
     ORDER("failure", ARRAY, failure),

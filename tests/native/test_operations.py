@@ -2,14 +2,17 @@
 
 import itertools
 import signal
+import sqlite3
 import uuid
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import closing, suppress
 
 import pytest
 from e2b import Sandbox as E2BSandbox
 
+from tests.harness import wait_for
 from tests.native.client import Sandbox, expect, refusal
+from tests.native.commands import run
 
 WHOLE = ["operation.created", "operation.claimed", "operation.completed"]
 
@@ -186,3 +189,51 @@ def test_a_verb_that_a_crash_cut_short_is_finished_once(own_client, verb, points
         assert len(checkpoints) == (count if verb == "checkpoint" else 0)
         assert len(client.get("/v1/sandboxes")["data"]) == 1 + (count if verb == "fork" else 0)
         box.do("wake")
+
+
+def query(server, sql):
+    with closing(sqlite3.connect(server.data_dir / "alcove.db", 30)) as database, database:
+        return database.execute(sql).fetchall()
+
+
+def refuse_ends(server):
+    """Until the trigger is dropped, the database takes all but the end of an operation."""
+    query(
+        server,
+        "CREATE TRIGGER refusal BEFORE UPDATE ON orders WHEN new.finished_at > 0 BEGIN SELECT RAISE(ABORT, 'no'); END",
+    )
+
+
+def test_work_whose_end_was_never_stored_is_not_done_again(own_client):
+    client, server = own_client, own_client.server
+    box = client.create()
+    refuse_ends(server)
+    gone = client.call("POST", "/v1/sandboxes", {"template": "base"})
+    E2BSandbox.kill(Sandbox(client, client.result(gone)["sandbox_id"]).e2b_id, **server.sdk_options)
+    saved = box.call("POST", ":checkpoint")
+    name = client.result(saved)["controller_response"]["snapshot_name"]
+    rolled = box.call("POST", ":rollback", {"snapshot_name": name, "auto_restart": True})
+    forked = box.call("POST", ":fork")
+    [child] = client.result(forked)["results"]
+    assert run(box, "touch", "work")[0] == 0
+    E2BSandbox.pause(box.e2b_id, keep_memory=False, **server.sdk_options)
+
+    server.stop(signal.SIGKILL)
+    query(server, "DROP TRIGGER refusal")
+    server.start()
+    assert client.result(gone)["state"] == "deleted"
+    assert client.result(saved)["controller_response"]["snapshot_name"] == name
+    assert client.result(rolled)["state"] == "stopped"
+    assert client.result(forked)["results"] == [child]
+    assert {each["id"] for each in client.get("/v1/sandboxes")["data"]} == {box.id, child["sandbox_id"]}
+    box.do("start")
+    assert run(box, "test", "-e", "work")[0] == 0
+
+
+def test_an_end_is_stored_once_the_database_takes_it(own_client):
+    client, server = own_client, own_client.server
+    box = client.create()
+    refuse_ends(server)
+    assert client.outcome(box.call("POST", ":rollback", {"snapshot_name": ""}))["state"] == "failed"
+    query(server, "DROP TRIGGER refusal")
+    wait_for(lambda: not query(server, "SELECT 1 FROM orders WHERE finished_at = 0"), "the end to be stored")
