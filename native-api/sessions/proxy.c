@@ -13,6 +13,7 @@ void proxy_drop(struct proxy *proxy)
     stream_free(proxy->tunnel);
     stream_free(proxy->relay);
     websocket_close(proxy->socket, WEBSOCKET_NORMAL);
+    timer_free(proxy->linger);
     http_reader_done(&proxy->reply);
     buf_done(&proxy->body);
     free(proxy);

@@ -12,6 +12,7 @@ struct proxy {
 
     struct stream *relay;     /* proxy_http.c: our end of the pipe to the relay. */
     struct websocket *socket; /* proxy_tcp.c */
+    struct timer *linger;     /* Likewise, once its client has left. */
     struct http_reader reply; /* proxy_cdp.c */
     struct buf body;
 };

@@ -3,6 +3,7 @@
 #include "native-api/sessions/proxy.h"
 
 #define PIECE_MAX ((size_t)KIB(64))
+#define LINGER_TIMEOUT SECONDS(10)
 
 static void forward(void *data)
 {
@@ -35,11 +36,19 @@ static bool wants_messages(void *data)
     return !stream_congested(proxy->tunnel);
 }
 
-/* What the client sent before it left still reaches the guest. */
+static void on_lingered(void *data)
+{
+    proxy_drop(data);
+}
+
+/* What the client sent before it left still reaches the guest. But one that takes none of it must not keep the tunnel,
+ * which holds off its idle policy. */
 static void on_gone(void *data)
 {
     struct proxy *proxy = data;
     websocket_close(TAKE(proxy->socket), WEBSOCKET_NORMAL);
+    proxy->linger = timer_new(on_lingered, proxy);
+    timer_start(proxy->linger, LINGER_TIMEOUT);
     proxy->tunnel->shutdown = true;
     stream_kick(proxy->tunnel);
 }
