@@ -5,6 +5,21 @@
 #include "common/clock.h"
 #include "common/encoding.h"
 
+bool json_has_more_values(const char *text, size_t size, size_t limit)
+{
+    size_t count = 1;
+    bool quoted = false;
+    for (size_t i = 0; size > limit && i < size && count <= limit; i++) {
+        if (text[i] == '"')
+            quoted = !quoted;
+        else if (quoted)
+            i += text[i] == '\\';
+        else
+            count += text[i] == ',' || text[i] == '[' || text[i] == '{';
+    }
+    return count > limit;
+}
+
 int json_parse_object(const char *text, size_t size, json_t **ret, struct error *err)
 {
     json_error_t problem = {0};

@@ -9,6 +9,9 @@
 DEFINE_CLEANUP(json_t *, json_decref)
 #define cleanup_json CLEANUP(json_decref)
 
+/* Parsed, a value can take 250 bytes however short its text. Returns whether a text may hold more than that many. */
+bool json_has_more_values(const char *text, size_t size, size_t limit);
+
 /* Parses an object. No text at all counts as {}. */
 int json_parse_object(const char *text, size_t size, json_t **ret, struct error *err);
 void json_write(struct buf *out, const json_t *value);

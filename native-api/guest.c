@@ -3,6 +3,8 @@
 #include "engine/activity.h"
 #include "engine/ports.h"
 
+#define FAILURE_MAX ((size_t)KIB(4))
+
 struct call {
     struct request *request;
     char *path;
@@ -50,8 +52,8 @@ static int refuse_unless_running(struct request *request, struct error *err)
 /* envd's own word for a path that it lacks. */
 static bool says_no_route(const struct call *call)
 {
-    cleanup_json json_t *reply =
-        call->reader.head.status == 404 ? json_loadb(buf_data(&call->text), call->text.size, 0, NULL) : NULL;
+    bool may = call->reader.head.status == 404 && call->text.size <= FAILURE_MAX;
+    cleanup_json json_t *reply = may ? json_loadb(buf_data(&call->text), call->text.size, 0, NULL) : NULL;
     return startswith(json_get_string(reply, "message"), "no route for ");
 }
 

@@ -70,7 +70,8 @@ void page_reply(struct page *page, page_renderer *render)
         size += json_dumpb(item, NULL, 0, JSON_COMPACT);
         json_array_append_new(data, item);
     }
-    cleanup_free char *cursor = shown < count ? cursor_for(page, entries[shown - 1].key) : NULL;
+    bool more = shown < count || (page->cut_short && shown > 0);
+    cleanup_free char *cursor = more ? cursor_for(page, entries[shown - 1].key) : NULL;
     buf_done(&page->entries);
     reply_json(page->request, 200, json_pack("{s:o, s:s?}", "data", data, "next_cursor", cursor));
 }

@@ -15,6 +15,7 @@ struct page {
     size_t limit;
     char after[PAGE_KEY_SIZE]; /* The key of the last item that the client has, or empty. */
     struct buf entries;
+    bool cut_short; /* Set by the caller: more items come after those that it has offered. */
 };
 
 /* Reads "limit" and "cursor". Fails with -EINVAL. A page that has been offered nothing needs no freeing. */

@@ -7,6 +7,7 @@
 #define BODY_MAX MIB(2)
 #define BODY_TIMEOUT SECONDS(120)
 #define LARGE_BODY ((size_t)KIB(128))
+#define VALUES_MAX 100000
 #define KEY_MAX 1024
 #define REQUEST_ID_CHARACTERS "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789._:-"
 
@@ -137,14 +138,19 @@ static int read_key(struct request *request, struct error *err)
 static int parse_body(struct request *request, struct error *err)
 {
     const struct route *route = request->route;
+    if (json_has_more_values(buf_data(&request->text), request->text.size, VALUES_MAX))
+        return error_say(err, EINVAL, "the body has more than %d values", VALUES_MAX);
     json_error_t problem;
     bool none = request->text.size == 0 && (route->flags & ROUTE_BODY_OPTIONAL);
     request->body =
         none ? json_object()
              : json_loadb(buf_data(&request->text), request->text.size, JSON_DECODE_ANY | JSON_ALLOW_NUL, &problem);
-    if (!request->body)
+    if (!request->body) {
+        const char *quotation = strstr(problem.text, " near '"); /* It may be of a password. */
         return error_say(err, json_error_code(&problem) == json_error_numeric_overflow ? EDOM : EINVAL,
-                         "malformed JSON at byte %d: %s", problem.position, problem.text);
+                         "malformed JSON at byte %d: %.*s", problem.position,
+                         quotation ? (int)(quotation - problem.text) : -1, problem.text);
+    }
     const char *field = NULL;
     int r = shape_check(request->body, route->fields, route->flags & ROUTE_STRICT, &field, err);
     if (r < 0 && field)

@@ -3,6 +3,7 @@
 #include <signal.h>
 
 #define PID_PREFIX "pid_"
+#define SIZE_WORTH_ENDING ((size_t)KIB(256))
 
 static json_t *id_of(const struct process *process)
 {
@@ -45,12 +46,19 @@ static int call_list(struct rpc *rpc, struct error *err)
     qsort(sorted, count, sizeof(*sorted), compare_listed);
 
     json_t *list = json_array();
-    for (size_t i = 0; i < count; i++) {
-        if (strcmp(json_string_value(sorted[i].id), after) > 0 && json_array_size(list) < (size_t)limit)
-            json_array_append_new(list, describe(sorted[i].process));
-        json_decref(sorted[i].id);
+    bool more = false;
+    for (size_t i = 0, size = 0; i < count; i++) {
+        cleanup_json json_t *id = sorted[i].id;
+        if (strcmp(json_string_value(id), after) <= 0)
+            continue;
+        more = json_array_size(list) == (size_t)limit || size >= SIZE_WORTH_ENDING;
+        if (more)
+            continue;
+        json_t *description = describe(sorted[i].process);
+        size += json_dumpb(description, NULL, 0, JSON_COMPACT);
+        json_array_append_new(list, description);
     }
-    cleanup_json json_t *reply = json_pack("{s:o}", "processes", list);
+    cleanup_json json_t *reply = json_pack("{s:o, s:b}", "processes", list, "more", more);
     json_write(&rpc->reply, reply);
     return 0;
 }

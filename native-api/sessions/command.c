@@ -6,6 +6,7 @@
 #define ARGUMENT_BYTES_MAX 262144
 #define DIRECTORY_MAX 4096
 #define USER_MAX 255
+#define TIMEOUT_DIGITS_MAX 9
 
 static const struct field size_fields[] = {
     {.name = "cols", .type = FIELD_COUNT, .flags = FIELD_REQUIRED},
@@ -75,6 +76,9 @@ static int read_command(struct request *request, const char *size_key, json_t **
         return refuse_field(request, "user", err, "'user' may have at most %d bytes", USER_MAX);
     if (size && !is_terminal_size(size))
         return refuse_field(request, size_key, err, "'cols' and 'rows' must be from 1 to %d", UINT16_MAX);
+    if (duration && strspn(duration, "0123456789") > TIMEOUT_DIGITS_MAX)
+        return refuse_field(request, "timeout", err, "'timeout' may have at most %d digits before its point",
+                            TIMEOUT_DIGITS_MAX);
     if (duration && duration_parse("timeout", duration, &timeout, err) < 0) {
         request_detail(request, "field", "timeout");
         return -EINVAL;

@@ -8,6 +8,7 @@
 
 #define PROCESS_ID_MAX 128
 #define REPLY_MAX MIB(16)
+#define VALUES_MAX 200000
 
 static const struct field signal_fields[] = {
     {.name = "signal", .type = FIELD_COUNT, .flags = FIELD_REQUIRED},
@@ -41,7 +42,8 @@ static json_t *render_process(const void *item, const struct request *request)
 
 static int parse_reply(int status, const struct buf *reply, json_t **ret, struct error *err)
 {
-    if (status != 200 || json_parse_object(buf_data(reply), reply->size, ret, NULL) < 0)
+    if (status != 200 || json_has_more_values(buf_data(reply), reply->size, VALUES_MAX) ||
+        json_parse_object(buf_data(reply), reply->size, ret, NULL) < 0)
         return error_say(err, EAGAIN, "the sandbox's agent gave no usable answer about its processes");
     return 0;
 }
@@ -52,12 +54,14 @@ static int on_listed(struct request *request, int status, const struct buf *repl
     int r = parse_reply(status, reply, &answer, err);
     if (r < 0)
         return r;
+    struct page *page = request->data;
+    page->cut_short = json_is_true(json_object_get(answer, "more"));
     size_t i;
     const json_t *process;
     json_array_foreach(json_object_get(answer, "processes"), i, process)
         if (is_process(process))
-            page_offer(request->data, json_get_string(process, "id"), process);
-    page_reply(request->data, render_process);
+            page_offer(page, json_get_string(process, "id"), process);
+    page_reply(page, render_process);
     return 0;
 }
 
@@ -69,7 +73,7 @@ static int list_processes(struct request *request, struct error *err)
     if (r < 0)
         return r;
     guest_call(request, "/native/process/List",
-               json_pack("{s:o, s:i}", "after", json_text(page->after), "limit", (int)page->limit + 1), REPLY_MAX,
+               json_pack("{s:o, s:i}", "after", json_text(page->after), "limit", (int)page->limit), REPLY_MAX,
                on_listed);
     return 0;
 }

@@ -143,6 +143,18 @@ def test_both_apis_see_each_others_processes(client, server):
         wait_for(lambda: len(box.get("/processes")["data"]) == 2, "two processes to end")
 
 
+def test_a_list_of_long_commands_comes_in_short_pages(client):
+    with client.create() as box:
+        sessions = [command(box, "sh", "-c", "sleep 100; :", *["x" * 49] * 4000) for _ in range(3)]
+        for session in sessions:
+            with session.events() as events:
+                assert next(events).type == "attached"
+        first = box.get("/processes")
+        second = box.get(f"/processes?cursor={first['next_cursor']}")
+        assert (len(first["data"]), second["next_cursor"]) == (2, None)
+        assert [each["process_id"] for each in first["data"] + second["data"]] == sorted(each.id for each in sessions)
+
+
 def test_one_call_gives_the_command_and_then_its_events(box):
     with one_call(box, {"command": ["echo", "hi"]}) as stream:
         events = list(stream)
@@ -239,6 +251,7 @@ def test_each_limit_is_exact(box, name):
         ({"env": {"A": "a\0b"}}, 400),
         ({"timeout": "0s"}, 400),
         ({"timeout": "5"}, 400),
+        ({"timeout": "1000000000s"}, 400),
         ({"pty": {"cols": 0, "rows": 1}}, 400),
         ({"pty": {"cols": 1, "rows": 65536}}, 400),
     ],

@@ -173,6 +173,7 @@ def test_head_is_get_without_the_body(client, box):
         (b"", JSON, 400),
         (b'{"template": "\xff"}', JSON, 400),
         (b"[" * 100000, JSON, 400),
+        (b'{"template": "missing", "more": [%b{}]}' % (b"{}," * 100000), JSON, 400),
         (b"[]", JSON, 422),
         (b"null", JSON, 422),
     ],
@@ -180,6 +181,11 @@ def test_head_is_get_without_the_body(client, box):
 )
 def test_bad_bodies(client, body, headers, status):
     assert refusal(client.call("POST", "/v1/sandboxes", body, headers=headers))[:2] == (status, "invalid_request")
+
+
+def test_broken_json_is_not_quoted(server):
+    reply = server.request("POST", "/auth/v1/sessions", b'{"email": "root@local", "password" "hunter2"}', JSON)
+    assert refusal(reply)[0] == 400 and b"hunter2" not in reply.body
 
 
 def test_the_body_cap_is_exact_and_needs_no_body_to_refuse(client, server):

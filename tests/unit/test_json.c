@@ -33,6 +33,13 @@ TEST(json, only_a_whole_object_parses)
     require(!object);
 }
 
+TEST(json, values_are_counted_without_being_parsed)
+{
+    const char *text = "{\"a\": [1, \"[,{\\\",,\\\\\", 3]}";
+    require(json_has_more_values(text, strlen(text), 4));
+    require(!json_has_more_values(text, strlen(text), 5));
+}
+
 TEST(json, absent_and_null_members_leave_the_default)
 {
     cleanup_json json_t *object = parse("{\"null\": null}");
