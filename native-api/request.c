@@ -253,10 +253,10 @@ json_t *not_running_details(const char *sandbox, const char *state)
 
 int refuse_not_running(struct request *request, const struct sandbox_record *sandbox, struct error *err)
 {
-    cleanup_json json_t *details = not_running_details(sandbox->id, state_name(sandbox->state));
+    cleanup_json json_t *details = not_running_details(sandbox->id, public_state(sandbox));
     const char *key;
     json_t *value;
     json_object_foreach(details, key, value)
         request_detail(request, key, json_string_value(value));
-    return error_say(err, EBUSY, "the sandbox is %s", state_name(sandbox->state));
+    return error_say(err, EBUSY, "the sandbox is %s", public_state(sandbox));
 }

@@ -3,18 +3,9 @@
 
 #include "common/encoding.h"
 #include "engine/activity.h"
-#include "engine/order/order.h"
 #include "native-api/idle.h"
 #include "native-api/page.h"
 #include "native-api/values.h"
-
-/* A suspend goes by way of a pause, which its client must not take for the end. */
-static const char *state_of(const struct sandbox_record *sandbox)
-{
-    bool live = sandbox->state == STATE_RUNNING || sandbox->state == STATE_PAUSING || sandbox->state == STATE_PAUSED;
-    bool saving = live && words_contain("suspend checkpoint", order_under_way(sandbox) ?: "none");
-    return state_name(saving ? STATE_SUSPENDING : sandbox->state);
-}
 
 static json_t *render_conditions(const struct sandbox_record *sandbox, const char *state)
 {
@@ -70,7 +61,7 @@ static json_t *render_idleness(const struct sandbox_record *sandbox)
 static json_t *render_sandbox(const void *item, const struct request *request)
 {
     const struct sandbox_record *sandbox = item;
-    const char *state = state_of(sandbox);
+    const char *state = public_state(sandbox);
     json_t *asked = sandbox->asked;
     json_t *object = json_pack(
         "{s:o, s:O?, s:s, s:s?, s:o, s:s, s:{s:O?, s:O?, s:O?}, s:o, s:O, s:o, s:o}", "id",
@@ -130,7 +121,7 @@ static int handle_list(struct request *request, struct error *err)
         text ? engine_find_template(request->engine, request->tenant, release.reference) ?: "" : NULL;
 
     for (const struct sandbox_record *sandbox = NULL; (sandbox = engine_next(request->engine, sandbox));)
-        if (streq(sandbox->tenant, request->tenant) && (!states || words_contain(states, state_of(sandbox))) &&
+        if (streq(sandbox->tenant, request->tenant) && (!states || words_contain(states, public_state(sandbox))) &&
             (!template || streq(template, sandbox->template_id)) && passes(request, sandbox))
             page_offer(&page, sandbox->id, sandbox);
     page_reply(&page, render_sandbox);

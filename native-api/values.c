@@ -3,6 +3,8 @@
 #include <ctype.h>
 #include <inttypes.h>
 
+#include "engine/order/order.h"
+
 #define UUID_FORM "xxxxxxxx-xxxx-xxxx-xxxx-xxxxxxxxxxxx"
 #define DIGITS "0123456789"
 #define DURATION_SIZE_MAX 24
@@ -13,6 +15,14 @@
 #define VARIABLE_VALUE_MAX 8192
 #define VARIABLES_SIZE_MAX 65536
 #define NAME_CHARACTERS "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz_" DIGITS
+
+/* A suspend goes by way of a pause, which its client must not take for the end. */
+const char *public_state(const struct sandbox_record *sandbox)
+{
+    bool live = sandbox->state == STATE_RUNNING || sandbox->state == STATE_PAUSING || sandbox->state == STATE_PAUSED;
+    bool saving = live && words_contain("suspend checkpoint", order_under_way(sandbox) ?: "none");
+    return state_name(saving ? STATE_SUSPENDING : sandbox->state);
+}
 
 char *public_id(const char *prefix, const char *id, char text[static PUBLIC_ID_SIZE])
 {

@@ -1,10 +1,12 @@
-/* The wire forms of ids, durations and variables. */
+/* The wire forms of states, ids, durations and variables. */
 #pragma once
 
 #include "common/json.h"
-#include "engine/id.h"
+#include "engine/record.h"
 
 #define PUBLIC_ID_SIZE 48
+
+const char *public_state(const struct sandbox_record *sandbox);
 
 /* A prefix such as "sbx_", or none, and the id as a hyphenated UUID. */
 char *public_id(const char *prefix, const char *id, char text[static PUBLIC_ID_SIZE]);
