@@ -4,7 +4,7 @@ import argparse
 import os
 import sys
 
-from bench import basics, lifecycle, network
+from bench import basics, lifecycle, native, network
 from bench.report import Report
 
 parser = argparse.ArgumentParser(prog="bench/run", description=__doc__)
@@ -16,6 +16,7 @@ arguments = parser.parse_args()
 
 report = Report()
 basics.measure(report, max(arguments.rounds, 1))
+native.measure(report, max(arguments.rounds, 1))
 network.measure(report, max(arguments.rounds, 1), arguments.quick)
 if not arguments.quick:
     lifecycle.measure(report)
