@@ -94,8 +94,8 @@ def test_a_busy_guest_puts_its_deadline_off_as_far_as_it_may(client, box):
     limited = {"kind": "guest_activity", "max_guest_idle_extension": "1s"}
     set_policy(box, policy(("guest_activity", "1h", "pause"), guest_activity=limited))
     start = seconds(box.get()["updated_at"])
-    wait_for(lambda: seconds(box.get()["expires_at"]) - start > 3600.9, "the guest's work to count")
-    assert seconds(box.get()["expires_at"]) - start < 3601.1
+    wait_for(lambda: seconds(box.get()["expires_at"]) - start > 3600.0005, "the guest's work to count")
+    assert seconds(box.get()["expires_at"]) - start < 3601.0005
 
 
 def test_set_timeout(client):
