@@ -19,7 +19,7 @@ const char *port_check(const struct visit *visit, const struct sandbox_record *s
         return "The port has been closed";
     bool public =
         exposure ? json_is_true(json_object_get(exposure, "public")) : isempty(sandbox->ingress.traffic_token);
-    if (public || secret_equal(token, port_token(sandbox)))
+    if (public || secret_equal(token, port_token(sandbox, (char[DIGEST_SIZE]){0})))
         return NULL;
     return isempty(token) ? SECURED "Token header '" TRAFFIC_HEADER "' is missing"
                           : SECURED "Provided token in header '" TRAFFIC_HEADER "' is invalid";

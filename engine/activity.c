@@ -1,7 +1,9 @@
 #include "common/clock.h"
 #include "engine/operation.h"
+#include "envd/protocol.h"
 
 #define HOLD_INTERVAL SECONDS(1)
+#define SAMPLE_WAIT_MAX ((int64_t)3 * ENVD_METRICS_INTERVAL) /* A guest may send none. */
 
 static const char *const action_names[] = {
     [IDLE_NONE] = "none", [IDLE_PAUSE] = "pause",   [IDLE_SUSPEND] = "suspend",
@@ -108,6 +110,27 @@ static int64_t clock_start(const struct sandbox *sandbox, const char *clock, boo
     return MAX(accessed, extension ? MIN(busy, accessed + json_integer_value(extension)) : busy);
 }
 
+/* A sample taken just after the clock's start says more about the time before it. If the guest was busy after that
+ * start, its extension has run out. */
+static bool awaits_sample(const struct sandbox *sandbox, int64_t start, int64_t after)
+{
+    const struct journal *journal = &sandbox->journal;
+    return sandbox->record.state == STATE_RUNNING && journal->busy_at <= start &&
+           journal->sampled_at < start + MIN(after, ENVD_METRICS_INTERVAL);
+}
+
+static int64_t stage_time(const struct sandbox *sandbox, const json_t *stage, bool held)
+{
+    const char *clock = json_get_string(stage, "clock");
+    int64_t start = clock_start(sandbox, clock, held), after = json_integer_value(json_object_get(stage, "after"));
+    int64_t soon = clock_wall() + HOLD_INTERVAL;
+    if (held)
+        return MAX(start + after, soon);
+    if (streq(clock, "guest") && awaits_sample(sandbox, start, after))
+        return MAX(start + after, MIN(soon, start + SAMPLE_WAIT_MAX));
+    return start + after;
+}
+
 /* Where memory cannot be saved, a pause is as near as it gets to a suspend. */
 static enum idle_action action_of(const struct sandbox *sandbox, const json_t *stage)
 {
@@ -147,10 +170,7 @@ enum idle_action idle_next(const struct sandbox *sandbox, int64_t *ret_time)
     size_t i;
     json_array_foreach(stages, i, stage) {
         enum idle_action action = action_of(sandbox, stage);
-        int64_t time = clock_start(sandbox, json_get_string(stage, "clock"), held) +
-                       json_integer_value(json_object_get(stage, "after"));
-        if (held)
-            time = MAX(time, clock_wall() + HOLD_INTERVAL);
+        int64_t time = stage_time(sandbox, stage, held);
         if (action > action_reached(sandbox->record.state) && (next == IDLE_NONE || time < *ret_time)) {
             next = action;
             *ret_time = time;
@@ -159,11 +179,16 @@ enum idle_action idle_next(const struct sandbox *sandbox, int64_t *ret_time)
     return next;
 }
 
-int64_t engine_idle_deadline(const struct sandbox_record *sandbox)
+int64_t engine_next_deadline(const struct sandbox_record *sandbox)
 {
-    int64_t time = 0;
-    idle_next(sandbox_of(sandbox), &time);
-    return time;
+    int64_t idle = 0;
+    idle_next(sandbox_of(sandbox), &idle);
+    if (sandbox->state != STATE_RUNNING)
+        return idle;
+    if (idle != 0)
+        return MIN(idle, sandbox->ends_at);
+    int64_t latest = sandbox->started_at + engine_max_lifetime(sandbox_of(sandbox)->engine);
+    return sandbox->lifecycle.lifetime > 0 || sandbox->ends_at < latest ? sandbox->ends_at : 0;
 }
 
 const json_t *idle_sole_stage(const json_t *idle)

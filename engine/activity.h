@@ -8,7 +8,8 @@
  *     "extension"  how long past the last access a busy guest can hold the clock "guest"; for ever if absent
  *
  * The clock "command" restarts when a process is started, "access" at any use, and "guest" also while the guest's CPUs
- * are busy. All restart when the sandbox wakes, and stand still while a stream to it is open. */
+ * are busy, so it waits for a sample that shows them idle. All restart when the sandbox wakes, and stand still while a
+ * stream to it is open. */
 #pragma once
 
 #include "engine/engine.h"
@@ -28,7 +29,7 @@ bool engine_admits(const struct sandbox_record *sandbox, enum use use);
  * stays at rest, and ENOENT if it is deleted. Never calls back before it returns. */
 void engine_use(const struct sandbox_record *sandbox, enum use use, struct completion completion);
 
-/* When its idle policy acts next, if nobody uses it until then; or 0. */
-int64_t engine_idle_deadline(const struct sandbox_record *sandbox);
+/* When its idle policy or its timeout acts next, if nobody uses it until then; or 0 if it has neither. */
+int64_t engine_next_deadline(const struct sandbox_record *sandbox);
 /* The stage of an idle policy that has only one, if that suspends or deletes by the clock "access". Else NULL. */
 const json_t *idle_sole_stage(const json_t *idle);

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <openssl/crypto.h>
 #include <openssl/evp.h>
+#include <openssl/hmac.h>
 
 #include "common/clock.h"
 #include "common/encoding.h"
@@ -38,6 +39,14 @@ char *digest_of(const void *data, size_t size, char digest[static DIGEST_SIZE])
 {
     uint8_t sum[SHA256_SIZE];
     sha256(data, size, sum);
+    return hex_encode(digest, sum, sizeof(sum));
+}
+
+char *keyed_digest(const char *key, const char *text, char digest[static DIGEST_SIZE])
+{
+    uint8_t sum[SHA256_SIZE];
+    if (!HMAC(EVP_sha256(), key, (int)strlen(key), (const uint8_t *)text, strlen(text), sum, NULL))
+        abort();
     return hex_encode(digest, sum, sizeof(sum));
 }
 

@@ -15,6 +15,8 @@ int64_t id_time(const char *id);
 
 void sha256(const void *data, size_t size, uint8_t sum[static SHA256_SIZE]);
 char *digest_of(const void *data, size_t size, char digest[static DIGEST_SIZE]);
+/* HMAC-SHA-256. */
+char *keyed_digest(const char *key, const char *text, char digest[static DIGEST_SIZE]);
 int digest_of_file(const char *path, char digest[static DIGEST_SIZE], struct error *err);
 
 /* Takes as long wherever they differ. */

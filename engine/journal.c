@@ -44,6 +44,7 @@ void journal_log(struct journal *journal, enum log_level level, const char *mess
 
 void journal_sample(struct journal *journal, const struct sample *sample)
 {
+    journal->sampled_at = sample->time;
     if (sample->cpu_percent >= BUSY_PERCENT)
         journal->busy_at = sample->time;
     size_t count;

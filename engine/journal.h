@@ -19,7 +19,7 @@ struct sample {
 
 struct journal {
     struct buf entries, samples; /* Arrays, oldest first. */
-    int64_t busy_at;             /* The time of the latest sample in which the CPUs had real work. */
+    int64_t sampled_at, busy_at; /* The times of the latest sample, and the latest in which the CPUs had real work. */
 };
 
 void journal_done(struct journal *journal);

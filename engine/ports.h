@@ -5,10 +5,11 @@
 
 #define TRAFFIC_HEADER "e2b-traffic-access-token"
 
-/* What a request for a private port must have in that header. */
-static inline const char *port_token(const struct sandbox_record *sandbox)
+/* What a request for a private port must have in that header. It opens nothing else. */
+static inline const char *port_token(const struct sandbox_record *sandbox, char room[static DIGEST_SIZE])
 {
-    return isempty(sandbox->ingress.traffic_token) ? sandbox->access_token : sandbox->ingress.traffic_token;
+    const char *stored = sandbox->ingress.traffic_token;
+    return isempty(stored) ? keyed_digest(sandbox->access_token, "ports", room) : stored;
 }
 
 /* From those of a record, which may be NULL. NULL if the port has none. */

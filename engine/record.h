@@ -60,6 +60,7 @@ struct sandbox_record {
     char host_boot[40];          /* The boot of the host in which the slot was made. */
     char snapshot[ID_SIZE];      /* Its latest, or empty. */
     bool memory_lost;            /* A crash or a reboot ended its processes. Cleared by the next pause. */
+    int64_t rewinds;             /* How often its processes have been taken back to an earlier moment. */
     int64_t started_at, ends_at; /* Of its latest run. */
     int64_t rested_at;           /* When that run ended. */
     bool stays_paused;           /* It is suspended only if the host is short of memory. */

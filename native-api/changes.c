@@ -123,17 +123,18 @@ static int read_source(struct request *request, json_t *arguments, struct error 
                *text = json_get_string(request->body, "snapshot_id");
     json_t *asked = json_object_get(arguments, "asked");
     if (!template == !text)
-        return error_say(err, template ? EINVAL : EDOM, "one of 'template' and 'snapshot_id' is required");
+        return blame_field(request, "template",
+                           error_say(err, template ? EINVAL : EDOM, "one of 'template' and 'snapshot_id' is required"));
     if (template) {
         struct release release;
-        if (release_look_up(request, template, &release, err) < 0)
+        if (blame_field(request, "template", release_look_up(request, template, &release, err)) < 0)
             return -EINVAL;
         json_object_set_new(arguments, "template", json_string(release.reference));
         json_object_update_new(asked, json_pack("{s:s, s:s}", "template", template, "template_digest", release.digest));
         return 0;
     }
     char id[ID_SIZE];
-    if (public_id_parse("snap_", text, id, err) < 0)
+    if (blame_field(request, "snapshot_id", public_id_parse("snap_", text, id, err)) < 0)
         return -EINVAL;
     if (!engine_find_snapshot(request->engine, request->tenant, id))
         error_format(refusal, ENOENT, false, "there is no snapshot %s", text);
@@ -145,10 +146,8 @@ static int check_create(struct request *request, struct error *err)
     const json_t *body = request->body;
     if (json_string_length(json_object_get(body, "name")) > NAME_MAX_BYTES)
         return refuse_field(request, "name", err, "'name' is longer than %d bytes", NAME_MAX_BYTES);
-    if (variables_check(json_object_get(body, "env"), err) < 0) {
-        request_detail(request, "field", "env");
+    if (blame_field(request, "env", variables_check(json_object_get(body, "env"), err)) < 0)
         return -EINVAL;
-    }
     if (json_array_size(json_object_get(body, "volume_mounts")) > 0)
         return error_say(err, ENOENT, "this server has no block volumes to mount");
     int r = check_runtime(request, err);
@@ -160,6 +159,13 @@ static void defer(int result, const struct error *err, struct error *refusal)
 {
     if (result < 0)
         *refusal = *err;
+}
+
+static const char *idle_field_of(const json_t *body)
+{
+    if (json_object_get(body, "auto_lifecycle"))
+        return "auto_lifecycle";
+    return json_object_get(body, "idle_timeout") ? "idle_timeout" : "idle_action";
 }
 
 int handle_create_sandbox(struct request *request, struct error *err)
@@ -177,7 +183,7 @@ int handle_create_sandbox(struct request *request, struct error *err)
     if (r >= 0)
         r = read_resources(request, json_object_get(arguments, "asked"), err);
     if (r >= 0)
-        r = idle_read_create(body, &idle, err);
+        r = blame_field(request, idle_field_of(body), idle_read_create(body, &idle, err));
     if (r < 0)
         return r;
     defer(network_read_create(request, json_object_get(body, "network_policy"), &policy, err), err, &refusal);
@@ -187,12 +193,13 @@ int handle_create_sandbox(struct request *request, struct error *err)
 }
 
 /* Returns 1 if the body changes that policy. *ret is then NULL for the default. */
-static int read_policy_change(const json_t *body, const char *name, json_t **ret, struct error *err)
+static int read_policy_change(struct request *request, const char *name, json_t **ret, struct error *err)
 {
-    const json_t *change = json_object_get(body, name);
+    const json_t *change = json_object_get(request->body, name);
     *ret = json_object_get(change, "policy");
     if (change && streq(json_get_string(change, "mode"), "set") != (*ret != NULL))
-        return error_say(err, EDOM, "'%s.policy' goes with the mode 'set', and only with that", name);
+        return blame_field(request, name,
+                           error_say(err, EDOM, "'%s.policy' goes with the mode 'set', and only with that", name));
     return change != NULL;
 }
 
@@ -200,11 +207,11 @@ static int read_policies(struct request *request, json_t *changes, struct error 
 {
     json_t *given;
     cleanup_json json_t *idle = NULL, *policy = NULL;
-    int r = read_policy_change(request->body, "auto_lifecycle", &given, err);
+    int r = read_policy_change(request, "auto_lifecycle", &given, err);
     if (r > 0)
-        r = idle_read(given, &idle, err);
+        r = blame_field(request, "auto_lifecycle", idle_read(given, &idle, err));
     if (r >= 0)
-        r = read_policy_change(request->body, "network_policy", &given, err);
+        r = read_policy_change(request, "network_policy", &given, err);
     if (r > 0 && request_sandbox(request))
         defer(network_read_update(request, request_sandbox(request), given, &policy, err), err, refusal);
     json_object_update_new(changes, json_pack("{s:O*, s:O*}", "idle", idle, "policy", policy));

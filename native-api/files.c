@@ -43,6 +43,17 @@ static int check_member(struct request *request, const char *field, struct error
     return check_path(request, field, json_get_string(request->body, field), err);
 }
 
+/* envd folds the end of "d/" away, and would write a file "d". */
+static int check_file_path(struct request *request, const char *field, const char *path, struct error *err)
+{
+    if (check_path(request, field, path, err) < 0)
+        return -EINVAL;
+    const char *slash = strrchr(path, '/'), *name = slash ? slash + 1 : path;
+    if (isempty(name) || streq(name, ".") || streq(name, ".."))
+        return refuse_field(request, field, err, "the path names a directory, which cannot be written");
+    return 0;
+}
+
 static int check_base64(struct request *request, const char *field, const json_t *value, struct error *err)
 {
     const char *text = json_string_value(value);
@@ -130,7 +141,8 @@ static int handle_read(struct request *request, struct error *err)
 static int handle_write(struct request *request, struct error *err)
 {
     const json_t *data = json_object_get(request->body, "data_base64");
-    if (check_member(request, "path", err) < 0 || check_base64(request, "data_base64", data, err) < 0)
+    if (check_file_path(request, "path", json_get_string(request->body, "path"), err) < 0 ||
+        check_base64(request, "data_base64", data, err) < 0)
         return -EINVAL;
     if (files_data_size(data) > DATA_MAX)
         return refuse_field(request, "data_base64", err, "a write takes at most %d MiB", (int)(DATA_MAX >> 20));
@@ -146,7 +158,7 @@ static int handle_write_batch(struct request *request, struct error *err)
     json_array_foreach(entries, i, entry) {
         const char *path = json_get_string(entry, "path");
         const json_t *data = json_object_get(entry, "data_base64");
-        if (check_path(request, "entries", path, err) < 0 || check_base64(request, "entries", data, err) < 0)
+        if (check_file_path(request, "entries", path, err) < 0 || check_base64(request, "entries", data, err) < 0)
             return error_wrap(err, -EINVAL, "entry %zu", i);
         if (json_get_flag(entry, "append", false) && json_get_flag(request->body, "parents", false))
             return refuse_field(request, "parents", err, "a batch with 'parents' cannot append");

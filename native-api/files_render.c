@@ -80,11 +80,11 @@ int files_refuse_reply(struct error *err)
 
 static int take_line(struct buf *rest, const struct field *fields, json_t **ret, struct error *err)
 {
-    const char *line = buf_data(rest), *newline = memchr(line, '\n', rest->size), *field;
+    const char *line = buf_data(rest), *newline = memchr(line, '\n', rest->size);
     size_t size = newline ? (size_t)(newline - line) + 1 : rest->size;
     cleanup_json json_t *value = NULL;
     if (size > LINE_BYTES_MAX || json_parse_object(line, size, &value, err) < 0 ||
-        shape_check(value, fields, true, &field, err) < 0)
+        shape_check(value, fields, true, NULL, err) < 0)
         return files_refuse_reply(err);
     buf_consume(rest, size);
     *ret = TAKE(value);

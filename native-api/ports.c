@@ -26,9 +26,9 @@ static json_t *render(const struct request *request, const struct sandbox_record
     int64_t changed_at = json_get_count(exposure, "updated_at", 0);
     json_t *url =
         json_sprintf("%s://%d-%s.%s", request->native->scheme, (int)port, request->sandbox, request->native->domain);
-    json_t *token = sandbox && open && !public
-                        ? json_pack("{s:s, s:s}", "header", TRAFFIC_HEADER, "value", port_token(sandbox))
-                        : NULL;
+    json_t *token = sandbox && open && !public ? json_pack("{s:s, s:s}", "header", TRAFFIC_HEADER, "value",
+                                                           port_token(sandbox, (char[DIGEST_SIZE]){0}))
+                                               : NULL;
     return json_pack("{s:i, s:s, s:s, s:s, s:s, s:n, s:n, s:n, s:o, s:o, s:o, s:o, s:o?}", "port", (int)port,
                      "protocol", "tcp", "visibility", public ? "public" : "private", "desired_state",
                      open ? "open" : "closed", "apply_state", "applied", "last_error", "last_bridge_status",

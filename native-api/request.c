@@ -223,6 +223,13 @@ void request_detail(struct request *request, const char *key, const char *value)
     json_array_append_new(request->details, json_pack("{s:s, s:o}", "key", key, "value", json_text(value)));
 }
 
+int blame_field(struct request *request, const char *field, int result)
+{
+    if (result < 0)
+        request_detail(request, "field", field);
+    return result;
+}
+
 int refuse_field(struct request *request, const char *field, struct error *err, const char *format, ...)
 {
     char message[sizeof(err->message)];

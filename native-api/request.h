@@ -116,6 +116,8 @@ void reply_error(struct request *request, const struct error *err);
 
 /* Adds to the "details" of the error that is about to be the answer. */
 void request_detail(struct request *request, const char *key, const char *value);
+/* Returns `result`, and if that is a failure, names the field in its details. */
+int blame_field(struct request *request, const char *field, int result);
 /* These fill in the error and its details, and return its errno. */
 int refuse_field(struct request *request, const char *field, struct error *err, const char *format, ...) PRINTF(4, 5);
 int refuse_missing_sandbox(const struct request *request, struct error *err);

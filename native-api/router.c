@@ -151,7 +151,7 @@ static int parse_body(struct request *request, struct error *err)
                          "malformed JSON at byte %d: %.*s", problem.position,
                          quotation ? (int)(quotation - problem.text) : -1, problem.text);
     }
-    const char *field = NULL;
+    cleanup_free char *field = NULL;
     int r = shape_check(request->body, route->fields, route->flags & ROUTE_STRICT, &field, err);
     if (r < 0 && field)
         request_detail(request, "field", field);

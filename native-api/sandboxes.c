@@ -42,19 +42,11 @@ json_t *add_template(json_t *object, const struct sandbox_record *sandbox)
     return object;
 }
 
-/* One that E2B's API made has a timeout instead. */
-static int64_t expiry_of(const struct sandbox_record *sandbox)
-{
-    int64_t idle = engine_idle_deadline(sandbox);
-    bool timed = sandbox->state == STATE_RUNNING && sandbox->lifecycle.lifetime > 0;
-    return timed && (idle == 0 || sandbox->ends_at < idle) ? sandbox->ends_at : idle;
-}
-
 static json_t *render_idleness(const struct sandbox_record *sandbox)
 {
     const json_t *stage = idle_sole_stage(sandbox->lifecycle.idle);
-    return json_pack("{s:o, s:o?, s:O?, s:o}", "expires_at", json_time_or_null(expiry_of(sandbox)), "idle_timeout",
-                     stage ? json_duration(json_get_count(stage, "after", 0)) : NULL, "idle_action",
+    return json_pack("{s:o, s:o?, s:O?, s:o}", "expires_at", json_time_or_null(engine_next_deadline(sandbox)),
+                     "idle_timeout", stage ? json_duration(json_get_count(stage, "after", 0)) : NULL, "idle_action",
                      json_object_get(stage, "action"), "auto_lifecycle", idle_render(sandbox->lifecycle.idle));
 }
 
@@ -115,7 +107,7 @@ static int handle_list(struct request *request, struct error *err)
     struct page page;
     cleanup_free char *states = NULL;
     if (page_open(&page, request, "sandboxes", true, err) < 0 || read_states(request, &states, err) < 0 ||
-        (text && release_look_up(request, text, &release, err) < 0))
+        (text && blame_field(request, "template", release_look_up(request, text, &release, err)) < 0))
         return -EINVAL;
     const char *template =
         text ? engine_find_template(request->engine, request->tenant, release.reference) ?: "" : NULL;

@@ -1,7 +1,7 @@
 #include "native-api/shape.h"
 
-static int check_object(json_t *object, const char *path, const struct field *fields, bool strict,
-                        const char **ret_field, struct error *err);
+static int check_object(json_t *object, const char *path, const struct field *fields, bool strict, char **ret_field,
+                        struct error *err);
 
 static int check_string(const json_t *value, const char *path, const char *choices, struct error *err)
 {
@@ -18,7 +18,7 @@ static int check_string(const json_t *value, const char *path, const char *choic
 /* NOLINTNEXTLINE(misc-no-recursion): as deep as our own tables. */
 static int check_item(json_t *item, const char *path, const struct field *field, struct error *err)
 {
-    if (field->type == FIELD_OBJECT || field->type == FIELD_OBJECTS)
+    if (field->type == FIELD_OBJECTS)
         return check_object(item, path, field->fields, field->flags & FIELD_STRICT, NULL, err);
     return check_string(item, path, field->choices, err);
 }
@@ -53,7 +53,6 @@ static int check_value(json_t *value, const char *path, const struct field *fiel
                    ? 0
                    : error_say(err, EDOM, "'%s' must be a whole number that is not negative", path);
     case FIELD_STRING:
-    case FIELD_OBJECT:
         return check_item(value, path, field, err);
     default:
         return check_items(value, path, field, err);
@@ -78,8 +77,8 @@ static int drop_others(json_t *object, const char *path, const struct field *fie
 }
 
 /* NOLINTNEXTLINE(misc-no-recursion) */
-static int check_object(json_t *object, const char *path, const struct field *fields, bool strict,
-                        const char **ret_field, struct error *err)
+static int check_object(json_t *object, const char *path, const struct field *fields, bool strict, char **ret_field,
+                        struct error *err)
 {
     if (!json_is_object(object))
         return isempty(path) ? error_say(err, EDOM, "the body must be an object")
@@ -89,17 +88,19 @@ static int check_object(json_t *object, const char *path, const struct field *fi
         char field_path[256];
         snprintf(field_path, sizeof(field_path), "%.200s%s%.50s", path, isempty(path) ? "" : ".", field->name);
         json_t *value = json_object_get(object, field->name);
-        if (value)
+        if (value && field->type == FIELD_OBJECT)
+            r = check_object(value, field_path, field->fields, field->flags & FIELD_STRICT, ret_field, err);
+        else if (value)
             r = check_value(value, field_path, field, err);
         else if (field->flags & FIELD_REQUIRED)
             r = error_say(err, EDOM, "'%s' is required", field_path);
-        if (r < 0 && ret_field)
-            *ret_field = field->name;
+        if (r < 0 && ret_field && !*ret_field)
+            *ret_field = xstrdup(field_path);
     }
     return r;
 }
 
-int shape_check(json_t *object, const struct field *fields, bool strict, const char **ret_field, struct error *err)
+int shape_check(json_t *object, const struct field *fields, bool strict, char **ret_field, struct error *err)
 {
     return check_object(object, "", fields, strict, ret_field, err);
 }

@@ -27,9 +27,9 @@ struct field {
     const char *choices; /* For strings: the only words allowed, with one space between each two. Or NULL. */
 };
 
-/* Removes the keys that `fields` lacks, unless it is strict. On failure *ret_field is the outermost one at fault, or
- * NULL. */
-int shape_check(json_t *object, const struct field *fields, bool strict, const char **ret_field, struct error *err);
+/* Removes the keys that `fields` lacks, unless it is strict. A failure may set *ret_field, which must be NULL, to
+ * the path of the field at fault, such as "resources.vcpu". That stops at an array or a map. */
+int shape_check(json_t *object, const struct field *fields, bool strict, char **ret_field, struct error *err);
 
 /* For what has been checked. */
 static inline int64_t json_get_count(const json_t *object, const char *key, int64_t otherwise)

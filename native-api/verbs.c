@@ -39,9 +39,10 @@ static int handle_rollback(struct request *request, struct error *err)
         return refuse_field(request, "snapshot_name", err, "'snapshot_name' is required");
     char id[ID_SIZE] = "";
     public_id_parse("snap_", name, id, NULL);
-    order_accept(
-        request, "rollback",
-        json_pack("{s:s, s:b}", "snapshot", id, "restart", json_get_flag(request->body, "auto_restart", false)), NULL);
+    order_accept(request, "rollback",
+                 json_pack("{s:s, s:s*, s:b}", "snapshot", id, "label", strlen(name) < NAME_SIZE ? name : NULL,
+                           "restart", json_get_flag(request->body, "auto_restart", false)),
+                 NULL);
     return 0;
 }
 
@@ -61,7 +62,7 @@ static int handle_set_timeout(struct request *request, struct error *err)
     int r = idle_read_delay("timeout", json_get_string(request->body, "timeout"), &delay, err);
     if (r >= 0)
         order_await(request, "update", json_pack("{s:I}", "idle_delay", (json_int_t)delay), NULL, render_timeout);
-    return r;
+    return blame_field(request, "timeout", r);
 }
 
 static const struct field checkpoint_fields[] = {{"label", FIELD_STRING}, {"memory", FIELD_BOOL}, {0}};

@@ -12,6 +12,7 @@ struct relay {
     struct buf part;
     bool request_sent, upgrading, reusable;
     int interim_replies;
+    char *mount, *origin;
     struct http_relay_options options; /* Only its callbacks are still valid. */
 };
 
@@ -107,6 +108,21 @@ static int read_reply_head(struct relay *relay)
     }
 }
 
+/* The path to put under the mount, or NULL if it leads elsewhere or is there already. */
+static const char *redirected_path(const struct relay *relay, const struct http_header *header)
+{
+    if (!relay->mount || strcasecmp(header->name, "Location") != 0)
+        return NULL;
+    const char *path = startswith(header->value, relay->origin) ?: header->value;
+    return path[0] == '/' && path[1] != '/' && !startswith(path, relay->mount) ? path : NULL;
+}
+
+static void forward_header(struct relay *relay, const struct http_header *header)
+{
+    const char *path = redirected_path(relay, header);
+    http_reply_header(relay->exchange, header->name, "%s%s", path ? relay->mount : "", path ?: header->value);
+}
+
 /* Returns 1 once the reply has begun, and 0 to wait or after a switch of protocols. */
 static int forward_reply_head(struct relay *relay)
 {
@@ -116,7 +132,7 @@ static int forward_reply_head(struct relay *relay)
         return r;
     for (size_t i = 0; i < head->header_count; i++)
         if (!http_is_hop_header(head->headers[i].name))
-            http_reply_header(relay->exchange, head->headers[i].name, "%s", head->headers[i].value);
+            forward_header(relay, &head->headers[i]);
     if (head->status == 101) {
         http_reply_header(relay->exchange, "Upgrade", "%s", http_header(head, "Upgrade"));
         http_reply_switch(relay->exchange, TAKE(relay->upstream));
@@ -180,6 +196,8 @@ static void relay_free(void *data)
         relay->options.on_end(relay->options.data);
     http_reader_done(&relay->reply);
     buf_done(&relay->part);
+    free(relay->mount);
+    free(relay->origin);
     free(relay);
 }
 
@@ -189,6 +207,8 @@ void http_relay(struct http_exchange *exchange, struct stream *upstream, const s
     relay->exchange = exchange;
     relay->upstream = upstream;
     relay->options = *options;
+    relay->mount = xstrdup(options->mount);
+    relay->origin = xstrdup(options->origin);
     relay->upgrading = options->upgrades && http_asks_upgrade(http_request(exchange));
     http_reader_expect_reply(&relay->reply);
     stream_set_owner(upstream, on_upstream_news, relay);

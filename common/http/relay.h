@@ -11,6 +11,9 @@ struct http_relay_options {
     const struct http_header *added; /* Sent in place of those of the same names; up to one without a name, or NULL. */
     const struct buf *body;          /* Sent in place of the request's, which the caller has read; or NULL. */
     bool upgrades;                   /* Lets the two switch protocols, as for a WebSocket. */
+    /* Unless NULL: the path under which the client knows the other server, whose own name for itself is `origin`. Its
+     * redirects are made to stay there. */
+    const char *mount, *origin;
 
     /* Must reply: the other server ended, or talked nonsense, before its reply began. */
     void (*on_failure)(struct http_exchange *exchange, void *data);

@@ -45,6 +45,8 @@ static json_t *new_exposures(const struct sandbox_record *record, const json_t *
     json_t *exposures = copy_or_new(record->ingress.exposures),
            *exposure = copy_or_new(json_object_get(exposures, port));
     json_int_t now = clock_wall();
+    if (json_is_true(json_object_get(change, "open")) && !json_is_true(json_object_get(exposure, "open")))
+        json_object_del(exposure, "public"); /* A port becomes public only when that is asked for. */
     json_object_update_missing_new(exposure, json_pack("{s:b, s:I}", "public", false, "created_at", now));
     json_object_update_new(exposure, json_pack("{s:O, s:O*, s:I}", "open", json_object_get(change, "open"), "public",
                                                json_object_get(change, "public"), "updated_at", now));
@@ -82,12 +84,24 @@ static int check(const struct operation *operation, struct error *err)
     return change_of(operation, "exposure") ? check_exposures(record, change_of(operation, "exposure"), err) : 0;
 }
 
+/* An idle policy takes the place of all else that would end or wake the sandbox. */
+static void drop_timeout(const struct operation *operation, struct sandbox_record *record)
+{
+    struct lifecycle *lifecycle = &record->lifecycle;
+    *lifecycle = (struct lifecycle){
+        .auto_pause = true, .auto_pause_memory = true, .snapshots = lifecycle->snapshots, .idle = lifecycle->idle};
+    if (record->state == STATE_RUNNING)
+        record->ends_at = record->started_at + engine_max_lifetime(operation->engine);
+}
+
 static void change_idle(const struct operation *operation, struct sandbox_record *record)
 {
     json_t *idle = change_of(operation, "idle"), *delay = change_of(operation, "idle_delay");
     if (!idle && !delay)
         return;
     replace(&record->lifecycle.idle, json_deep_copy(idle ?: record->lifecycle.idle));
+    if (idle)
+        drop_timeout(operation, record);
     if (delay)
         json_object_set(json_array_get(json_object_get(record->lifecycle.idle, "stages"), 0), "after", delay);
     record->accessed_at = record->commanded_at = clock_wall();

@@ -40,10 +40,19 @@ static const struct step resume_steps[] = {
 
 static const struct step boot_steps[] = {BOOT_STEPS, {0}};
 
+/* Only a suspend's own snapshot continues where the processes left off. */
+static bool rewinds(const struct operation *operation)
+{
+    const struct sandbox_record *before = &operation->before;
+    return operation->with_memory && (before->state != STATE_SUSPENDED || before->memory_lost ||
+                                      !streq(before->snapshot, operation->source->stored.record.id));
+}
+
 /* After a rollback, the snapshot that it went back to is its latest. */
 static void begin_boot(struct operation *operation)
 {
     boot_begin(operation);
+    operation->record.rewinds += rewinds(operation);
     if (operation->source)
         TEXT_COPY(operation->record.snapshot, operation->source->stored.record.id);
 }

@@ -89,7 +89,7 @@ static void on_updated(void *data, const struct outcome *outcome)
     const struct sandbox_record *sandbox = outcome->sandbox;
     order_end(data, outcome->error,
               json_pack("{s:O*, s:I, s:O*}", "idle", argument(data, "idle_delay") ? sandbox->lifecycle.idle : NULL,
-                        "idle_deadline", (json_int_t)engine_idle_deadline(sandbox), "exposures",
+                        "idle_deadline", (json_int_t)engine_next_deadline(sandbox), "exposures",
                         argument(data, "exposure") ? sandbox->ingress.exposures : NULL));
 }
 
@@ -119,11 +119,31 @@ static void do_checkpoint(struct order *order, const struct sandbox_record *sand
                                   !json_is_false(argument(order, "memory")), then_end(order));
 }
 
+/* By its id, or else by a label that no other of the sandbox's has. */
+static const char *find_snapshot(const struct order *order, const struct sandbox_record *sandbox, struct error *err)
+{
+    const char *id = json_string_value(argument(order, "snapshot"));
+    const char *label = json_string_value(argument(order, "label"));
+    if (engine_find_snapshot(order->engine, sandbox->tenant, id))
+        return id;
+    size_t count = 0;
+    for (const struct snapshot_record *snapshot = NULL; (snapshot = engine_next_snapshot(order->engine, snapshot));) {
+        if (!isempty(label) && streq(snapshot->label, label) && streq(snapshot->sandbox, sandbox->id)) {
+            id = snapshot->id;
+            count++;
+        }
+    }
+    error_format(err, EINVAL, false, "%s: give the snapshot_name from a checkpoint's result",
+                 count > 1 ? "several checkpoints have that label" : "the sandbox has no such snapshot");
+    return count == 1 ? id : NULL;
+}
+
 static void do_rollback(struct order *order, const struct sandbox_record *sandbox)
 {
-    const char *snapshot = json_string_value(argument(order, "snapshot"));
-    if (!engine_find_snapshot(order->engine, sandbox->tenant, snapshot))
-        order_end(order, &(struct error){EINVAL, "the sandbox has no such snapshot"}, NULL);
+    struct error err;
+    const char *snapshot = find_snapshot(order, sandbox, &err);
+    if (!snapshot)
+        order_end(order, &err, NULL);
     else if (json_is_true(argument(order, "restart")))
         engine_rollback(sandbox, snapshot, 0, then_end(order));
     else
@@ -270,7 +290,10 @@ static void create(struct order *order)
         TAILQ_FIRST(&sandbox_of(engine_find(order->engine, NULL, request.id))->operations)->order = order;
         return;
     }
-    if (err.code == ENOENT)
+    if (err.code == ENOENT && request.template)
+        error_format(&err, why_missing(order->engine, &request), false, "template '%s' not found",
+                     json_get_string(asked, "template") ?: request.template);
+    else if (err.code == ENOENT)
         err.code = why_missing(order->engine, &request);
     order_end(order, &err, NULL);
 }

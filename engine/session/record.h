@@ -25,6 +25,7 @@ struct session_record {
 
     char token_digest[DIGEST_SIZE], key[DIGEST_SIZE], fingerprint[DIGEST_SIZE];
     int64_t attachments; /* So far. */
+    int64_t rewinds;     /* Its sandbox's, when it was made. */
     int64_t created_at, changed_at, token_expires_at, expires_at;
 };
 

@@ -44,8 +44,10 @@ void session_create(struct engine *engine, const struct session_request *request
     TEXT_COPY(session->kind, request->kind);
     TEXT_COPY(session->key, request->key);
     TEXT_COPY(session->fingerprint, request->fingerprint);
-    const struct sandbox_record *sandbox = request->attaching ? engine_find(engine, NULL, request->sandbox) : NULL;
-    if (sandbox && sandbox->state == STATE_RUNNING && TAILQ_EMPTY(&sandbox_of(sandbox)->operations))
+    const struct sandbox_record *sandbox = engine_find(engine, NULL, request->sandbox);
+    session->rewinds = sandbox ? sandbox->rewinds : 0;
+    if (request->attaching && sandbox && sandbox->state == STATE_RUNNING &&
+        TAILQ_EMPTY(&sandbox_of(sandbox)->operations))
         TEXT_COPY(session->slot, sandbox->slot);
     digest_of(errand.token, strlen(errand.token), session->token_digest);
     errand_run(errand);

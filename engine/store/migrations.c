@@ -205,5 +205,8 @@ const char *const migrations[] = {
     "CREATE INDEX pending_sessions ON sessions (sandbox) WHERE state = 'pending';"
     "CREATE INDEX sessions_by_end ON sessions (expires_at);",
 
+    "ALTER TABLE sandboxes ADD COLUMN rewinds BIGINT NOT NULL DEFAULT 0;"
+    "ALTER TABLE sessions ADD COLUMN rewinds BIGINT NOT NULL DEFAULT 0;",
+
     NULL,
 };

@@ -83,6 +83,7 @@ static const struct column sandbox_columns[] = {
     SANDBOX("changed_at", INT, changed_at),
     SANDBOX("accessed_at", INT, accessed_at),
     SANDBOX("commanded_at", INT, commanded_at),
+    SANDBOX("rewinds", INT, rewinds),
     {0},
 };
 
@@ -175,6 +176,7 @@ static const struct column session_columns[] = {
     SESSION("key", ARRAY, key),
     SESSION("fingerprint", ARRAY, fingerprint),
     SESSION("attachments", INT, attachments),
+    SESSION("rewinds", INT, rewinds),
     SESSION("created_at", INT, created_at),
     SESSION("changed_at", INT, changed_at),
     SESSION("token_expires_at", INT, token_expires_at),

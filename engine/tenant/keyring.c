@@ -1,7 +1,5 @@
 #include "engine/tenant/keyring.h"
 
-#include <openssl/hmac.h>
-
 #include "common/encoding.h"
 #include "common/file.h"
 
@@ -59,9 +57,5 @@ const char *keyring_tenant(const struct keyring *keyring, const char *key)
 
 char *keyring_sign(const struct keyring *keyring, const char *text, char mac[static DIGEST_SIZE])
 {
-    uint8_t sum[SHA256_SIZE];
-    if (!HMAC(EVP_sha256(), keyring->initial, (int)strlen(keyring->initial), (const uint8_t *)text, strlen(text), sum,
-              NULL))
-        abort();
-    return hex_encode(mac, sum, sizeof(sum));
+    return keyed_digest(keyring->initial, text, mac);
 }

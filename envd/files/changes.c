@@ -29,7 +29,6 @@ struct root {
     char *path;
     struct watcher *watcher;
     struct watch *readiness;
-    bool overwriting; /* The next name to appear is that of a file which verb_write() has replaced. */
     TAILQ_ENTRY(root) link;
 };
 
@@ -67,15 +66,6 @@ static void monitor_free(void *data)
 static void record(struct root *root, const char *path, enum change_kind kind)
 {
     struct monitor *monitor = root->monitor;
-    const char *slash = strrchr(path, '/'), *name = slash ? slash + 1 : path;
-    if (startswith(name, TEMPORARY_NEW) || startswith(name, TEMPORARY_OVER)) {
-        root->overwriting |= kind == CHANGE_RENAMED && startswith(name, TEMPORARY_OVER);
-        return;
-    }
-    if (kind == CHANGE_CREATED && root->overwriting) {
-        root->overwriting = false;
-        kind = CHANGE_MODIFIED;
-    }
     if (streq(path, ".") && (kind == CHANGE_REMOVED || kind == CHANGE_RENAMED))
         monitor->blind = true;
     if (!globs_match(monitor->excludes, path) && (!monitor->includes || globs_match(monitor->includes, path)))

@@ -54,7 +54,3 @@ int open_regular(const char *path, int flags, struct error *err);
 verb_function verb_stat, verb_list, verb_read;
 verb_function verb_write, verb_write_batch, verb_mkdir, verb_remove, verb_rename;
 verb_function changes_arm, changes_enable, changes_disable, changes_report;
-
-/* A write's temporary file begins with one of these, by whether its path is new. */
-#define TEMPORARY_NEW ".alcove-new-"
-#define TEMPORARY_OVER ".alcove-over-"

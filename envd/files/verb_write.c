@@ -4,6 +4,7 @@
 #include "common/encoding.h"
 #include "common/file.h"
 #include "envd/files/verb.h"
+#include "envd/files/watcher.h"
 
 static bool is_set(const json_t *object, const char *key)
 {

@@ -3,6 +3,7 @@
 #include <linux/magic.h>
 #include <search.h>
 #include <sys/inotify.h>
+#include <sys/ioctl.h>
 #include <sys/statfs.h>
 
 #include "common/file.h"
@@ -22,6 +23,7 @@ static const struct event_type {
 };
 
 #define WATCH_MASK (IN_CREATE | IN_MOVE | IN_MODIFY | IN_ATTRIB | IN_DELETE | IN_DELETE_SELF | IN_MOVE_SELF)
+#define ANNOUNCED_MAX 65536
 
 struct directory {
     int id;
@@ -34,6 +36,8 @@ struct watcher {
     struct watcher_options options;
     void *directories; /* A tsearch() tree, by id. */
     struct entry_context context;
+    json_t *announced; /* The names that a walk has reported as created, which the kernel's queue may have too. */
+    uint32_t write_cookie, write_mask; /* Of the latest rename of a temporary file, and what that stands for. */
 };
 
 static int compare_ids(const void *a, const void *b)
@@ -65,6 +69,11 @@ static void add_event(struct watcher *watcher, json_t *events, const char *name,
                                             type->name, "entry", entry));
 }
 
+static bool is_temporary(const char *name)
+{
+    return startswith(name, TEMPORARY_NEW) || startswith(name, TEMPORARY_OVER);
+}
+
 /* With `events`, what the directory holds is reported as created: it was filled before we could watch it. */
 static int add_directory(struct watcher *watcher, const char *name, json_t *events, struct error *err)
 {
@@ -88,8 +97,10 @@ static int add_directory(struct watcher *watcher, const char *name, json_t *even
         return 0;
     for (char **child = children; *child; child++) {
         cleanup_free char *child_name = entry_join(name, *child), *child_path = entry_join(path, *child);
-        if (events)
+        if (events && !is_temporary(*child)) {
             add_event(watcher, events, child_name, &event_types[0]);
+            json_object_set_new_nocheck(watcher->announced, child_name, json_null());
+        }
         int r = entry_is_directory(child_path) ? add_directory(watcher, child_name, events, err) : 0;
         if (r < 0)
             return r;
@@ -111,6 +122,23 @@ static void unwatch_if_within(const void *node, VISIT visit, void *data)
         inotify_rm_watch(subtree->fd, directory->id);
 }
 
+/* The event's mask as the client should see it, which is 0 if it should not. */
+static uint32_t mask_of(struct watcher *watcher, const struct inotify_event *event, const char *name)
+{
+    uint32_t mask = event->mask;
+    if (event->len > 0 && is_temporary(event->name)) {
+        if (mask & IN_MOVED_FROM) {
+            watcher->write_cookie = event->cookie;
+            watcher->write_mask = startswith(event->name, TEMPORARY_OVER) ? IN_MODIFY : IN_CREATE;
+        }
+        return 0;
+    }
+    if ((mask & IN_MOVED_TO) && watcher->write_mask != 0 && event->cookie == watcher->write_cookie)
+        mask = watcher->write_mask;
+    bool announced = (mask & (IN_CREATE | IN_DELETE | IN_MOVE)) && json_object_del(watcher->announced, name) == 0;
+    return announced && (mask & IN_CREATE) ? 0 : mask;
+}
+
 static int handle_event(struct watcher *watcher, const struct inotify_event *event, json_t *events, struct error *err)
 {
     if (event->mask & IN_Q_OVERFLOW)
@@ -124,16 +152,19 @@ static int handle_event(struct watcher *watcher, const struct inotify_event *eve
         return 0;
 
     cleanup_free char *name = entry_join(directory->name, event->len > 0 ? event->name : "");
+    uint32_t mask = mask_of(watcher, event, name);
     for (const struct event_type *type = event_types; type < event_types + ARRAY_SIZE(event_types); type++)
-        if (event->mask & type->mask)
+        if (mask & type->mask)
             add_event(watcher, events, name, type);
 
-    if (!watcher->options.recursive || !(event->mask & IN_ISDIR))
+    if (!watcher->options.recursive || !(mask & IN_ISDIR))
         return 0;
-    if (event->mask & IN_MOVED_FROM)
+    if (mask & IN_MOVED_FROM) {
         twalk_r(watcher->directories, unwatch_if_within, &(struct subtree){watcher->fd, name});
-    if (event->mask & (IN_CREATE | IN_MOVED_TO))
-        return add_directory(watcher, name, event->mask & IN_CREATE ? events : NULL, err);
+        json_object_clear(watcher->announced); /* Those below it are free for other files. */
+    }
+    if (mask & (IN_CREATE | IN_MOVED_TO))
+        return add_directory(watcher, name, mask & IN_CREATE ? events : NULL, err);
     return 0;
 }
 
@@ -150,6 +181,10 @@ int watcher_read(struct watcher *watcher, json_t *events, struct error *err)
             return r;
         offset += (ssize_t)(sizeof(*event) + event->len);
     }
+    int queued;
+    size_t announced = json_object_size(watcher->announced);
+    if (announced > ANNOUNCED_MAX || (announced > 0 && ioctl(watcher->fd, FIONREAD, &queued) == 0 && queued == 0))
+        json_object_clear(watcher->announced);
     return 1;
 }
 
@@ -184,7 +219,7 @@ int watcher_new(const char *path, const struct watcher_options *options, struct 
         return error_set(err, errno, "cannot add a watcher");
 
     struct watcher *watcher = xzalloc(sizeof(*watcher));
-    *watcher = (struct watcher){.fd = fd, .root = xstrdup(path), .options = *options};
+    *watcher = (struct watcher){.fd = fd, .root = xstrdup(path), .options = *options, .announced = json_object()};
     r = add_directory(watcher, "", NULL, err);
     if (r < 0) {
         watcher_free(watcher);
@@ -200,6 +235,7 @@ void watcher_free(struct watcher *watcher)
         return;
     tdestroy(watcher->directories, free);
     close(watcher->fd);
+    json_decref(watcher->announced);
     free(watcher->root);
     free(watcher);
 }

@@ -3,6 +3,11 @@
 
 #include "common/json.h"
 
+/* A write's temporary file begins with one of these, by whether its path is new. A watcher reports only
+ * that the path was created or written. */
+#define TEMPORARY_NEW ".alcove-new-"
+#define TEMPORARY_OVER ".alcove-over-"
+
 struct watcher;
 
 struct watcher_options {

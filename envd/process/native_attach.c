@@ -98,6 +98,8 @@ static json_t *config_of(const json_t *command, const struct spawn_request *requ
     json_t *arguments = json_array_size(argv) > 0 ? json_copy(argv) : login_shell();
     if (request->terminal && !json_object_get(identity_variables(), "TERM"))
         json_object_set_new(variables, "TERM", json_string("xterm-256color"));
+    if (!json_object_get(identity_variables(), "LANG"))
+        json_object_set_new(variables, "LANG", json_string("C.UTF-8"));
     json_object_update(variables, json_object_get(command, "variables"));
 
     const char *directory = json_get_string(command, "cwd");

@@ -66,10 +66,8 @@ static int read_command(struct request *request, const char *size_key, json_t **
     int64_t timeout = 0;
     if (check_arguments(request, arguments, err) < 0)
         return -EINVAL;
-    if (variables_check(variables, err) < 0) {
-        request_detail(request, "field", "env");
+    if (blame_field(request, "env", variables_check(variables, err)) < 0)
         return -EINVAL;
-    }
     if (json_string_length(directory) > DIRECTORY_MAX)
         return refuse_field(request, "cwd", err, "'cwd' may have at most %d bytes", DIRECTORY_MAX);
     if (json_string_length(user) > USER_MAX)
@@ -79,10 +77,8 @@ static int read_command(struct request *request, const char *size_key, json_t **
     if (duration && strspn(duration, "0123456789") > TIMEOUT_DIGITS_MAX)
         return refuse_field(request, "timeout", err, "'timeout' may have at most %d digits before its point",
                             TIMEOUT_DIGITS_MAX);
-    if (duration && duration_parse("timeout", duration, &timeout, err) < 0) {
-        request_detail(request, "field", "timeout");
+    if (duration && blame_field(request, "timeout", duration_parse("timeout", duration, &timeout, err)) < 0)
         return -EINVAL;
-    }
     *ret = json_pack("{s:O*, s:O*, s:O*, s:O*, s:o*, s:b, s:O*}", "argv", arguments, "variables", variables, "cwd",
                      directory, "user", user, "timeout", timeout > 0 ? json_integer(timeout) : NULL, "stdin",
                      json_get_flag(body, "stdin", false), "terminal", size);

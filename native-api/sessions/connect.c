@@ -50,13 +50,17 @@ static int read_end(const struct connect_frame *frame, struct error *err)
         const char *name;
         int code;
     } codes[] = {
-        {"not_found", ENOENT},           {"invalid_argument", EINVAL},   {"unauthenticated", EINVAL},
-        {"failed_precondition", EINVAL}, {"resource_exhausted", EMFILE},
+        {"not_found", ENOENT},
+        {"invalid_argument", EINVAL},
+        {"failed_precondition", EINVAL},
+        {"resource_exhausted", EMFILE},
     };
     cleanup_json json_t *end = NULL;
     json_parse_object(frame->data, frame->size, &end, NULL);
     const json_t *failure = json_object_get(end, "error");
     const char *message = json_get_string(failure, "message");
+    if (streq(json_get_string(failure, "code"), "unauthenticated"))
+        return error_say(err, EINVAL, "the sandbox has no such user");
     int code = ECONNRESET;
     for (size_t i = 0; i < ARRAY_SIZE(codes); i++)
         if (streq(codes[i].name, json_get_string(failure, "code")))

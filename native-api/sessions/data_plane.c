@@ -34,12 +34,22 @@ char *choose_protocol(const struct http_head *head)
     return xstrdup(others ? others[0] : tokens ? tokens[0] : NULL);
 }
 
-static int read_token(const struct request *request, char token[static SESSION_TOKEN_SIZE], struct error *err)
+/* Behind the proxy, an app may use these keys for tokens of its own. */
+static bool has_token_in_url(const struct request *request, enum session_route route)
 {
-    static const char *const query_keys[] = {"token", "access_token", "data_plane_token"};
-    for (size_t i = 0; i < ARRAY_SIZE(query_keys); i++)
-        if (query_get(request->query, query_keys[i]))
-            return error_say(err, EINVAL, "a token must not be in the URL, where logs would keep it");
+    static const char *const keys[] = {"token", "access_token", "data_plane_token"};
+    for (char *const *pair = request->query; pair && *pair; pair += 2)
+        for (size_t i = 0; i < ARRAY_SIZE(keys); i++)
+            if (streq(pair[0], keys[i]) && (route != SESSION_PROXY || is_attach_token(pair[1])))
+                return true;
+    return false;
+}
+
+static int read_token(const struct request *request, enum session_route route, char token[static SESSION_TOKEN_SIZE],
+                      struct error *err)
+{
+    if (has_token_in_url(request, route))
+        return error_say(err, EINVAL, "a token must not be in the URL, where logs would keep it");
 
     const char *authorization = request_header(request, "Authorization");
     cleanup_strv char **offered = list_protocols(http_request(request->exchange), true);
@@ -58,7 +68,7 @@ static int admit(struct request *request, enum session_route route, ticket_handl
 {
     struct ticket ticket = {0};
     if (session_id_parse(request->parameter, &ticket.kind, ticket.session, err) < 0 ||
-        read_token(request, ticket.token, err) < 0)
+        read_token(request, route, ticket.token, err) < 0)
         return -EINVAL;
     if (!(ticket.kind->routes & route))
         return error_say(err, EINVAL, "this route does not serve a %s session", ticket.kind->name);

@@ -1,4 +1,5 @@
-/* The id of an output frame is envd's number for that piece, so the host keeps nothing that a resume needs. A watch
+/* The id of an output frame is envd's number for that piece, so the host keeps nothing that a resume needs. After a
+ * rollback envd gives the same numbers to other output, so the id's high bits count the session's rollbacks. A watch
  * has no history, and its frames are numbered here. */
 #include "native-api/sessions/feed.h"
 
@@ -12,6 +13,8 @@
 #include "native-api/sessions/exit.h"
 
 #define ID_MAX (((int64_t)1 << 53) - 1)
+#define NUMBER_BITS 36
+#define NUMBER_MAX (((int64_t)1 << NUMBER_BITS) - 1)
 #define UNANSWERED_MAX 1024
 
 enum {
@@ -31,6 +34,7 @@ struct feed {
     struct buf early_ops; /* From before there was a stream. */
     size_t unanswered;
     int64_t last_id;
+    int64_t base; /* What an id has beyond envd's number. */
     bool open, truncated;
 };
 
@@ -76,11 +80,12 @@ static void send_failure(struct feed *feed, const struct error *err)
     }
     bool lost = state == STATE_STOPPING || state == STATE_STOPPED || state == STATE_FAILED || state == STATE_DELETING ||
                 state == STATE_DELETED;
-    cleanup_free char *message = xasprintf("%s: it is %s", err->message, state_name(state));
+    const char *name = sandbox ? public_state(sandbox) : state_name(state);
+    cleanup_free char *message = xasprintf("%s: it is %s", err->message, name);
     json_t *frame = error_frame("backend_stream_error", message, !lost);
     json_object_set_new(frame, "details",
                         json_pack("[{s:s, s:s}, {s:s, s:s}]", "key", "reason", "value", "sandbox_not_running", "key",
-                                  "state", "value", state_name(state)));
+                                  "state", "value", name));
     send_plain(feed, "error", frame);
 }
 
@@ -147,14 +152,15 @@ static int on_change(struct feed *feed, const json_t *change, struct error *err)
 
 static int on_process_start(struct feed *feed, const json_t *start, struct error *err)
 {
-    int64_t pid;
+    int64_t pid, after;
     if (json_read_int(start, "pid", 1, INT32_MAX, &pid, NULL) <= 0 ||
-        json_read_int(start, "after", 0, ID_MAX, &feed->last_id, NULL) <= 0)
+        json_read_int(start, "after", 0, NUMBER_MAX, &after, NULL) <= 0)
         return refuse_nonsense(err);
+    feed->last_id = feed->base + after;
     begin_frames(feed);
     send_plain(feed, "process_started", json_pack("{s:o, s:i}", "process_id", public_id_of(feed), "pid", (int)pid));
     if (json_is_true(json_object_get(start, "lost"))) {
-        feed->truncated = feed->last_id > 0;
+        feed->truncated = after > 0;
         send_frame(feed, "resync_required", feed->last_id, json_pack("{s:s}", "reason", "cursor_out_of_window"));
     }
     return GOING_ON;
@@ -163,10 +169,10 @@ static int on_process_start(struct feed *feed, const json_t *start, struct error
 static int on_output(struct feed *feed, const struct connect_frame *frame, struct error *err)
 {
     struct envd_output header;
-    if (!feed->open || is_watch(feed) || frame->size < sizeof(header) || feed->last_id == ID_MAX)
+    if (!feed->open || is_watch(feed) || frame->size < sizeof(header) || feed->last_id == feed->base + NUMBER_MAX)
         return refuse_nonsense(err);
     memcpy(&header, frame->data, sizeof(header));
-    if (be64toh(header.number) != (uint64_t)++feed->last_id)
+    if (be64toh(header.number) != (uint64_t)(++feed->last_id - feed->base))
         return refuse_nonsense(err);
 
     /* By hand, since this is the hot path and base64 needs no escaping. */
@@ -274,6 +280,14 @@ static int plan(void *data, const struct session_record *session, struct attachm
     return 0;
 }
 
+/* A cursor from another history becomes one past the end, for which envd starts over. */
+static int64_t number_to_follow(const struct feed *feed)
+{
+    if (feed->last_id <= 0)
+        return 0;
+    return (feed->last_id & ~NUMBER_MAX) == feed->base ? feed->last_id - feed->base : ID_MAX;
+}
+
 static void dial(void *data, const struct sandbox_record *sandbox, struct attachment_start start)
 {
     struct feed *feed = data;
@@ -284,12 +298,14 @@ static void dial(void *data, const struct sandbox_record *sandbox, struct attach
                       attachment_session(feed->attachment)->target, true);
         return;
     }
+    int64_t rewinds = MAX(sandbox->rewinds - attachment_session(feed->attachment)->rewinds, 0);
+    feed->base = MIN(rewinds, ID_MAX >> NUMBER_BITS) << NUMBER_BITS;
     json_t *command = json_copy(start.command);
     if (command && !feed->outlet->interactive)
         json_object_set_new(command, "stdin", json_false());
     cleanup_json json_t *message =
-        json_pack("{s:o, s:I, s:o*, s:b}", "id", public_id_of(feed), "after",
-                  (json_int_t)MIN(MAX(feed->last_id, 0), ID_MAX), "command", command, "retry", start.retry);
+        json_pack("{s:o, s:I, s:o*, s:b}", "id", public_id_of(feed), "after", (json_int_t)number_to_follow(feed),
+                  "command", command, "retry", start.retry);
     connect_begin(&feed->call, stream, "/native/process/Attach", message, false);
     buf_append(&stream->out, buf_data(&feed->early_ops), feed->early_ops.size);
     buf_done(&feed->early_ops);

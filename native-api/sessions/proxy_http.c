@@ -57,6 +57,7 @@ void proxy_relay_http(struct proxy *proxy)
     const struct http_head *head = http_request(proxy->request->exchange);
     cleanup_free char *path = proxy_guest_path(proxy), *prefix = proxy_prefix(proxy);
     cleanup_free char *host = xasprintf("localhost:%d", proxy_port(proxy)), *protocols = protocols_for_guest(head);
+    cleanup_free char *origin = xasprintf("http://%s", host);
     cleanup_strv char **withheld = withheld_headers(proxy);
     struct http_header added[7] = {
         {"Host", host},
@@ -86,6 +87,8 @@ void proxy_relay_http(struct proxy *proxy)
                                             .withheld = (const char *const *)withheld,
                                             .added = added,
                                             .upgrades = true,
+                                            .mount = prefix,
+                                            .origin = origin,
                                             .on_failure = on_failure});
     http_wake(exchange);
     on_news(proxy);
