@@ -68,12 +68,10 @@ def hanging(tmp_path):
 
 
 def test_a_boot_that_hangs_times_out_and_shows_the_console(hanging):
-    first, second = (hanging("serve", "firecracker") for _ in range(2))
-    for result in (first, second):
-        assert result.returncode == 1
+    for _ in range(2):  # A timeout is no verdict to keep.
+        result = hanging("serve", "firecracker")
+        assert result.returncode == 1 and "booting a VM" in result.stderr
         assert "within 5 seconds" in result.stderr and LAST_WORDS in result.stderr
-    assert "booting a VM" in first.stderr
-    assert "booting a VM" not in second.stderr
 
 
 def test_auto_falls_back_when_the_boot_hangs(hanging):
