@@ -103,17 +103,17 @@ bool host_report(struct config *config)
         print_check("runtime", &err, "mend that, or change 'runtime'");
         return false;
     }
+    const struct engine_options *engine = &config->engine;
+    if (why_not.code != 0)
+        printf("warn  Firecracker: %s\n", why_not.message);
+    else if (engine->runtime->own_kernel)
+        print_check("Firecracker: a VM has booted", NULL, NULL);
     /* A server finds out about the network by making it. */
     static const struct host_check network[] = {{"veth and nftables", egress_probe, EGRESS_REMEDY}, {0}};
     if (check_all(config, print_check) + (geteuid() == 0 ? run_checks(network, print_check) : 0) > 0) {
         printf("\nThis host cannot run sandboxes until that is mended.\n");
         return false;
     }
-    const struct engine_options *engine = &config->engine;
-    if (why_not.code != 0)
-        printf("warn  Firecracker: %s\n", why_not.message);
-    else if (engine->runtime->own_kernel)
-        print_check("Firecracker: a VM has booted", NULL, NULL);
     if (engine->runtime->enable_memory &&
         engine->runtime->enable_memory(engine->snapshots.tool, engine->cache_dir, false, &err) < 0)
         printf("warn  memory snapshots: %s\n"

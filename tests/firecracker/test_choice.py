@@ -76,5 +76,5 @@ def test_a_boot_that_hangs_times_out_and_shows_the_console(hanging):
 
 def test_auto_falls_back_when_the_boot_hangs(hanging):
     report = hanging("doctor", "auto").stdout
-    assert "warn  Firecracker" in report and LAST_WORDS in report
-    assert "This host can run the 'container' runtime" in report
+    assert report.startswith("warn  Firecracker") and LAST_WORDS in report
+    assert "ok    user namespaces" in report  # Only containers need them.
