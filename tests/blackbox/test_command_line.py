@@ -18,6 +18,7 @@ from tests.blackbox.wire import Box, alcove, alive, guest_pids, settles
 from tests.harness import ALCOVE, CGROUP_ROOT
 
 NOBODY = 65534
+NO_FIRECRACKER = "firecracker: {directory: /nonexistent}"  # So that `auto` means containers on a host with KVM too.
 
 
 def as_nobody(*arguments):
@@ -205,7 +206,7 @@ def test_doctor_passes_this_host():
     result = alcove("doctor")
     assert (result.returncode, result.stderr) == (0, "")
     assert "FAIL" not in result.stdout
-    assert "This host can run the 'container' runtime" in result.stdout
+    assert re.search("This host can run the '(container|firecracker)' runtime", result.stdout)
 
 
 def test_doctor_tells_a_user_to_use_sudo():
@@ -310,7 +311,9 @@ def test_newer_schema_is_refused(own_server):
 @pytest.mark.parametrize("address", ["0.0.0.0:0", "[::]:0", "192.0.2.1:4780"])
 def test_automatic_runtime_refuses_a_public_listener(tmp_path, address):
     """In an empty network namespace, so that nothing is exposed even if it does listen."""
-    result = alcove("serve", "--data-dir", tmp_path / "data", "--listen", address, prefix=["unshare", "--net"])
+    (tmp_path / "config.yaml").write_text(NO_FIRECRACKER)
+    arguments = ["--config", tmp_path / "config.yaml", "--data-dir", tmp_path / "data", "--listen", address]
+    result = alcove("serve", *arguments, prefix=["unshare", "--net"])
     assert result.returncode == 1
     assert f"will not listen on {address}" in result.stderr
     assert "'runtime: container'" in result.stderr
@@ -320,6 +323,6 @@ def test_automatic_runtime_refuses_a_public_listener(tmp_path, address):
 def test_automatic_runtime_warns_on_loopback(own_server):
     own_server.stop()
     assert "warning" not in own_server.log.read_text()
-    own_server.config.write_text("")
+    own_server.config.write_text(NO_FIRECRACKER)
     own_server.start()
     assert "a weaker boundary than a virtual machine" in own_server.log.read_text()
