@@ -4,25 +4,19 @@
 
 #include "common/error.h"
 
-#define KERNEL_ARGUMENTS                                                                                               \
-    /* The console shows errors and panics, and nothing else: each character costs an exit from the guest. */          \
-    "console=ttyS0 8250.nr_uarts=1 quiet " /* Firecracker ends when the guest resets through the keyboard controller.  \
-                                            */                                                                         \
-    "reboot=k panic=-1 "                   /* To a guest that the host froze for hours, everything looks stuck. */     \
-    "nowatchdog tsc=nowatchdog rcupdate.rcu_cpu_stall_suppress=1 sysctl.kernel.hung_task_timeout_secs=0 " /* Memory is \
-                                                                                                             shared    \
-                                                                                                             with a    \
-                                                                                                             snapshot  \
-                                                                                                             until it  \
-                                                                                                             is        \
-                                                                                                             written,  \
-                                                                                                             and a     \
-                                                                                                             huge page \
-                                                                                                             is        \
-                                                                                                             written   \
-                                                                                                             whole. */ \
-    "transparent_hugepage=madvise " /* No image brings policies for the other security modules. */                     \
-    "lsm=landlock,yama,bpf "        /* What a boot need not wait for. */                                               \
+/* Line by line:
+ * The console shows errors and panics, and nothing else: each character costs an exit from the guest.
+ * Firecracker ends when the guest resets through the keyboard controller.
+ * To a guest that the host froze for hours, everything looks stuck.
+ * Memory is shared with a snapshot until it is written, and a huge page is written whole.
+ * No image brings policies for the other security modules.
+ * What a boot need not wait for. */
+#define KERNEL_ARGUMENTS                                                                                  \
+    "console=ttyS0 8250.nr_uarts=1 quiet "                                                                \
+    "reboot=k panic=-1 "                                                                                  \
+    "nowatchdog tsc=nowatchdog rcupdate.rcu_cpu_stall_suppress=1 sysctl.kernel.hung_task_timeout_secs=0 " \
+    "transparent_hugepage=madvise "                                                                       \
+    "lsm=landlock,yama,bpf "                                                                              \
     "i8042.noaux i8042.nokbd i8042.nomux swiotlb=noforce no_timer_check cryptomgr.notests"
 
 struct kernel {
