@@ -112,6 +112,8 @@ class Server:
         if self.runtime != "container":
             section = {"boot_timeout_seconds": 60 * PATIENCE} | ({"directory": FIRECRACKER} if FIRECRACKER else {})
             text += f"firecracker: {json.dumps(section | self.firecracker)}\n"
+            if EMULATED and "sandbox:" not in config:
+                text += "sandbox: {cpus: 1}\n"  # A nested guest with two is three times as slow, and may hang.
         self.config.write_text(text + config)
 
     def start(self, **variables: str) -> None:

@@ -59,7 +59,7 @@ FIRECRACKER_EMULATED = [
         *pick(SDK, "filesystem", "refusals"),
         *pick(SDK, "transfer", "text_and_file_objects"),
         *pick(SDK, "watch", "polling_gives_each_event_once"),
-        *pick(SDK, "lifecycle", "a_default_sandbox", "a_killed_sandbox_is_gone_for_every_call"),
+        *pick(SDK, "lifecycle", "size[1-512]", "a_killed_sandbox_is_gone_for_every_call"),
         *pick(SDK, "pause", "terminals_watchers_input_and_undelivered_output_carry_over[in_ram]"),
         *pick(SDK, "pause", "keeping_only_the_disk[at_resume]"),
         *pick(BLACKBOX, "ports", "curl_opens_a_name_under_localhost"),

@@ -3,7 +3,6 @@
 import pytest
 from e2b import Sandbox
 
-from tests.harness import EMULATED
 from tests.lab import Lab
 
 pytest.register_assert_rewrite("tests.blackbox.wire", "tests.network.guest")
@@ -25,8 +24,7 @@ def lab():
 @pytest.fixture(scope="session")
 def server(lab):
     """A server in the lab with the default settings, which the SDK finds through the environment."""
-    # Under emulation a VM with two CPUs takes three times as long.
-    with lab.server("sandbox: {cpus: 1}" if EMULATED else "") as running, pytest.MonkeyPatch.context() as patch:
+    with lab.server() as running, pytest.MonkeyPatch.context() as patch:
         for name, value in running.env.items():
             if name.startswith(("E2B_", "SPACE_")):
                 patch.setenv(name, value)

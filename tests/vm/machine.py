@@ -17,7 +17,7 @@ from tests.vm.wire import Kind, Wire
 BOOT_SECONDS = 600
 CONSOLE_TAIL = 16 << 10
 # With these, kvm-amd loads and runs guests, whatever the real CPU is.
-HARDWARE = "-M q35 -accel tcg,thread=multi -cpu EPYC,+svm,+npt -smp 2 -m 6G -nodefaults -nic none -display none"
+HARDWARE = "-M q35 -accel tcg,thread=multi -cpu EPYC,+svm,+npt -m 6G -nodefaults -nic none -display none"
 KERNEL_ARGUMENTS = " ".join(
     [
         "console=ttyS0 quiet tsc=reliable",
@@ -48,10 +48,10 @@ def share(tag: str, path: Path, writable: bool = False) -> list[str]:
     return ["-virtfs", f"local,path={escaped(path)},mount_tag={tag},{options}"]
 
 
-def qemu_command(shared: Sequence[Path], copied: Sequence[Path], port: int) -> list[str]:
+def qemu_command(shared: Sequence[Path], copied: Sequence[Path], cpus: int, port: int) -> list[str]:
     system = images.system()
     command = ["setpriv", "--pdeathsig=KILL", "qemu-system-x86_64", *HARDWARE.split(), "-no-reboot", "-serial", "stdio"]
-    command += ["-kernel", str(system / "vmlinuz"), "-initrd", str(system / "initrd")]
+    command += ["-smp", str(cpus), "-kernel", str(system / "vmlinuz"), "-initrd", str(system / "initrd")]
     command += ["-append", f"{KERNEL_ARGUMENTS} systemd.unit=agent.target"]
     command += [*disk(system / "root.ext4"), *disk(images.scratch()), *disk(images.venv(Path(sys.prefix)))]
     command += ["-chardev", f"socket,id=agent,fd={port}", "-device", "virtio-serial"]
@@ -64,14 +64,14 @@ def qemu_command(shared: Sequence[Path], copied: Sequence[Path], port: int) -> l
 
 
 @contextmanager
-def running(shared: Sequence[Path], copied: Sequence[Path]) -> Iterator[Wire]:
+def running(shared: Sequence[Path], copied: Sequence[Path], cpus: int) -> Iterator[Wire]:
     """A LostError that leaves the context gains the end of the console."""
     shared = sorted(path for path in set(shared) if not set(path.parents) & set(shared))
     ours, theirs = socket.socketpair()
     with ours, tempfile.TemporaryFile() as console:
         with theirs:
             qemu = subprocess.Popen(
-                qemu_command(shared, copied, theirs.fileno()),
+                qemu_command(shared, copied, cpus, theirs.fileno()),
                 stdin=subprocess.DEVNULL,
                 stdout=console,
                 stderr=console,
