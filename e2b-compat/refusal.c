@@ -62,10 +62,12 @@ void refuse(const struct visit *visit, int status, json_t *details, const char *
     vsnprintf(message, sizeof(message), format, arguments);
     va_end(arguments);
 
-    /* Of envd's port, only the 502 is the proxy's. The rest are envd's own errors, which name no sandbox. */
+    /* Of envd's port, only the 502 is the proxy's. The rest are envd's own errors, which name no sandbox. Clients
+     * compare whole bodies, so the order of the members matters. */
     bool of_proxy = visit->to.port != ENVD_PORT || status == 502;
-    cleanup_json json_t *body = json_pack("{s:o*, s:o, s:i}", "sandboxId", of_proxy ? json_text(visit->to.id) : NULL,
-                                          "message", json_text(message), "code", status);
+    cleanup_json json_t *body = of_proxy ? json_pack("{s:o, s:o, s:i}", "sandboxId", json_text(visit->to.id), "message",
+                                                     json_text(message), "code", status)
+                                         : json_pack("{s:i, s:o}", "code", status, "message", json_text(message));
     json_object_update_new(body, details);
     if (visit->to.named == NAMED_BY_HOST && is_navigation(http_request(visit->exchange)))
         reply_page(visit, status, message);

@@ -153,6 +153,7 @@ TEST(release, offline_it_says_at_once_where_to_put_one)
 {
     set_up();
     cleanup_close int closed = reserve_port();
+    require(closed >= 0);
     int64_t start = clock_monotonic();
     require_failure("cannot fetch Firecracker: ");
     require(clock_monotonic() - start < SECONDS(5));
