@@ -114,6 +114,7 @@ struct slot {
     struct guest_spec spec;
     char *disk, *template_image, *envd;
 };
+struct furnish_hook slot_furnish_hook(const struct engine *engine);
 struct slot slot_of(const struct engine *engine, const struct sandbox_record *record, int64_t deadline);
 void slot_done(struct slot *slot);
 #define cleanup_slot __attribute__((cleanup(slot_done)))

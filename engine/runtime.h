@@ -35,6 +35,16 @@ struct network_hook {
     void *data;
 };
 
+struct guest;
+
+/* Does the part of a claim that is the same for all guests. A runtime that restores new guests from one that it booted
+ * and saved runs it on that one. */
+struct furnish_hook {
+    const char *digest; /* Changes whenever what it leaves in a guest does. */
+    int (*furnish)(const void *data, struct guest *guest, int64_t deadline, struct error *err);
+    const void *data;
+};
+
 struct guest_spec {
     const char *slot;
     const char *template_image; /* Read-only ext4. */
@@ -42,11 +52,10 @@ struct guest_spec {
     const char *envd;           /* The program that the guest runs first. */
     const char *memory;         /* NULL to boot; else where save_memory() wrote, when this disk was as it is now. */
     struct resources resources;
+    struct furnish_hook common;  /* For prepare() and make_disk(). */
     struct network_hook network; /* For start(), which calls it before any restored process runs, and for adopt(). */
     int64_t deadline;            /* Monotonic, as all deadlines here. */
 };
-
-struct guest;
 
 struct runtime {
     const char *name;

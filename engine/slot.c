@@ -2,10 +2,26 @@
 
 #include "common/clock.h"
 #include "common/file.h"
+#include "engine/guest/control.h"
 #include "engine/guest/envd.h"
 #include "engine/internal.h"
 
 #define CLEAR_TIMEOUT SECONDS(30)
+
+/* The real claim then finds its files in place. The sync spares every guest writing them to its own disk. */
+static int furnish(const void *data, struct guest *guest, int64_t deadline, struct error *err)
+{
+    const struct engine *engine = data;
+    struct guest_ref ref = {engine->runtime, guest};
+    int r = control_claim(ref, "sandbox", engine->provision.variables, engine->provision.files, engine->base.user,
+                          engine->base.workdir, deadline, err);
+    return r < 0 ? r : control_sync(ref, deadline, err);
+}
+
+struct furnish_hook slot_furnish_hook(const struct engine *engine)
+{
+    return (struct furnish_hook){engine->provision.digest, furnish, engine};
+}
 
 struct slot slot_of(const struct engine *engine, const struct sandbox_record *record, int64_t deadline)
 {
@@ -20,6 +36,7 @@ struct slot slot_of(const struct engine *engine, const struct sandbox_record *re
         .disk = slot.disk,
         .envd = slot.envd,
         .resources = record->makeup.resources,
+        .common = slot_furnish_hook(engine),
         .deadline = deadline,
     };
     return slot;

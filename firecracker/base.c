@@ -23,8 +23,9 @@ static pthread_rwlock_t use_lock = PTHREAD_RWLOCK_INITIALIZER;
 static char *base_path(const struct vm_host *host, const struct guest_spec *spec)
 {
     const struct resources *size = &spec->resources;
-    return xasprintf("%s/bases/%.16s-%" PRId64 "-%" PRId64 "-%" PRId64 "-%" PRId64, host->stock,
-                     basename(spec->template_image), size->cpus, size->memory_mib, size->disk_mib, size->processes);
+    return xasprintf("%s/bases/%.16s-%.16s-%" PRId64 "-%" PRId64 "-%" PRId64 "-%" PRId64, host->stock,
+                     basename(spec->template_image), spec->common.digest, size->cpus, size->memory_mib, size->disk_mib,
+                     size->processes);
 }
 
 /* A template is ours and has never been written by a guest, so the host's tools may read it. */
@@ -58,6 +59,8 @@ static int boot_and_save(const struct vm_host *host, const struct guest_spec *li
         r = jail_open(&vm.jail, host, slot, err);
     if (r >= 0)
         r = vm_start(&vm, &spec, err);
+    if (r >= 0)
+        r = like->common.furnish(like->common.data, &vm, clock_monotonic() + SAVE_TIMEOUT, err);
     if (r >= 0)
         r = vm_save(&vm, directory, clock_monotonic() + SAVE_TIMEOUT, err);
     jail_kill(&vm.jail);

@@ -1,5 +1,5 @@
 /* Base snapshots: a template booted once and saved, from which each new guest is restored. One fits one build of the
- * stock, one template and one size. Blocks. */
+ * stock, one template, one set of the files that all guests are given, and one size. Blocks. */
 #pragma once
 
 #include "firecracker/host.h"

@@ -46,7 +46,7 @@ static void give_apt_settings(struct provision *provision, enum sharing sharing)
 int provision_open(struct provision *provision, enum sharing sharing, const struct template *base,
                    const char *cache_dir, const char *authority, struct error *err)
 {
-    *provision = (struct provision){json_array(), json_object(), json_array()};
+    *provision = (struct provision){json_array(), json_object(), json_array(), ""};
     FILES_ADD(provision->files, "nameserver " GATEWAY_ADDRESS_TEXT "\n",
               {.path = "/etc/resolv.conf", .how = "replace"});
 
@@ -59,6 +59,9 @@ int provision_open(struct provision *provision, enum sharing sharing, const stru
     give_apt_settings(provision, sharing);
     if (sharing == SHARE_ALL)
         mirrors_give(provision);
+    cleanup_buf struct buf text = {0};
+    json_write(&text, provision->files);
+    digest_of(buf_data(&text), text.size, provision->digest);
     return allow_stock_registries(provision, base, cache_dir, err);
 }
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "common/json.h"
+#include "engine/id.h"
 #include "engine/template/template.h"
 
 enum sharing {
@@ -12,9 +13,10 @@ enum sharing {
 };
 
 struct provision {
-    json_t *files;      /* For envd's claim. */
-    json_t *variables;  /* Defaults, which a sandbox's own override. */
-    json_t *registries; /* The destinations (egress/target.h) that package clients in guests will use. */
+    json_t *files;            /* For envd's claim. */
+    json_t *variables;        /* Defaults, which a sandbox's own override. */
+    json_t *registries;       /* The destinations (egress/target.h) that package clients in guests will use. */
+    char digest[DIGEST_SIZE]; /* Of the files. */
 };
 
 /* `authority` is the certificate, in PEM, under which the gateway intercepts TLS. */

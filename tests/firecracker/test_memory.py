@@ -40,6 +40,24 @@ def test_new_sandboxes_share_a_base_snapshot_but_no_identity(own_server):
     assert_clock_is_right(boxes[1])
 
 
+def test_the_base_snapshot_has_the_common_files_and_is_made_anew_when_they_change(own_server):
+    """A base that was only brought up to date would keep in its memory what is no longer shared."""
+
+    def bases():
+        return set(own_server.data_dir.glob("pool/runtime/stock/*/bases/*"))
+
+    script = "stat -c %y /etc/alcove/provisioned.json; md5sum </etc/alcove/authorities.crt"
+    first, second = (Box(own_server).output(script).splitlines() for _ in range(2))
+    assert first == second
+    before = bases()
+    restart(own_server)
+    assert bases() == before
+    (own_server.data_dir / "network/authority.pem").unlink()
+    restart(own_server)
+    assert len(bases() - before) == 1
+    assert Box(own_server).output(script).splitlines()[1] != first[1]
+
+
 def test_a_pause(kept):
     vm = vm_pid(kept)
     for _ in range(2):
