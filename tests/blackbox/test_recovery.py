@@ -24,15 +24,12 @@ from tests.blackbox.wire import (
     refusal,
     seconds,
     settles,
+    spawner,
     usage,
 )
 from tests.harness import wait_for
 
 either_stop = pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL], ids=lambda how: how.name)
-
-
-def spawner(server):
-    return int(subprocess.check_output(["pgrep", "-P", str(server.process.pid), "-x", "alcove-spawner"]))
 
 
 def assert_emptied(server):

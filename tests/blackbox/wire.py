@@ -242,6 +242,10 @@ def guest_pids(server: Server) -> set[int]:
     return {pid for pid in pids if not read_or_empty(Path(f"/proc/{pid}/comm")).startswith("kvm-")}
 
 
+def spawner(server: Server) -> int:
+    return int(subprocess.check_output(["pgrep", "-P", str(server.process.pid), "-x", "alcove-spawner"]))
+
+
 def alive(pid: int) -> bool:
     return read_or_empty(Path(f"/proc/{pid}/stat")).rpartition(") ")[2][:1] not in ("", "Z")
 

@@ -8,6 +8,7 @@ from datetime import datetime
 import pytest
 
 from tests.blackbox.state import SUSPEND_AT_ONCE, kill_guests, need_criu, query
+from tests.blackbox.wire import spawner
 from tests.harness import Reply, Server, read_or_empty, wait_for
 from tests.native.client import Client, Events, Sandbox, expect, refusal
 from tests.native.commands import Session, command, output, run
@@ -32,7 +33,7 @@ REMEDY = {"pausing": "wake", "paused": "wake", "suspending": "wake", "suspended"
 REMEDY |= {"stopping": "start", "stopped": "start"}
 HELLO = {"command": ["echo", "hello"]}
 
-holds_envd = pytest.mark.container_only("the host cannot stop a VM's envd")
+holds_up = pytest.mark.container_only("it stops envd or the spawner by its pid")
 
 
 def sh(box: Sandbox, script: str) -> str:
@@ -75,18 +76,37 @@ def assert_refused(reply, box: Sandbox, state: str) -> None:
 
 
 @contextmanager
-def under_way(box: Sandbox, verb: str, state: str):
-    """Keeps an operation in its in-between state, by stopping the envd whose answer it waits for."""
-    files = [parent / slot_of(box) / "cgroup.procs" for parent in box.client.server.cgroups()]
-    (envd,) = {int(pid) for file in files for pid in read_or_empty(file).split()}
-    os.kill(envd, signal.SIGSTOP)
+def stopped(pid: int):
+    os.kill(pid, signal.SIGSTOP)
     try:
+        yield
+    finally:
+        os.kill(pid, signal.SIGCONT)
+
+
+def envd_of(box: Sandbox) -> int:
+    files = [parent / slot_of(box) / "cgroup.procs" for parent in box.client.server.cgroups()]
+    (pid,) = {int(pid) for file in files for pid in read_or_empty(file).split()}
+    return pid
+
+
+@contextmanager
+def under_way(box: Sandbox, verb: str, state: str):
+    """Keeps an operation in its in-between state, by stopping the process whose answer it waits for."""
+    with stopped(envd_of(box) if slot_of(box) else spawner(box.client.server)):
         accepted = box.call("POST", f":{verb}")
         wait_for(lambda: box.state == state, f"it to be {state}")
         yield accepted
-    finally:
-        os.kill(envd, signal.SIGCONT)
     box.client.result(accepted)
+
+
+@contextmanager
+def being_created(client: Client):
+    with stopped(spawner(client.server)):
+        accepted = expect(client.call("POST", "/v1/sandboxes", {"template": "base"}), 202)
+        box = Sandbox(client, accepted["sandbox_id"])
+        assert (box.state, "operation" in accepted) == ("creating", False)
+        yield box
 
 
 @pytest.mark.parametrize("before", STATES)
@@ -143,7 +163,7 @@ def test_a_native_pause_does_not_go_on_to_a_suspend():
         assert native.state == "paused"
 
 
-@holds_envd
+@holds_up
 def test_operations_wait_their_turn_and_meet_the_state_that_they_find(client, box):
     need_criu(client.server)
     turns = [("pause", "paused"), ("wake", "running"), ("suspend", "suspended"), ("pause", NO), ("wake", "running")]
@@ -158,7 +178,7 @@ def test_operations_wait_their_turn_and_meet_the_state_that_they_find(client, bo
     assert times == sorted(times)
 
 
-@holds_envd
+@holds_up
 def test_a_wake_joins_only_one_that_is_last_in_line(client, box):
     with under_way(box, "pause", "pausing"):
         replies = [box.call("POST", f":{verb}") for verb in ("wake", "wake", "pause", "wake")]
@@ -167,7 +187,7 @@ def test_a_wake_joins_only_one_that_is_last_in_line(client, box):
     assert [client.result(reply)["state"] for reply in replies] == ["running", "running", "paused", "running"]
 
 
-@holds_envd
+@holds_up
 def test_what_waits_behind_a_delete(client, box):
     with under_way(box, "pause", "pausing"):
         delete, again = box.call("DELETE"), box.call("DELETE")
@@ -175,6 +195,29 @@ def test_what_waits_behind_a_delete(client, box):
     assert "already_completed" not in client.result(delete)["controller_response"]
     assert client.result(again)["controller_response"]["already_completed"]
     assert [client.outcome(reply)["terminal_error_code"] for reply in late] == ["conflict", "conflict"]
+
+
+@holds_up
+def test_a_delete_waits_for_a_create(client):
+    with being_created(client) as box:
+        delete = box.call("DELETE")
+    assert client.result(delete)["state"] == "deleted"
+    assert box.call("GET").status == 404
+
+
+def test_a_delete_waits_for_a_fork(client, box):
+    fork, delete = box.call("POST", ":fork"), box.call("DELETE")
+    assert client.result(delete)["state"] == "deleted"
+    with Sandbox(client, client.result(fork)["results"][0]["sandbox_id"]) as child:
+        assert sh(child, "echo hello") == "hello\n"
+
+
+@holds_up
+def test_command_while_creating(client):
+    with being_created(client) as box:
+        reply = box.call("POST", "/commands", HELLO)
+    with box:
+        assert_says_hello(box, reply)
 
 
 @pytest.mark.parametrize("wakes", [False, True], ids=["default", "wakes"])
@@ -191,21 +234,24 @@ def test_command_at_rest(client, state, wakes):
             assert box.state == state
 
 
-@holds_envd
+@holds_up
 @pytest.mark.parametrize(
-    ("verb", "state", "wake_on", "admitted"),
+    ("before", "verb", "state", "wake_on", "admitted"),
     [
-        ("pause", "pausing", [], False),
-        ("pause", "pausing", ["command"], True),
-        ("suspend", "suspending", [], False),
-        ("suspend", "suspending", ["command"], True),
-        ("checkpoint", "suspending", [], True),
-        ("stop", "stopping", ["access"], False),
+        ("running", "pause", "pausing", [], False),
+        ("running", "pause", "pausing", ["command"], True),
+        ("running", "suspend", "suspending", [], False),
+        ("running", "suspend", "suspending", ["command"], True),
+        ("running", "checkpoint", "suspending", [], True),
+        ("running", "stop", "stopping", ["access"], False),
+        ("suspended", "restore", "restoring", [], True),
+        ("stopped", "start", "starting", [], True),
     ],
 )
-def test_command_in_between(client, verb, state, wake_on, admitted):
+def test_command_in_between(client, before, verb, state, wake_on, admitted):
     need_criu(client.server)
     with client.create(auto_lifecycle={"wake": {"on": wake_on}}) as box:
+        bring(box, before)
         with under_way(box, verb, state):
             reply = box.call("POST", "/commands", HELLO)
         if admitted:
