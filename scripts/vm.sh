@@ -8,7 +8,7 @@ have_firecracker() {
 # /dev/kvm alone proves nothing: a PVM host has it, and boots no stock kernel.
 kvm_works() { [ -w /dev/kvm ] && grep -qwE 'vmx|svm' /proc/cpuinfo; }
 
-# in_vm [--cpus N] [--share DIRECTORY] -- COMMAND...
+# in_vm [--cpus N] [--limit SECONDS] [--share DIRECTORY] -- COMMAND...
 in_vm() {
     need_packages qemu-system-x86
     "$ROOT/build/venv/bin/python" -m tests.vm "$@" </dev/null

@@ -21,6 +21,7 @@ def parse() -> argparse.Namespace:
     mode.add_argument("--in", type=Path, metavar="SOCKET", dest="kept", help="run the command in that VM")
     parser.add_argument("--share", type=Path, metavar="DIRECTORY", action="append", default=[], help="show this too")
     parser.add_argument("--cpus", type=int, help="2 by default; nested guests need 1, or the VM may lock up")
+    parser.add_argument("--limit", type=int, metavar="SECONDS", default=0, help="fail if the command takes longer")
     parser.add_argument("command", nargs="*")
     arguments = parser.parse_args()
     if bool(arguments.keep) == bool(arguments.command):
@@ -32,6 +33,16 @@ def parse() -> argparse.Namespace:
     return arguments
 
 
+def give_up(*_: object) -> None:
+    raise machine.LostError("the command outlasted its limit")
+
+
+def run(wire: Wire, arguments: argparse.Namespace) -> int:
+    signal.signal(signal.SIGALRM, give_up)
+    signal.alarm(arguments.limit)
+    return client.run(wire, arguments.command, ROOT)
+
+
 def main(arguments: argparse.Namespace) -> int:
     binaries = os.environ.get("ALCOVE_FIRECRACKER")
     if binaries and guest_kernel.RECIPE.exists():
@@ -39,7 +50,7 @@ def main(arguments: argparse.Namespace) -> int:
     if arguments.kept:
         with socket.socket(socket.AF_UNIX) as connection:
             connection.connect(str(arguments.kept))
-            return client.run(Wire(connection.fileno()), arguments.command, ROOT)
+            return run(Wire(connection.fileno()), arguments)
 
     shared = [ROOT, *(path.resolve(strict=True) for path in arguments.share)]
     if program := os.environ.get("ALCOVE"):
@@ -50,7 +61,7 @@ def main(arguments: argparse.Namespace) -> int:
     with machine.running(shared, copied, arguments.cpus or 2) as wire:
         if arguments.keep:
             relay.serve(wire, arguments.keep)
-        return client.run(wire, arguments.command, ROOT)
+        return run(wire, arguments)
 
 
 signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))

@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 CACHE = Path("/var/cache/alcove")
+# The rest of the host's cache is verdicts, which need not hold here, and builds in progress, which are huge.
+CACHE_PARTS = {"criu", "images", "kernels", "recipes"}
 SCRATCH = Path("/var/tmp")
 ORIGINALS = Path("/run/host")
 
@@ -53,13 +55,10 @@ def copy_tree(source: Path, target: Path) -> None:
 
 
 def refresh(copied: Sequence[str]) -> None:
-    """Brings the copies up to date. To be quick, it enters a directory at the top only if that has changed.
-
-    The files at the top of the cache are verdicts on the host, which need not hold here.
-    """
+    """Brings the copies up to date. To be quick, it enters a directory at the top only if that has changed."""
     for index, path in enumerate(map(Path, copied)):
         path.mkdir(parents=True, exist_ok=True)
         for entry in (ORIGINALS / str(index)).iterdir():
-            wanted = path != CACHE or (entry.is_dir() and entry.name != "alcove-build")
+            wanted = path != CACHE or entry.name in CACHE_PARTS
             if wanted and stamp(entry) != stamp(path / entry.name):
                 copy_tree(entry, path / entry.name)
