@@ -85,7 +85,6 @@ static bool collect(struct root *root)
             if (streq(json_get_string(event, "type"), kinds[kind].event))
                 record(root, json_get_string(event, "name"), kind);
     if (r < 0) {
-        root->overwriting = false;
         monitor->blind = monitor->blind || watcher_rescan(root->watcher, NULL) < 0;
         change_journal_miss(&monitor->journal);
     }
