@@ -62,6 +62,7 @@ embed(engine/build/origin.c PROVISION_PATH ${PROJECT_SOURCE_DIR}/templates/provi
 embed(engine/network.c GATEWAY_PATH ${PROJECT_BINARY_DIR}/alcove-gateway)
 embed(engine/guest/envd.c ENVD_PATH ${PROJECT_BINARY_DIR}/envd)
 add_dependencies(engine envd-program gateway-program)
+embed(native-api/discovery.c OPENAPI_PATH ${PROJECT_SOURCE_DIR}/native-api/openapi.json)
 embed(container/criu_find.c UNPACK_DEBIAN_PATH ${PROJECT_SOURCE_DIR}/scripts/unpack-debian)
 embed(firecracker/kernel.c KERNEL_RECIPE_PATH ${PROJECT_SOURCE_DIR}/templates/kernel/build.sh)
 embed(engine/template/template.c BASE_RECIPE_PATH ${PROJECT_SOURCE_DIR}/templates/base/build.sh)

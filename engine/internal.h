@@ -140,6 +140,7 @@ enum idle_action idle_next(const struct sandbox *sandbox, int64_t *ret_time);
 /* Takes up those that an earlier server left open. */
 int orders_recover(struct engine *engine, struct error *err);
 void orders_close(struct engine *engine);
+const char *order_id(const struct order *order);
 /* Tells watchers that an operation which is part of no order has begun, or has ended. */
 void orders_note_operation(const struct operation *operation, bool ended);
 
@@ -155,6 +156,7 @@ struct slot {
     struct guest_spec spec;
     char *disk, *template_image, *envd;
 };
+struct furnish_hook slot_furnish_hook(const struct engine *engine);
 struct slot slot_of(const struct engine *engine, const struct sandbox_record *record, int64_t deadline);
 void slot_done(struct slot *slot);
 #define cleanup_slot __attribute__((cleanup(slot_done)))

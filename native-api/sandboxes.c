@@ -3,18 +3,9 @@
 
 #include "common/encoding.h"
 #include "engine/activity.h"
-#include "engine/order/order.h"
 #include "native-api/idle.h"
 #include "native-api/page.h"
 #include "native-api/values.h"
-
-/* A suspend goes by way of a pause, which its client must not take for the end. */
-static const char *state_of(const struct sandbox_record *sandbox)
-{
-    bool live = sandbox->state == STATE_RUNNING || sandbox->state == STATE_PAUSING || sandbox->state == STATE_PAUSED;
-    bool saving = live && words_contain("suspend checkpoint", order_under_way(sandbox) ?: "none");
-    return state_name(saving ? STATE_SUSPENDING : sandbox->state);
-}
 
 static json_t *render_conditions(const struct sandbox_record *sandbox, const char *state)
 {
@@ -51,26 +42,18 @@ json_t *add_template(json_t *object, const struct sandbox_record *sandbox)
     return object;
 }
 
-/* One that E2B's API made has a timeout instead. */
-static int64_t expiry_of(const struct sandbox_record *sandbox)
-{
-    int64_t idle = engine_idle_deadline(sandbox);
-    bool timed = sandbox->state == STATE_RUNNING && sandbox->lifecycle.lifetime > 0;
-    return timed && (idle == 0 || sandbox->ends_at < idle) ? sandbox->ends_at : idle;
-}
-
 static json_t *render_idleness(const struct sandbox_record *sandbox)
 {
     const json_t *stage = idle_sole_stage(sandbox->lifecycle.idle);
-    return json_pack("{s:o, s:o?, s:O?, s:o}", "expires_at", json_time_or_null(expiry_of(sandbox)), "idle_timeout",
-                     stage ? json_duration(json_get_count(stage, "after", 0)) : NULL, "idle_action",
+    return json_pack("{s:o, s:o?, s:O?, s:o}", "expires_at", json_time_or_null(engine_next_deadline(sandbox)),
+                     "idle_timeout", stage ? json_duration(json_get_count(stage, "after", 0)) : NULL, "idle_action",
                      json_object_get(stage, "action"), "auto_lifecycle", idle_render(sandbox->lifecycle.idle));
 }
 
 static json_t *render_sandbox(const void *item, const struct request *request)
 {
     const struct sandbox_record *sandbox = item;
-    const char *state = state_of(sandbox);
+    const char *state = public_state(sandbox);
     json_t *asked = sandbox->asked;
     json_t *object = json_pack(
         "{s:o, s:O?, s:s, s:s?, s:o, s:s, s:{s:O?, s:O?, s:O?}, s:o, s:O, s:o, s:o}", "id",
@@ -124,13 +107,13 @@ static int handle_list(struct request *request, struct error *err)
     struct page page;
     cleanup_free char *states = NULL;
     if (page_open(&page, request, "sandboxes", true, err) < 0 || read_states(request, &states, err) < 0 ||
-        (text && release_look_up(request, text, &release, err) < 0))
+        (text && blame_field(request, "template", release_look_up(request, text, &release, err)) < 0))
         return -EINVAL;
     const char *template =
         text ? engine_find_template(request->engine, request->tenant, release.reference) ?: "" : NULL;
 
     for (const struct sandbox_record *sandbox = NULL; (sandbox = engine_next(request->engine, sandbox));)
-        if (streq(sandbox->tenant, request->tenant) && (!states || words_contain(states, state_of(sandbox))) &&
+        if (streq(sandbox->tenant, request->tenant) && (!states || words_contain(states, public_state(sandbox))) &&
             (!template || streq(template, sandbox->template_id)) && passes(request, sandbox))
             page_offer(&page, sandbox->id, sandbox);
     page_reply(&page, render_sandbox);

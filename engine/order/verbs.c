@@ -90,7 +90,7 @@ static void on_updated(void *data, const struct outcome *outcome)
     const struct sandbox_record *sandbox = outcome->sandbox;
     order_end(data, outcome->error,
               json_pack("{s:O*, s:I, s:O*}", "idle", argument(data, "idle_delay") ? sandbox->lifecycle.idle : NULL,
-                        "idle_deadline", (json_int_t)engine_idle_deadline(sandbox), "exposures",
+                        "idle_deadline", (json_int_t)engine_next_deadline(sandbox), "exposures",
                         argument(data, "exposure") ? sandbox->ingress.exposures : NULL));
 }
 
@@ -105,17 +105,12 @@ static void do_switch_snapshots(struct order *order, const struct sandbox_record
     engine_update(sandbox, changes, then_end(order));
 }
 
-/* The snapshot has the order's id, so a second try finds it. */
+/* The snapshot has the order's id, so the next server can name it. */
 static void do_checkpoint(struct order *order, const struct sandbox_record *sandbox)
 {
     size_t count = 0;
-    for (const struct snapshot_record *snapshot = NULL; (snapshot = engine_next_snapshot(order->engine, snapshot));) {
-        if (streq(snapshot->id, order->record.id)) {
-            on_done(order, &(struct outcome){.snapshot = snapshot});
-            return;
-        }
+    for (const struct snapshot_record *snapshot = NULL; (snapshot = engine_next_snapshot(order->engine, snapshot));)
         count += snapshot->kind == SNAPSHOT_CHECKPOINT && streq(snapshot->sandbox, sandbox->id);
-    }
     struct error err;
     error_format(&err, ENOTSUP, false, "a sandbox can keep %d checkpoints: delete one", CHECKPOINTS_MAX);
     if (count >= CHECKPOINTS_MAX)
@@ -125,11 +120,31 @@ static void do_checkpoint(struct order *order, const struct sandbox_record *sand
                                   !json_is_false(argument(order, "memory")), then_end(order));
 }
 
+/* By its id, or else by a label that no other of the sandbox's has. */
+static const char *find_snapshot(const struct order *order, const struct sandbox_record *sandbox, struct error *err)
+{
+    const char *id = json_string_value(argument(order, "snapshot"));
+    const char *label = json_string_value(argument(order, "label"));
+    if (engine_find_snapshot(order->engine, sandbox->tenant, id))
+        return id;
+    size_t count = 0;
+    for (const struct snapshot_record *snapshot = NULL; (snapshot = engine_next_snapshot(order->engine, snapshot));) {
+        if (!isempty(label) && streq(snapshot->label, label) && streq(snapshot->sandbox, sandbox->id)) {
+            id = snapshot->id;
+            count++;
+        }
+    }
+    error_format(err, EINVAL, false, "%s: give the snapshot_name from a checkpoint's result",
+                 count > 1 ? "several checkpoints have that label" : "the sandbox has no such snapshot");
+    return count == 1 ? id : NULL;
+}
+
 static void do_rollback(struct order *order, const struct sandbox_record *sandbox)
 {
-    const char *snapshot = json_string_value(argument(order, "snapshot"));
-    if (!engine_find_snapshot(order->engine, sandbox->tenant, snapshot))
-        order_end(order, &(struct error){EINVAL, "the sandbox has no such snapshot"}, NULL);
+    struct error err;
+    const char *snapshot = find_snapshot(order, sandbox, &err);
+    if (!snapshot)
+        order_end(order, &err, NULL);
     else if (json_is_true(argument(order, "restart")))
         engine_rollback(sandbox, snapshot, 0, then_end(order));
     else
@@ -171,9 +186,8 @@ static bool end_with_earlier_children(struct order *order)
 static void do_fork(struct order *order, const struct sandbox_record *sandbox)
 {
     json_t *ids = argument(order, "children");
-    if (!order->resumed || !end_with_earlier_children(order))
-        lifecycle_fork(sandbox_of(sandbox), json_array_size(ids), ids, sandbox->lifecycle.lifetime,
-                       (struct fork_completion){on_forked, order});
+    lifecycle_fork(sandbox_of(sandbox), json_array_size(ids), ids, sandbox->lifecycle.lifetime,
+                   (struct fork_completion){on_forked, order});
 }
 
 static const struct verb {
@@ -197,6 +211,21 @@ static const struct verb {
     {0},
 };
 
+/* An earlier server may have done the work without storing the end, and the sandbox may have moved on since. */
+static bool end_if_done(struct order *order, const struct sandbox_record *sandbox)
+{
+    const char *verb = order->record.verb, *part = order->record.last_part;
+    if (isempty(part) || (streq(verb, "suspend") && !streq(part, "suspend")))
+        return false;
+    if (streq(verb, "fork"))
+        return end_with_earlier_children(order);
+    if (streq(verb, "update") && sandbox)
+        on_updated(order, &(struct outcome){.sandbox = sandbox});
+    else
+        order_end(order, NULL, json_pack("{s:s*}", "snapshot", streq(verb, "checkpoint") ? order->record.id : NULL));
+    return true;
+}
+
 /* The sandbox is NULL if it is long gone. */
 static void act(struct order *order, const struct sandbox_record *sandbox)
 {
@@ -205,6 +234,8 @@ static void act(struct order *order, const struct sandbox_record *sandbox)
         verb++;
     enum sandbox_state state = sandbox ? sandbox->state : STATE_DELETED;
     order_begin(order);
+    if (end_if_done(order, sandbox))
+        return;
 
     struct error err;
     error_format(&err, state == STATE_DELETED ? ENOENT : EBUSY, false, "cannot %s a sandbox that is %s",
@@ -274,7 +305,10 @@ static void create(struct order *order)
         TAILQ_FIRST(&sandbox_of(engine_find(order->engine, NULL, request.id))->operations)->order = order;
         return;
     }
-    if (err.code == ENOENT)
+    if (err.code == ENOENT && request.template)
+        error_format(&err, why_missing(order->engine, &request), false, "template '%s' not found",
+                     json_get_string(asked, "template") ?: request.template);
+    else if (err.code == ENOENT)
         err.code = why_missing(order->engine, &request);
     order_end(order, &err, NULL);
 }
@@ -285,9 +319,7 @@ void order_carry_out(struct order *order)
     const struct sandbox_record *sandbox = engine_find(order->engine, NULL, order->record.sandbox);
     if (streq(order->record.verb, "create")) {
         order_begin(order);
-        if (sandbox)
-            order_end(order, NULL, NULL); /* An earlier server made it. */
-        else
+        if (!end_if_done(order, sandbox))
             create(order);
     } else if (sandbox) {
         operation_submit(sandbox_of(sandbox), &turn_type, (struct completion){on_turn, order})->order = order;

@@ -163,6 +163,7 @@ const char *const migrations[] = {
     "  started_at BIGINT NOT NULL,"
     "  finished_at BIGINT NOT NULL,"
     "  restarts BIGINT NOT NULL,"
+    "  last_part TEXT NOT NULL,"
     "  result TEXT,"
     "  code BIGINT NOT NULL,"
     "  failure TEXT NOT NULL,"
@@ -203,6 +204,9 @@ const char *const migrations[] = {
     "  UNIQUE (sandbox, number));"
     "CREATE INDEX pending_sessions ON sessions (sandbox) WHERE state = 'pending';"
     "CREATE INDEX sessions_by_end ON sessions (expires_at);",
+
+    "ALTER TABLE sandboxes ADD COLUMN rewinds BIGINT NOT NULL DEFAULT 0;"
+    "ALTER TABLE sessions ADD COLUMN rewinds BIGINT NOT NULL DEFAULT 0;",
 
     /* A tag has only letters, digits and punctuation that JSON need not escape. */
     "ALTER TABLE sandboxes ADD COLUMN settings TEXT;"

@@ -85,6 +85,7 @@ static const struct column sandbox_columns[] = {
     SANDBOX("changed_at", INT, changed_at),
     SANDBOX("accessed_at", INT, accessed_at),
     SANDBOX("commanded_at", INT, commanded_at),
+    SANDBOX("rewinds", INT, rewinds),
     {0},
 };
 
@@ -156,6 +157,7 @@ static const struct column order_columns[] = {
     ORDER("started_at", INT, started_at),
     ORDER("finished_at", INT, finished_at),
     ORDER("restarts", INT, restarts),
+    ORDER("last_part", ARRAY, last_part),
     ORDER("result", JSON_OR_NULL, result),
     ORDER("code", INT, code),
     ORDER("failure", ARRAY, failure),
@@ -178,6 +180,7 @@ static const struct column session_columns[] = {
     SESSION("key", ARRAY, key),
     SESSION("fingerprint", ARRAY, fingerprint),
     SESSION("attachments", INT, attachments),
+    SESSION("rewinds", INT, rewinds),
     SESSION("created_at", INT, created_at),
     SESSION("changed_at", INT, changed_at),
     SESSION("token_expires_at", INT, token_expires_at),

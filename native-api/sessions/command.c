@@ -6,6 +6,7 @@
 #define ARGUMENT_BYTES_MAX 262144
 #define DIRECTORY_MAX 4096
 #define USER_MAX 255
+#define TIMEOUT_DIGITS_MAX 9
 
 static const struct field size_fields[] = {
     {.name = "cols", .type = FIELD_COUNT, .flags = FIELD_REQUIRED},
@@ -65,20 +66,19 @@ static int read_command(struct request *request, const char *size_key, json_t **
     int64_t timeout = 0;
     if (check_arguments(request, arguments, err) < 0)
         return -EINVAL;
-    if (variables_check(variables, err) < 0) {
-        request_detail(request, "field", "env");
+    if (blame_field(request, "env", variables_check(variables, err)) < 0)
         return -EINVAL;
-    }
     if (json_string_length(directory) > DIRECTORY_MAX)
         return refuse_field(request, "cwd", err, "'cwd' may have at most %d bytes", DIRECTORY_MAX);
     if (json_string_length(user) > USER_MAX)
         return refuse_field(request, "user", err, "'user' may have at most %d bytes", USER_MAX);
     if (size && !is_terminal_size(size))
         return refuse_field(request, size_key, err, "'cols' and 'rows' must be from 1 to %d", UINT16_MAX);
-    if (duration && duration_parse("timeout", duration, &timeout, err) < 0) {
-        request_detail(request, "field", "timeout");
+    if (duration && strspn(duration, "0123456789") > TIMEOUT_DIGITS_MAX)
+        return refuse_field(request, "timeout", err, "'timeout' may have at most %d digits before its point",
+                            TIMEOUT_DIGITS_MAX);
+    if (duration && blame_field(request, "timeout", duration_parse("timeout", duration, &timeout, err)) < 0)
         return -EINVAL;
-    }
     *ret = json_pack("{s:O*, s:O*, s:O*, s:O*, s:o*, s:b, s:O*}", "argv", arguments, "variables", variables, "cwd",
                      directory, "user", user, "timeout", timeout > 0 ? json_integer(timeout) : NULL, "stdin",
                      json_get_flag(body, "stdin", false), "terminal", size);
