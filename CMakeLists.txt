@@ -42,7 +42,7 @@ add_part(server USES e2b-compat native-api container firecracker PkgConfig::yaml
 
 # envd runs in any image, so it is static. It is compiled by itself, since that rules out the sanitizers.
 file(GLOB_RECURSE ENVD_SOURCES CONFIGURE_DEPENDS common/*.c envd/*.c)
-list(FILTER ENVD_SOURCES EXCLUDE REGEX "common/(http/(call|relay|websocket)|loopdev|command|netlink|tls|authority)\\.c$")
+list(FILTER ENVD_SOURCES EXCLUDE REGEX "common/(http/(call|relay|websocket)|loopdev|ext4|command|netlink|tls|authority)\\.c$")
 add_executable(envd-program ${ENVD_SOURCES})
 target_include_directories(envd-program PRIVATE ${VIEWS}/common ${VIEWS}/envd)
 target_compile_options(envd-program PRIVATE ${WARNINGS} -D_FORTIFY_SOURCE=2)

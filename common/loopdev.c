@@ -3,6 +3,7 @@
 #include <linux/loop.h>
 #include <linux/major.h>
 #include <pthread.h>
+#include <sys/file.h>
 #include <sys/ioctl.h>
 #include <sys/sysmacros.h>
 
@@ -41,7 +42,8 @@ static int configure_free_device(int control, const struct loop_config *config, 
     return r;
 }
 
-int loopdev_attach(const char *image, bool read_only, struct loopdev *ret, struct error *err)
+/* The device keeps the file open, and so a lock on it lasts exactly as long. */
+static int attach(const char *image, bool read_only, bool lock, struct loopdev *ret, struct error *err)
 {
     int flags = (read_only ? O_RDONLY : O_RDWR) | O_CLOEXEC;
     cleanup_close int file = open(image, flags | O_DIRECT);
@@ -50,6 +52,8 @@ int loopdev_attach(const char *image, bool read_only, struct loopdev *ret, struc
         file = open(image, flags);
     if (file < 0)
         return error_set(err, errno, "open %s", image);
+    if (lock && flock(file, LOCK_EX | LOCK_NB) < 0)
+        return error_set(err, errno, "%s is on a loop device that cannot be found", image);
     cleanup_close int control = open("/dev/loop-control", O_RDWR | O_CLOEXEC);
     if (control < 0)
         return error_set(err, errno, "open /dev/loop-control");
@@ -66,6 +70,11 @@ int loopdev_attach(const char *image, bool read_only, struct loopdev *ret, struc
         r = configure_free_device(control, &config, ret);
     }
     return r < 0 ? error_set(err, r, "attach %s to a loop device", image) : 0;
+}
+
+int loopdev_attach(const char *image, bool read_only, struct loopdev *ret, struct error *err)
+{
+    return attach(image, read_only, false, ret, err);
 }
 
 /* A cheap first look, so that we open nobody else's devices. */
@@ -104,4 +113,14 @@ int loopdev_find_or_attach(const char *image, bool read_only, struct loopdev *re
 {
     int r = loopdev_find(image, ret, err);
     return r == -ENODEV ? loopdev_attach(image, read_only, ret, err) : r;
+}
+
+int loopdev_share(const char *image, struct loopdev *ret, struct error *err)
+{
+    for (int attempt = 0;; attempt++) {
+        int r = loopdev_find(image, ret, NULL) >= 0 ? 0 : attach(image, false, true, ret, err);
+        if (r != -EWOULDBLOCK || attempt == ATTEMPTS)
+            return r;
+        clock_sleep(10); /* Its device is being detached. */
+    }
 }

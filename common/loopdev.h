@@ -17,5 +17,7 @@ int loopdev_attach(const char *image, bool read_only, struct loopdev *ret, struc
 int loopdev_find(const char *image, struct loopdev *ret, struct error *err);
 int loopdev_find_or_attach(const char *image, bool read_only, struct loopdev *ret, struct error *err);
 
+/* Likewise for a writable image that others attach and let go of at any time, provided that they all use this. */
+int loopdev_share(const char *image, struct loopdev *ret, struct error *err);
 void loopdev_close(struct loopdev *loop);
 #define cleanup_loopdev __attribute__((cleanup(loopdev_close)))

@@ -13,6 +13,7 @@
 #include "container/memory.h"
 #include "container/seccomp.h"
 #include "container/spawner.h"
+#include "container/volumes.h"
 
 #define DIRTY_WORTH_DROPPING MIB(32)
 
@@ -100,6 +101,8 @@ static int container_start(const struct guest_spec *spec, struct guest **ret, st
         r = cgroups_make(&cgroups, spec->slot, &spec->resources, err);
     if (r >= 0)
         r = guest->pidfd = spawner_spawn(spec, lower, guest->disk.mount, err);
+    if (r >= 0)
+        r = volumes_attach(spec, guest->pidfd, err);
     return hand_over(guest, r, true, ret);
 }
 

@@ -12,6 +12,8 @@
 #define STAGE_ROOT "root"
 #define STAGE_ENVD "envd"
 
+#define VOLUME_ID_SIZE 64
+
 struct launch_plan {
     const struct cgroups *cgroups;
     const struct criu *criu;
@@ -22,6 +24,9 @@ struct launch_plan {
     const char *memory; /* NULL to boot. */
     int64_t memory_mib, deadline;
     int template_mount, disk_mount;
+    size_t volume_count; /* Those that the memory has. */
+    const char (*volume_ids)[VOLUME_ID_SIZE];
+    const int *volume_mounts;
     /* Has the server give the guest its link. With `wait`, it returns once that is there. */
     int (*connect)(const struct launch_plan *plan, int pidfd, bool wait, struct error *err);
     int server;

@@ -5,9 +5,8 @@
 #include <sys/ioctl.h>
 #include <sys/mount.h>
 #include <sys/queue.h>
-#include <sys/statfs.h>
 
-#include "common/command.h"
+#include "common/ext4.h"
 #include "common/file.h"
 #include "common/loopdev.h"
 #include "container/idmap.h"
@@ -53,20 +52,23 @@ void layers_close(void)
     close_fd(&idmap);
 }
 
+static int mount_mapped(const char *device, const char *const *flags, unsigned attributes, struct error *err)
+{
+    cleanup_close int mount = ext4_mount(device, flags, MOUNT_ATTR_NODEV | attributes, err);
+    struct mount_attr mapping = {.attr_set = MOUNT_ATTR_IDMAP, .userns_fd = (uint64_t)idmap};
+    if (mount >= 0 && mount_setattr(mount, "", AT_EMPTY_PATH, &mapping, sizeof(mapping)) < 0)
+        return error_set(err, errno, "map the ids of %s", device);
+    return take_fd(&mount);
+}
+
 static int mount_ext4(const struct loopdev *loop, const char *const *flags, struct error *err)
 {
-    cleanup_close int context = fsopen("ext4", FSOPEN_CLOEXEC);
-    int r = context < 0 ? -1 : fsconfig(context, FSCONFIG_SET_STRING, "source", loop->path, 0);
-    for (; r >= 0 && *flags; flags++)
-        r = fsconfig(context, FSCONFIG_SET_FLAG, *flags, NULL, 0);
-    if (r < 0 || fsconfig(context, FSCONFIG_CMD_CREATE, NULL, NULL, 0) < 0)
-        return error_set(err, errno, "mount %s", loop->path);
+    return mount_mapped(loop->path, flags, 0, err);
+}
 
-    cleanup_close int mount = fsmount(context, FSMOUNT_CLOEXEC, MOUNT_ATTR_NODEV);
-    struct mount_attr mapping = {.attr_set = MOUNT_ATTR_IDMAP, .userns_fd = (uint64_t)idmap};
-    if (mount < 0 || mount_setattr(mount, "", AT_EMPTY_PATH, &mapping, sizeof(mapping)) < 0)
-        return error_set(err, errno, "map the ids of %s", loop->path);
-    return take_fd(&mount);
+int volume_mount(const char *device, struct error *err)
+{
+    return mount_mapped(device, (const char *[]){NULL}, MOUNT_ATTR_NOSUID, err);
 }
 
 static int find_template(const char *image, struct lower **ret, struct error *err)
@@ -97,25 +99,11 @@ int template_mount(const char *image, struct error *err)
     return r < 0 ? r : mount_ext4(&lower->loop, template_flags, err);
 }
 
-static int make_blank(const char *path, int64_t size_mib, struct error *err)
-{
-    cleanup_free char *temporary = xasprintf("%s.new", path);
-    cleanup_close int fd = open(temporary, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
-    if (fd < 0 || ftruncate(fd, MIB(size_mib)) < 0)
-        return error_set(err, errno, "create %s", temporary);
-    /* No resize inode: its reserved blocks would be written all over the image, and every reflink would be slower. */
-    int r = command_run(
-        (const char *[]){"mkfs.ext4", "-q", "-b", "4096", "-I", "256", "-m", "0", "-O", "^resize_inode,sparse_super2",
-                         "-E", "lazy_itable_init,lazy_journal_init,nodiscard,num_backup_sb=0", temporary, NULL},
-        err);
-    return r < 0 ? r : file_commit(temporary, path, err);
-}
-
 int disk_make(const char *path, int64_t size_mib, struct error *err)
 {
     cleanup_free char *blank = xasprintf("%s/blank-%" PRId64 ".ext4", blanks_dir, size_mib);
     pthread_mutex_lock(&blanks_lock);
-    int r = access(blank, F_OK) == 0 ? 0 : make_blank(blank, size_mib, err);
+    int r = access(blank, F_OK) == 0 ? 0 : ext4_make(blank, size_mib, err);
     pthread_mutex_unlock(&blanks_lock);
     return r < 0 ? r : file_reflink(blank, path, err);
 }
@@ -141,16 +129,9 @@ int disk_reopen(struct disk *disk, const char *path, struct error *err)
     return r < 0 ? r : mount_disk(disk, &loop, err);
 }
 
-/* ext4 keeps some blocks from all writers. Keeping all of them gives a clean ENOSPC. */
 int disk_restrain(const struct disk *disk, bool on, struct error *err)
 {
-    struct statfs st;
-    if (fstatfs(disk->mount, &st) < 0)
-        return error_set(err, errno, "measure %s", disk->device);
-    char path[64];
-    snprintf(path, sizeof(path), "/sys/fs/ext4/%s/reserved_clusters", disk->device);
-    uint64_t usual = MIN(st.f_blocks / 50, 4096);
-    return file_set(AT_FDCWD, path, err, "%" PRIu64, on ? st.f_blocks : usual);
+    return ext4_restrain(disk->mount, disk->device, on, err);
 }
 
 int disk_flush(const struct disk *disk, struct error *err)

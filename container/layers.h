@@ -10,6 +10,9 @@ void layers_close(void);
 /* Returns a new mount. All mounts of one image, also other servers', share a page cache. */
 int template_mount(const char *image, struct error *err);
 
+/* Likewise, of a volume that the engine has mounted. Nothing on it is set-uid. */
+int volume_mount(const char *device, struct error *err);
+
 struct disk {
     int mount;
     char device[16]; /* "loopN" */

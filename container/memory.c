@@ -13,8 +13,12 @@
 
 #include "common/clock.h"
 #include "common/file.h"
+#include "container/criu_files.h"
 #include "container/init.h"
 #include "container/rootfs.h"
+#include "container/volumes.h"
+
+#define LOCK_CHECK_INTERVAL 500
 
 /* CRIU runs this at each stage of a restore. At the one where the namespaces exist, it waits for us. */
 static const char hook[] = "#!/bin/sh\n"
@@ -98,25 +102,6 @@ static int identify(int pidfd, int64_t *ret_pid, uid_t *ret_owner, struct error 
     return 0;
 }
 
-/* For a file that is open under a name that was removed, but has another, CRIU makes a temporary link and removes it
- * after the dump. In /dev/shm the image has it by then. On the disk it would be missing, and the restore would fail. */
-static int check_links(const char *directory, struct error *err)
-{
-    static const char link[] = "/link_remap.", safe[] = "dev/shm";
-    cleanup_free char *path = xasprintf("%s/files.img", directory);
-    cleanup_close int fd = open(path, O_RDONLY | O_CLOEXEC);
-    cleanup_buf struct buf files = {0};
-    for (ssize_t size = 1; size > 0; files.size += (size_t)size)
-        if ((size = read(fd, buf_reserve(&files, KIB(64)), KIB(64))) < 0)
-            return error_set(err, errno, "read %s", path);
-
-    const char *start = buf_data(&files), *end = start + files.size;
-    for (const char *at = start; (at = memmem(at, (size_t)(end - at), link, strlen(link))); at++)
-        if ((size_t)(at - start) < strlen(safe) || memcmp(at - strlen(safe), safe, strlen(safe)) != 0)
-            return error_say(err, EIO, "a process has a file open under a name that was removed, while it has another");
-    return 0;
-}
-
 int memory_save(const struct criu *criu, const struct cgroups *cgroups, const char *slot, int pidfd,
                 const char *directory, int64_t deadline, struct error *err)
 {
@@ -132,11 +117,16 @@ int memory_save(const struct criu *criu, const struct cgroups *cgroups, const ch
     strv_push(&run.argv, xasprintf("--tree=%d", (int)pid));
     strv_push(&run.argv, xasprintf("--freeze-cgroup=%s", freezer));
     add_outside_mounts(&run, cgroups, slot, false);
-    r = criu_start(criu, &run, become_dumper, &dumper, err);
+    cleanup_strv char **volumes = NULL;
+    r = volumes_declare(&run, (pid_t)pid, &volumes, err);
+    if (r >= 0)
+        r = criu_start(criu, &run, become_dumper, &dumper, err);
     if (r >= 0)
         r = criu_wait(&run, deadline, err);
     if (r >= 0)
-        r = check_links(directory, err);
+        r = criu_files_check(directory, err);
+    if (r >= 0 && volumes)
+        r = criu_files_loosen(directory, volumes, err);
     flock(lock, LOCK_UN); /* Other children of ours may have inherited it. */
     int frozen = cgroups_freeze(cgroups, slot, true, deadline, r < 0 ? NULL : err);
     return r < 0 ? r : frozen;
@@ -166,6 +156,19 @@ static int open_fifo(const char *name)
     return mkfifo(name, 0600) < 0 ? -1 : open(name, O_RDWR | O_CLOEXEC);
 }
 
+/* CRIU would wait for such a lock for ever. */
+static int await_restore(const struct launch_plan *plan, struct criu_run *run, struct error *err)
+{
+    while (plan->volume_count > 0 && clock_left(plan->deadline) > 0 &&
+           poll(&(struct pollfd){run->pidfd, POLLIN, 0}, 1, LOCK_CHECK_INTERVAL) == 0) {
+        if (volumes_block_restore(plan->slot)) {
+            criu_wait(run, 0, NULL);
+            return error_say(err, EIO, "a process had a lock on a file of a volume, which another sandbox has now");
+        }
+    }
+    return criu_wait(run, plan->deadline, err);
+}
+
 int memory_restore(const struct launch_plan *plan, struct error *err)
 {
     /* The guest's root must be able to walk to the stage, which it cannot in the data directory. */
@@ -185,13 +188,16 @@ int memory_restore(const struct launch_plan *plan, struct error *err)
     criu_add(&run, "--root=" CRIU_SCRATCH "/" STAGE_ROOT);
     criu_add(&run, "--action-script=" CRIU_SCRATCH "/hook");
     add_outside_mounts(&run, plan->cgroups, plan->slot, true);
-    r = criu_start(plan->criu, &run, NULL, NULL, err);
+    for (size_t i = 0; r >= 0 && i < plan->volume_count; i++)
+        r = volumes_offer(&run, plan->volume_ids[i], plan->volume_mounts[i], err);
+    if (r >= 0)
+        r = criu_start(plan->criu, &run, NULL, NULL, err);
     if (r < 0)
         return r;
 
     struct error problem;
     cleanup_close int pidfd = serve_hook(plan, &run, ask, answer, &problem);
-    r = criu_wait(&run, plan->deadline, err);
+    r = await_restore(plan, &run, err);
     if (pidfd < 0 && (r >= 0 || pidfd != -ESRCH))
         return error_say(err, pidfd, "%s", problem.message);
     return r < 0 ? r : take_fd(&pidfd);

@@ -11,6 +11,7 @@
 #include "common/clock.h"
 #include "common/command.h"
 #include "container/launch.h"
+#include "container/layers.h"
 #include "container/seccomp.h"
 
 #define REQUEST_FD 3
@@ -19,13 +20,16 @@ enum {
     FD_REPLY,
     FD_TEMPLATE,
     FD_DISK,
-    FD_COUNT
+    FD_VOLUMES,
+    FD_COUNT = FD_VOLUMES + GUEST_VOLUMES_MAX
 };
 
 struct request {
     char slot[64];
     char envd[PATH_MAX], memory[PATH_MAX];
     int64_t memory_mib, deadline;
+    size_t volume_count;
+    char volume_ids[GUEST_VOLUMES_MAX][VOLUME_ID_SIZE];
 };
 
 /* A launcher first asks for the link, and then gives its result. A pidfd comes with both. */
@@ -93,6 +97,9 @@ static void serve_request(const struct request *request, const int fds[static FD
     plan.deadline = request->deadline;
     plan.template_mount = fds[FD_TEMPLATE];
     plan.disk_mount = fds[FD_DISK];
+    plan.volume_count = request->volume_count;
+    plan.volume_ids = request->volume_ids;
+    plan.volume_mounts = fds + FD_VOLUMES;
     plan.connect = ask_for_link;
     plan.server = fds[FD_REPLY];
     struct reply reply = {0};
@@ -174,9 +181,9 @@ void spawner_close(void)
 static int submit(const struct request *request, const int fds[static FD_COUNT])
 {
     pthread_mutex_lock(&lock);
-    int r = send_message(helper_socket, request, sizeof(*request), fds, FD_COUNT);
+    int r = send_message(helper_socket, request, sizeof(*request), fds, FD_VOLUMES + request->volume_count);
     if ((r == -EPIPE || r == -ECONNRESET || r == -EBADF) && (r = start_helper()) >= 0)
-        r = send_message(helper_socket, request, sizeof(*request), fds, FD_COUNT);
+        r = send_message(helper_socket, request, sizeof(*request), fds, FD_VOLUMES + request->volume_count);
     pthread_mutex_unlock(&lock);
     return r;
 }
@@ -195,6 +202,20 @@ static int await_reply(int socket, int64_t deadline, struct reply *reply, struct
     return fds[0] < 0 ? error_set(err, EMFILE, "receive the guest") : fds[0];
 }
 
+static int add_volumes(const struct guest_spec *spec, struct request *request, int *mounts, struct error *err)
+{
+    for (const struct guest_volume *volume = spec->volumes; volume < spec->volumes + spec->volume_count; volume++) {
+        if (!volume->in_memory)
+            continue;
+        int mount = volume_mount(volume->device, err);
+        if (mount < 0)
+            return mount;
+        TEXT_COPY(request->volume_ids[request->volume_count], volume->id);
+        mounts[request->volume_count++] = mount;
+    }
+    return 0;
+}
+
 int spawner_spawn(const struct guest_spec *spec, int template_mount, int disk_mount, struct error *err)
 {
     int ends[2];
@@ -206,10 +227,15 @@ int spawner_spawn(const struct guest_spec *spec, int template_mount, int disk_mo
     TEXT_COPY(request.slot, spec->slot);
     TEXT_COPY(request.envd, spec->envd);
     TEXT_COPY(request.memory, spec->memory);
-    int r = submit(&request, (int[]){[FD_REPLY] = ends[1], [FD_TEMPLATE] = template_mount, [FD_DISK] = disk_mount});
+    int fds[FD_COUNT] = {[FD_REPLY] = ends[1], [FD_TEMPLATE] = template_mount, [FD_DISK] = disk_mount};
+    int r = add_volumes(spec, &request, fds + FD_VOLUMES, err);
+    if (r >= 0 && (r = submit(&request, fds)) < 0)
+        r = error_set(err, r, "ask the spawner");
     close(ends[1]);
+    for (size_t i = 0; i < request.volume_count; i++)
+        close(fds[FD_VOLUMES + i]);
     if (r < 0)
-        return error_set(err, r, "ask the spawner");
+        return r;
 
     for (struct reply reply;;) {
         cleanup_close int pidfd = await_reply(reply_socket, spec->deadline, &reply, err);

@@ -18,6 +18,10 @@ bool e2b_admit(const struct e2b *e2b, struct http_exchange *exchange);
 /* A call_handler. */
 void e2b_handle(void *e2b, struct call *call);
 
+#define E2B_VOLUME_PREFIX "/volumecontent/"
+/* For a request whose path begins so: checks its token, and answers it. */
+void e2b_serve_volume(const struct e2b *e2b, struct http_exchange *exchange);
+
 /* Who is at the other end of a connection. */
 struct e2b_client {
     const char *address; /* NULL for a sandbox, which reaches nothing but sandboxes, and those only by name. */

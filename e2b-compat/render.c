@@ -1,6 +1,7 @@
 #include "e2b-compat/render.h"
 
 #include "e2b-compat/network.h"
+#include "e2b-compat/volumes.h"
 #include "envd/protocol.h"
 
 static json_t *merge(json_t *object, json_t *more)
@@ -45,11 +46,11 @@ json_t *render_listed(const struct sandbox_record *sandbox)
     bool paused = sandbox->state != STATE_RUNNING;
     int64_t retention = sandbox->lifecycle.retention;
     return merge(render_identity(sandbox),
-                 json_pack("{s:o, s:o, s:I, s:s, s:o, s:[], s:o?, s:o?}", "startedAt", json_time(sandbox->started_at),
+                 json_pack("{s:o, s:o, s:I, s:s, s:o, s:o, s:o?, s:o?}", "startedAt", json_time(sandbox->started_at),
                            "endAt", json_time(sandbox->ends_at), "diskSizeMB",
                            (json_int_t)sandbox->makeup.resources.disk_mib, "state", paused ? "paused" : "running",
-                           "metadata", render_metadata(sandbox), "volumeMounts", "pausedRetentionSeconds",
-                           retention > 0 ? json_integer(retention / 1000) : NULL, "expiresAt",
+                           "metadata", render_metadata(sandbox), "volumeMounts", volume_mounts_render(sandbox),
+                           "pausedRetentionSeconds", retention > 0 ? json_integer(retention / 1000) : NULL, "expiresAt",
                            retention > 0 && paused && sandbox->rested_at >= sandbox->started_at
                                ? json_time(sandbox->rested_at + retention)
                                : NULL));

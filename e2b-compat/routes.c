@@ -2,13 +2,14 @@
  * name, so no handler can ignore one by accident. */
 #include "common/encoding.h"
 #include "e2b-compat/request.h"
+#include "e2b-compat/volumes.h"
 
 #define BODY_MAX MIB(1)
 #define BODY_TIMEOUT SECONDS(30)
 
 #define CREATE_FIELDS                                                                                               \
     "templateID timeout metadata envVars cpuCount memoryMB secure allow_internet_access autoPause autoPauseMemory " \
-    "autoResume pausedRetentionSeconds network iam"
+    "autoResume pausedRetentionSeconds network iam volumeMounts"
 /* Clients join their items with commas, or repeat the name. */
 #define LIST_PARAMETERS "state sandbox_ids"
 
@@ -56,6 +57,10 @@ static const struct route {
     {"POST", "/secrets/{id}", handle_update_secret, ON_NOTHING, "value metadata", ""},
     {"DELETE", "/secrets/{id}", handle_delete_secret, ON_NOTHING, "", ""},
     {"GET", "/secrets/{id}/audit", handle_secret_audit, ON_NOTHING, "", "limit nextToken"},
+    {"POST", "/volumes", handle_create_volume, ON_NOTHING, "name", ""},
+    {"GET", "/volumes", handle_list_volumes, ON_NOTHING, "", ""},
+    {"GET", "/volumes/{id}", handle_get_volume, ON_NOTHING, "", ""},
+    {"DELETE", "/volumes/{id}", handle_delete_volume, ON_NOTHING, "", ""},
     {"GET", KEY_SET_PATH, handle_key_set, FOR_ANYONE, "", ""},
     {"GET", "/.well-known/openid-configuration", handle_issuer, FOR_ANYONE, "", ""},
 };
@@ -64,9 +69,9 @@ static const struct route {
 static const struct {
     const char *pattern, *feature;
 } unserved[] = {
-    {"/templates*", "custom templates"},    {"/v2/templates*", "custom templates"},
-    {"/v3/templates*", "custom templates"}, {"/volumes*", "volumes"},
-    {"/volumecontent*", "volumes"},
+    {"/templates*", "custom templates"},
+    {"/v2/templates*", "custom templates"},
+    {"/v3/templates*", "custom templates"},
 };
 
 /* "{id}" stands for one segment, which it points *ret_id at, and "*" for any further ones. */

@@ -4,6 +4,7 @@
 #include "e2b-compat/network.h"
 #include "e2b-compat/render.h"
 #include "e2b-compat/request.h"
+#include "e2b-compat/volumes.h"
 
 #define V1_TIMEOUT 15
 #define V2_TIMEOUT 300
@@ -76,7 +77,7 @@ static int create_sandbox(const struct request *request, int64_t timeout, struct
         json_read_string_map(body, "metadata", &create.metadata, err) < 0 ||
         json_read_variables(body, "envVars", &create.variables, err) < 0 ||
         json_read_bool(body, "secure", &create.token_required, err) < 0 ||
-        read_lifecycle(body, &create.lifecycle, err) < 0 ||
+        read_lifecycle(body, &create.lifecycle, err) < 0 || volume_mounts_read(body, &create.volumes, err) < 0 ||
         read_idempotency_key(request, &create.idempotency, fingerprint, err) < 0)
         return -EINVAL;
     if (!create.template)

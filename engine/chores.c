@@ -2,6 +2,7 @@
 #include "common/clock.h"
 #include "engine/internal.h"
 #include "engine/store/sessions.h"
+#include "engine/volume/image.h"
 
 #define POOL_INTERVAL 100
 #define MEMORY_INTERVAL 500
@@ -17,12 +18,14 @@ const struct error *pool_is_full(const struct engine *engine)
 
 static void *pool_due(struct engine *engine)
 {
-    return engine->live_count > 0 || pool_is_full(engine) ? &engine->pool : NULL;
+    return engine->live_count > 0 || volume_images_mounted() || pool_is_full(engine) ? &engine->pool : NULL;
 }
 
 static int pool_work(struct engine *engine, void *pool, struct error *err)
 {
-    return pool_maintain(pool, engine->runtime->unwritten(), err);
+    int r = pool_maintain(pool, engine->runtime->unwritten(), err);
+    volume_images_restrain(r < 0);
+    return r;
 }
 
 static void restrain(struct sandbox *sandbox, bool on)

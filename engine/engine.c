@@ -8,6 +8,7 @@
 #include "engine/guest/envd.h"
 #include "engine/network.h"
 #include "engine/session/attachment.h"
+#include "engine/volume/internal.h"
 
 static int measure_host(struct engine *engine, struct error *err)
 {
@@ -98,6 +99,8 @@ static int open_parts(struct engine *engine, struct error *err)
     if (r >= 0)
         r = secrets_open(options->secrets, options->public_url, &engine->datadir, engine->store, &engine->secrets, err);
     if (r >= 0)
+        r = volumes_open(engine, err);
+    if (r >= 0)
         r = network_open(engine, err);
     if (r < 0)
         return r;
@@ -111,9 +114,11 @@ static int open_parts(struct engine *engine, struct error *err)
     engine->crews[CREW_SAVERS] = workers_new(threads * 2);
     engine->crews[CREW_REMOVERS] = workers_new(threads * 2);
     engine->crews[CREW_METERS] = workers_new(threads);
+    engine->crews[CREW_FILERS] = workers_new(threads * 2);
     engine->crews[CREW_CLERK] = workers_new(1);
     static const struct chore *const chores[] = {
-        &pool_chore, &memory_chore, &quarantine_chore, &prune_chore, &archive_chore, &collect_chore, NULL,
+        &pool_chore,    &memory_chore,  &quarantine_chore, &prune_chore,
+        &archive_chore, &collect_chore, &volume_chore,     NULL,
     };
     engine->janitor = janitor_new(engine, chores);
     r = recover(engine, err);
@@ -135,6 +140,7 @@ int engine_open(const struct engine_options *options, struct engine **ret, struc
     TAILQ_INIT(&engine->live);
     TAILQ_INIT(&engine->deleted);
     TAILQ_INIT(&engine->snapshots);
+    TAILQ_INIT(&engine->volumes);
     TAILQ_INIT(&engine->orders.known);
     TAILQ_INIT(&engine->orders.watches);
     int r = open_parts(engine, err);
@@ -203,6 +209,7 @@ size_t engine_close(struct engine *engine)
         next = TAILQ_NEXT(snapshot, link);
         snapshot_free(snapshot);
     }
+    volumes_close(engine);
     janitor_free(engine->janitor);
     strv_free(engine->quarantine);
     if (engine->runtime)

@@ -27,6 +27,7 @@ struct engine_options {
     int64_t max_lifetime_seconds;
     int64_t max_sandboxes; /* 0: as many as fit. */
     int64_t max_pool_mib;  /* 0: as much as fits. */
+    int64_t volume_mib;    /* The size of a new volume. */
     int64_t memory_reserve_mib;
     int64_t memory_overcommit;
     struct snapshot_options snapshots;
@@ -117,6 +118,7 @@ struct create_request {
     json_t *asked, *metadata, *variables; /* Each may be NULL. The size is added to the first. */
     json_t *policy;         /* egress/policy.h, or NULL. If it names no profiles, the operator's default is added. */
     struct ingress ingress; /* Its token is made here, and its array may be NULL. */
+    json_t *volumes; /* An array of {"name", "path"}, or NULL. A snapshot's memory is used only with all of its own. */
     bool ports_private, token_required;
     struct idempotency idempotency; /* Its key may be NULL. */
 };

@@ -59,7 +59,8 @@ enum crew {
     CREW_FETCHERS,  /* From one in object storage. */
     CREW_REMOVERS,
     CREW_METERS,
-    CREW_CLERK, /* One thread, so that what it reads and writes in the database keeps its order. */
+    CREW_FILERS, /* In volumes. */
+    CREW_CLERK,  /* One thread, so that what it reads and writes in the database keeps its order. */
     CREW_COUNT,
 };
 
@@ -92,6 +93,7 @@ struct engine {
     size_t live_count, deleted_count;
     struct snapshot_list snapshots; /* Newest first. */
     struct order_book orders;
+    TAILQ_HEAD(, volume) volumes; /* Oldest first. */
 };
 
 /* sandbox.c: the sandboxes in memory. */

@@ -51,6 +51,7 @@ struct sandbox_record {
     json_t *asked;
     json_t *metadata, *variables; /* Metadata may hold integers and booleans too. */
     json_t *policy;               /* As egress/policy.h describes it. */
+    json_t *volumes;              /* An array of {"id", "name", "path"}, or NULL. */
     struct ingress ingress;
     struct lifecycle lifecycle;
     char access_token[TOKEN_SIZE];
@@ -82,6 +83,7 @@ struct snapshot_record {
     bool has_memory;
     struct makeup makeup;
     json_t *variables;
+    json_t *volumes;                                              /* Those of its sandbox. */
     char template_id[NAME_SIZE], name[NAME_SIZE], tag[NAME_SIZE]; /* Of a template. The name may be empty. */
     char label[NAME_SIZE];
     int64_t created_at;
@@ -92,6 +94,7 @@ static inline struct sandbox_record record_copy(const struct sandbox_record *rec
     json_incref(record->metadata);
     json_incref(record->variables);
     json_incref(record->policy);
+    json_incref(record->volumes);
     json_incref(record->ingress.https_ports);
     json_incref(record->ingress.exposures);
     json_incref(record->lifecycle.idle);
@@ -104,6 +107,7 @@ static inline void record_done(struct sandbox_record *record)
     json_decref(TAKE(record->metadata));
     json_decref(TAKE(record->variables));
     json_decref(TAKE(record->policy));
+    json_decref(TAKE(record->volumes));
     json_decref(TAKE(record->ingress.https_ports));
     json_decref(TAKE(record->ingress.exposures));
     json_decref(TAKE(record->lifecycle.idle));

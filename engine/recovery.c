@@ -3,6 +3,7 @@
 #include "common/clock.h"
 #include "common/file.h"
 #include "engine/network.h"
+#include "engine/volume/internal.h"
 
 #define ENVD_TIMEOUT SECONDS(1)
 #define ADOPT_TIMEOUT SECONDS(600) /* A dump may still be under way. */
@@ -63,6 +64,8 @@ static void recover_sandbox(struct sandbox *sandbox)
         slot.spec.network = (struct network_hook){reconnect, &link};
         struct guest *guest;
         struct error err;
+        if (mounts_open(engine, sandbox->record.volumes, sandbox->record.volumes, &slot, &err) < 0)
+            log_error("sandbox %s: %s", sandbox->record.id, err.message);
         int r = engine->runtime->adopt(&slot.spec, &guest, &err);
         if (r < 0 && r != -ESRCH)
             log_error("sandbox %s cannot be adopted, and keeps only its disk: %s", sandbox->record.id, err.message);

@@ -42,6 +42,19 @@ struct network_hook {
     void *data;
 };
 
+#define GUEST_VOLUMES_MAX 16
+#define VOLUME_DEVICE_SIZE 24
+#define VOLUME_PATH_SIZE 1024
+
+/* A filesystem that the host has mounted, and that the guest shares with others. */
+struct guest_volume {
+    const char *id;                  /* Also the name of the file behind the device. */
+    const char *path;                /* In the guest. */
+    int root;                        /* Its top directory, with the guests' own ids. Borrowed. */
+    char device[VOLUME_DEVICE_SIZE]; /* "/dev/loopN". No guest may see it. */
+    bool in_memory;                  /* The memory to restore has it mounted already. */
+};
+
 struct guest_spec {
     const char *slot;
     const char *template_image; /* Read-only ext4. */
@@ -49,6 +62,8 @@ struct guest_spec {
     const char *envd;           /* The program that the guest runs first. */
     const char *memory;         /* NULL to boot; else where save_memory() wrote, when this disk was as it is now. */
     struct resources resources;
+    struct guest_volume volumes[GUEST_VOLUMES_MAX]; /* For start() and adopt(). */
+    size_t volume_count;
     struct network_hook network; /* For start(), which calls it before any restored process runs, and for adopt(). */
     int64_t deadline;            /* Monotonic, as all deadlines here. */
 };

@@ -27,6 +27,8 @@ struct slot slot_of(const struct engine *engine, const struct sandbox_record *re
 
 void slot_done(struct slot *slot)
 {
+    for (size_t i = 0; i < slot->spec.volume_count; i++)
+        close(slot->spec.volumes[i].root);
     free(slot->disk);
     free(slot->template_image);
     free(slot->envd);

@@ -21,6 +21,7 @@ void config_init(struct config *config)
                 .cache_dir = "/var/cache/alcove",
                 .defaults = {.cpus = 2, .memory_mib = 1024, .disk_mib = 10240, .processes = 4096},
                 .max_lifetime_seconds = 30L * 24 * 3600,
+                .volume_mib = 10240,
                 .memory_reserve_mib = 256,
                 .memory_overcommit = 8,
                 .sharing = SHARE_TRUST,

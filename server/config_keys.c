@@ -4,6 +4,7 @@
 #include "e2b-compat/e2b.h"
 #include "egress/proxy.h"
 #include "engine/disk/pool.h"
+#include "engine/volume/volume.h"
 #include "server/address.h"
 #include "server/config.h"
 #include "server/site.h"
@@ -116,6 +117,8 @@ const struct config_key config_keys[] = {
     PLAIN("storage.s3.prefix", TEXT, FIELD(engine.storage.prefix)),
     PLAIN("storage.s3.access_key_id", TEXT, FIELD(engine.storage.access_key_id)),
     PLAIN("storage.s3.secret_access_key", TEXT, FIELD(engine.storage.secret_access_key)),
+
+    NUMBER("volumes.size_mib", FIELD(engine.volume_mib), VOLUME_MIN_MIB, 1 << 23),
 
     NUMBER("host.max_sandboxes", FIELD(engine.max_sandboxes), 1, 1000000),
     NUMBER("host.max_pool_mib", FIELD(engine.max_pool_mib), POOL_MIN_MIB, INT32_MAX),

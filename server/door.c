@@ -98,6 +98,8 @@ static void route(struct http_exchange *exchange, void *data)
         e2b_serve_sandbox(door->e2b, &connection->client, exchange);
     else if (streq(head->path, "/health") && (streq(head->method, "GET") || streq(head->method, "HEAD")))
         http_reply_json(exchange, 200, json_pack("{s:s}", "status", "ok"));
+    else if (startswith(head->path, E2B_VOLUME_PREFIX))
+        e2b_serve_volume(door->e2b, exchange);
     else if (e2b_admit(door->e2b, exchange))
         relay_to_api(door, exchange);
 }

@@ -191,7 +191,7 @@ def test_a_wrong_key_changes_nothing(sandbox):
         ({"network": {"mask_request_host": "a b"}}, "'maskRequestHost'"),
         ({"metadata": {"alcove.egres": "offline"}}, "'alcove.egres'"),
         ({"network": {"rules": {"a.test": [{"transform": {"headers": {"K": "${e2b.secret.k}"}}}]}}}, "a placeholder"),
-        ({"volume_mounts": {"/data": "data"}}, "'volumeMounts'"),
+        ({"volume_mounts": {"/data": "data"}}, "'data' not found"),
         ({"iam": {"tokens": {"t": {"audience": "a", "token_type": "SAML"}}}}, "'tokenType'"),
     ],
 )

@@ -25,6 +25,7 @@
 
 #define DISKS "disks"
 #define SNAPSHOTS "snapshots"
+#define VOLUMES "volumes"
 #define RUNTIME "runtime"
 
 static int64_t free_bytes(const char *path)
@@ -130,6 +131,8 @@ int pool_open(struct pool *pool, const struct datadir *datadir, int64_t size_max
         r = make_image_directory(pool, DISKS, err);
     if (r >= 0)
         r = make_image_directory(pool, SNAPSHOTS, err);
+    if (r >= 0)
+        r = make_image_directory(pool, VOLUMES, err);
     return r < 0 ? r : make_image_directory(pool, RUNTIME, err);
 }
 
@@ -197,6 +200,11 @@ char *pool_disk_path(const struct pool *pool, const char *slot)
 char *pool_snapshot_path(const struct pool *pool, const char *id)
 {
     return xasprintf("%s/" SNAPSHOTS "/%s", pool->path, id);
+}
+
+char *pool_volume_path(const struct pool *pool, const char *id)
+{
+    return xasprintf("%s/" VOLUMES "/%s", pool->path, id);
 }
 
 char *pool_runtime_path(const struct pool *pool)

@@ -26,6 +26,7 @@ int pool_maintain(struct pool *pool, int64_t unwritten, struct error *err);
 char *pool_disk_path(const struct pool *pool, const char *slot);
 /* An empty id gives the directory of all snapshots. */
 char *pool_snapshot_path(const struct pool *pool, const char *id);
+char *pool_volume_path(const struct pool *pool, const char *id); /* Likewise. */
 char *pool_runtime_path(const struct pool *pool);
 /* The slots that have a disk. */
 int pool_list_disks(const struct pool *pool, char ***ret, struct error *err);

@@ -8,6 +8,7 @@
 #include "engine/lifecycle/steps.h"
 #include "engine/network.h"
 #include "engine/snapshot/manifest.h"
+#include "engine/volume/internal.h"
 
 #define MEMORY_MIN_MIB 64
 #define VM_MEMORY_MIN_MIB 128
@@ -138,7 +139,11 @@ int step_prepare(struct operation *operation, struct error *err)
     struct network_link link = network_link_for(operation->engine, &operation->record,
                                                 memory ? operation->source->stored.record.sandbox : NULL);
     slot.spec.network = (struct network_hook){network_connect, &link};
-    int r = operation->engine->runtime->start(&slot.spec, &operation->born, err);
+    int r = mounts_open(operation->engine, operation->record.volumes,
+                        memory ? operation->source->stored.record.volumes : NULL, &slot, err);
+    if (r < 0)
+        return r;
+    r = operation->engine->runtime->start(&slot.spec, &operation->born, err);
     if (r < 0 && memory && operation->type->event == EVENT_RESTORE)
         return error_advise(err, r, "Nothing is lost: try again, or resume without memory to boot from the disk");
     return r < 0 || operation->engine->runtime->own_kernel

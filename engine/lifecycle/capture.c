@@ -3,6 +3,7 @@
 #include "common/file.h"
 #include "engine/lifecycle/steps.h"
 #include "engine/snapshot/manifest.h"
+#include "engine/volume/internal.h"
 
 #define ENVD_TIMEOUT SECONDS(5)
 
@@ -12,6 +13,7 @@ struct snapshot *capture_new(const struct sandbox *sandbox, enum snapshot_kind k
                                          .kind = kind,
                                          .has_memory = with_memory && sandbox->engine->no_memory.code == 0,
                                          .variables = json_incref(sandbox->record.variables),
+                                         .volumes = json_incref(sandbox->record.volumes),
                                      }};
     id_new(stored.record.id);
     TEXT_COPY(stored.record.tenant, sandbox->record.tenant);
@@ -154,6 +156,8 @@ int step_save_disk(struct operation *operation, struct error *err)
     struct stat st;
     const struct runtime *runtime = operation->engine->runtime;
     int r = runtime->own_kernel ? 0 : runtime->flush(operation->guest, err);
+    if (r >= 0)
+        r = mounts_sync(operation->engine, operation->record.volumes, err);
     if (r >= 0 && stat(disk, &st) < 0)
         r = error_set(err, errno, "%s", disk);
     if (r < 0)

@@ -6,6 +6,7 @@
 #include "egress/policy.h"
 #include "engine/lifecycle/steps.h"
 #include "engine/network.h"
+#include "engine/volume/internal.h"
 
 #define DISK_MIN_MIB 64 /* A smaller filesystem has no room beside its journal. */
 
@@ -35,10 +36,15 @@ static struct operation *submit(struct engine *engine, struct sandbox_record rec
     record.changed_at = record.started_at = clock_wall();
     record.ends_at = record.started_at + (record.lifecycle.lifetime ?: engine_max_lifetime(engine));
 
+    /* Processes cannot go on without the volumes that they had. */
+    bool has_memory = source && source->stored.record.has_memory;
+    bool lacks_volumes = has_memory && !mounts_include(record.volumes, source->stored.record.volumes);
+    record.memory_lost |= lacks_volumes;
+
     struct operation *operation = operation_submit(sandbox_new(engine, record), &create_type, completion);
     operation->lifetime = record.lifecycle.lifetime;
     operation->source = snapshot_hold(source);
-    operation->with_memory = source && source->stored.record.has_memory;
+    operation->with_memory = has_memory && !lacks_volumes;
     return operation;
 }
 
@@ -138,6 +144,8 @@ int engine_create(struct engine *engine, const struct create_request *request, s
         r = choose_disk(request, snapshot, &record.makeup.resources, err);
     if (r >= 0)
         r = policy_check(policy, egress_settings(engine->egress), err);
+    if (r >= 0)
+        r = mounts_resolve(engine, request->tenant, request->volumes, &record.volumes, err);
     if (r < 0)
         return r;
 

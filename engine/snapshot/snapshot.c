@@ -16,6 +16,7 @@ void snapshot_free(struct snapshot *snapshot)
     if (!snapshot)
         return;
     json_decref(snapshot->stored.record.variables);
+    json_decref(snapshot->stored.record.volumes);
     free(snapshot->stored.manifest);
     free(snapshot->stored.receipt);
     free(snapshot);

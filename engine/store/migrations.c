@@ -204,5 +204,16 @@ const char *const migrations[] = {
     "CREATE INDEX pending_sessions ON sessions (sandbox) WHERE state = 'pending';"
     "CREATE INDEX sessions_by_end ON sessions (expires_at);",
 
+    "CREATE TABLE volumes ("
+    "  id TEXT PRIMARY KEY,"
+    "  tenant TEXT NOT NULL REFERENCES tenants (id),"
+    "  node TEXT NOT NULL,"
+    "  name TEXT NOT NULL,"
+    "  created_at BIGINT NOT NULL,"
+    "  updated_at BIGINT NOT NULL,"
+    "  UNIQUE (tenant, name));"
+    "ALTER TABLE sandboxes ADD COLUMN volumes TEXT;"
+    "ALTER TABLE snapshots ADD COLUMN volumes TEXT;",
+
     NULL,
 };

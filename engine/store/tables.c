@@ -3,6 +3,7 @@
 #include "common/clock.h"
 #include "engine/session/record.h"
 #include "engine/store/store.h"
+#include "engine/volume/record.h"
 
 enum type {
     TYPE_ARRAY,
@@ -38,6 +39,7 @@ struct table {
 #define SECRET(name, type, member) COLUMN(struct secret_record, name, type, member)
 #define EVENT(name, type, member) COLUMN(struct secret_event, name, type, member)
 #define SESSION(name, type, member) COLUMN(struct session_record, name, type, member)
+#define VOLUME(name, type, member) COLUMN(struct volume_record, name, type, member)
 #define ORDER(name, type, member) COLUMN(struct order_record, name, type, member)
 #define MAKEUP(OF)                                                                                          \
     OF("runtime", ARRAY, makeup.runtime), OF("template_digest", ARRAY, makeup.template_digest),             \
@@ -57,6 +59,7 @@ static const struct column sandbox_columns[] = {
     SANDBOX("metadata", JSON, metadata),
     SANDBOX("variables", JSON, variables),
     SANDBOX("policy", JSON, policy),
+    SANDBOX("volumes", JSON_OR_NULL, volumes),
     SANDBOX("traffic_token", ARRAY, ingress.traffic_token),
     SANDBOX("host_mask", ARRAY, ingress.host_mask),
     SANDBOX("https_ports", JSON, ingress.https_ports),
@@ -95,6 +98,7 @@ static const struct column snapshot_columns[] = {
     SNAPSHOT("has_memory", BOOL, has_memory),
     MAKEUP(SNAPSHOT),
     SNAPSHOT("variables", JSON, variables),
+    SNAPSHOT("volumes", JSON_OR_NULL, volumes),
     SNAPSHOT("template_id", ARRAY, template_id),
     SNAPSHOT("name", ARRAY, name),
     SNAPSHOT("tag", ARRAY, tag),
@@ -181,6 +185,11 @@ static const struct column session_columns[] = {
     {0},
 };
 
+static const struct column volume_columns[] = {
+    VOLUME("id", ARRAY, id),     VOLUME("tenant", ARRAY, tenant),       VOLUME("node", ARRAY, node),
+    VOLUME("name", ARRAY, name), VOLUME("created_at", INT, created_at), {0},
+};
+
 static const char *const kinds[] = {
     [SNAPSHOT_PASSING] = "passing",   [SNAPSHOT_AUTOMATIC] = "automatic",   [SNAPSHOT_RESTING] = "resting",
     [SNAPSHOT_TEMPLATE] = "template", [SNAPSHOT_CHECKPOINT] = "checkpoint",
@@ -190,6 +199,7 @@ struct table sandbox_table = {"sandboxes", sandbox_columns, sizeof(struct sandbo
                               "sandboxes.epoch <= excluded.epoch", NULL};
 struct table snapshot_table = {"snapshots", snapshot_columns, sizeof(struct stored_snapshot), "TRUE", NULL};
 struct table session_table = {"sessions", session_columns, sizeof(struct session_record), "TRUE", NULL};
+struct table volume_table = {"volumes", volume_columns, sizeof(struct volume_record), "TRUE", NULL};
 struct table order_table = {"orders", order_columns, sizeof(struct order_record), "TRUE", NULL};
 struct table secret_table = {"secrets", secret_columns, sizeof(struct secret_record),
                              "secrets.version + 1 = excluded.version", NULL};

@@ -8,6 +8,7 @@ struct table;
 extern struct table sandbox_table;      /* Of struct sandbox_record. A row with a newer epoch is left alone. */
 extern struct table snapshot_table;     /* Of struct stored_snapshot. */
 extern struct table session_table;      /* Of struct session_record. */
+extern struct table volume_table;       /* Of struct volume_record. */
 extern struct table order_table;        /* Of struct order_record. */
 extern struct table secret_table;       /* Of struct secret_record. Only the next version replaces a row. */
 extern struct table secret_event_table; /* Of struct secret_event. */

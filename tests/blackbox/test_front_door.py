@@ -190,7 +190,7 @@ def test_unserved_route(server, method, path, status, message):
         ({"colour": "red"}, "colour"),
         ({"autoResume": {"enabled": False, "after": 5}}, "autoResume.after"),
         ({"network": {"allowIn": []}}, "network.allowIn"),
-        ({"volumeMounts": [{"name": "a", "path": "/a"}]}, "volumeMounts"),
+        ({"volumeMounts": [{"name": "a", "path": "/a", "ro": True}]}, "volumeMounts.ro"),
         ({"mcp": {}}, "mcp"),
     ],
     ids=str,
