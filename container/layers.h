@@ -12,6 +12,9 @@ int template_mount(const char *image, struct error *err);
 /* Lets go of the images whose names begin so. */
 void template_forget(const char *name);
 
+/* Likewise, of a volume that the engine has mounted. Nothing on it is set-uid. */
+int volume_mount(const char *device, struct error *err);
+
 struct disk {
     int mount;
     char device[16]; /* "loopN" */

@@ -60,6 +60,7 @@ enum crew {
     CREW_FETCHERS,  /* From one in object storage. */
     CREW_REMOVERS,
     CREW_METERS,
+    CREW_FILERS, /* In volumes. */
     CREW_BUILDERS, /* One thread for each build under way. */
     CREW_CLERK,    /* One thread, so that what it reads and writes in the database keeps its order. */
     CREW_COUNT,
@@ -96,6 +97,7 @@ struct engine {
     struct snapshot_list snapshots; /* Newest first. */
     struct order_book orders;
     struct builder *builder;
+    TAILQ_HEAD(, volume) volumes; /* Oldest first. */
 };
 
 /* sandbox.c: the sandboxes in memory. */

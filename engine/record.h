@@ -53,6 +53,7 @@ struct sandbox_record {
     json_t *settings;             /* Its template's, as template/settings.h describes them; or NULL. */
     json_t *metadata, *variables; /* Metadata may hold integers and booleans too. */
     json_t *policy;               /* As egress/policy.h describes it. */
+    json_t *volumes;              /* An array of {"id", "name", "path"}, or NULL. */
     struct ingress ingress;
     struct lifecycle lifecycle;
     char access_token[TOKEN_SIZE];
@@ -85,6 +86,7 @@ struct snapshot_record {
     enum snapshot_kind kind;
     bool has_memory;
     struct makeup makeup;
+    json_t *volumes;                                              /* Those of its sandbox. */
     json_t *variables, *settings;                 /* The second may be NULL. */
     char template_id[NAME_SIZE], name[NAME_SIZE]; /* Of a template. The name may be empty. */
     json_t *tags; /* Of a template, by name: {"at", "build"}. Without "build", its own id stands for that. */
@@ -98,6 +100,7 @@ static inline struct sandbox_record record_copy(const struct sandbox_record *rec
     json_incref(record->metadata);
     json_incref(record->variables);
     json_incref(record->policy);
+    json_incref(record->volumes);
     json_incref(record->ingress.https_ports);
     json_incref(record->ingress.exposures);
     json_incref(record->lifecycle.idle);
@@ -111,6 +114,7 @@ static inline void record_done(struct sandbox_record *record)
     json_decref(TAKE(record->metadata));
     json_decref(TAKE(record->variables));
     json_decref(TAKE(record->policy));
+    json_decref(TAKE(record->volumes));
     json_decref(TAKE(record->ingress.https_ports));
     json_decref(TAKE(record->ingress.exposures));
     json_decref(TAKE(record->lifecycle.idle));
@@ -123,6 +127,7 @@ static inline void snapshot_record_done(struct snapshot_record *record)
     json_decref(TAKE(record->variables));
     json_decref(TAKE(record->settings));
     json_decref(TAKE(record->tags));
+    json_decref(TAKE(record->volumes));
 }
 
 /* Gives a snapshot these tags if it `gains` them, and else takes them from it. Returns whether that changed it. */
