@@ -63,7 +63,7 @@ add_dependencies(engine envd-program gateway-program)
 embed(container/criu_find.c UNPACK_DEBIAN_PATH ${PROJECT_SOURCE_DIR}/scripts/unpack-debian)
 embed(firecracker/kernel.c KERNEL_RECIPE_PATH ${PROJECT_SOURCE_DIR}/templates/kernel/build.sh)
 embed(engine/template/template.c BASE_RECIPE_PATH ${PROJECT_SOURCE_DIR}/templates/base/build.sh)
-embed_recipes(engine/template/builtin.c claude codex desktop)
+embed_recipes(engine/template/builtin.c claude codex code-interpreter desktop)
 
 add_executable(alcove server/main.c)
 use_project_options(alcove)

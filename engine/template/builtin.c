@@ -12,11 +12,22 @@
 #define LOCK_POLL_MICROSECONDS 200000
 
 EMBED_FILE(derive_script, RECIPES_PATH "/derive.sh");
+EMBED_FILE(interpreter_files, RECIPES_PATH "/code-interpreter.tar");
 EMBED_FILE(desktop_files, RECIPES_PATH "/desktop.tar");
 EMBED_FILE(claude_files, RECIPES_PATH "/claude.tar");
 EMBED_FILE(codex_files, RECIPES_PATH "/codex.tar");
 
 const struct builtin builtins[] = {
+    {
+        .name = "code-interpreter-v1",
+        .description = "Jupyter kernels for Python, JavaScript, TypeScript, bash, R and Java",
+        .image_name = "e2bdev/code-interpreter",
+        .cpus = 2,
+        .memory_mib = 2048,
+        .start = "/opt/code-interpreter/start",
+        .ready = "curl --silent --fail --noproxy '*' --output /dev/null http://127.0.0.1:49999/health",
+        .recipe = {interpreter_files, interpreter_files_end},
+    },
     {
         .name = "desktop",
         .description = "XFCE and Chromium, with VNC",

@@ -1,0 +1,17 @@
+"""The templates that are base and a coding agent."""
+
+import re
+
+import pytest
+from e2b import Sandbox
+
+from tests.templates.builtin_support import MARKS, create
+
+pytestmark = MARKS
+
+
+@pytest.mark.parametrize("name", ["claude", "codex"])
+def test_the_agent_runs(server, name):
+    with create(Sandbox, name) as sandbox:
+        assert re.search(r"\d+\.\d+\.\d+", sandbox.commands.run(f"{name} --version").stdout)
+        assert sandbox.commands.run("find /usr/local ! -writable ! -type l").stdout == ""
