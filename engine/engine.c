@@ -120,7 +120,8 @@ static int open_parts(struct engine *engine, struct error *err)
     engine->crews[CREW_BUILDERS] = workers_new((unsigned)MAX(options->builds.at_once, 1));
     engine->crews[CREW_CLERK] = workers_new(1);
     static const struct chore *const chores[] = {
-        &pool_chore, &memory_chore, &quarantine_chore, &prune_chore, &archive_chore, &collect_chore, &build_chore, &volume_chore, NULL,
+        &pool_chore,    &memory_chore, &quarantine_chore, &prune_chore, &archive_chore,
+        &collect_chore, &build_chore,  &volume_chore,     NULL,
     };
     engine->janitor = janitor_new(engine, chores);
     r = recover(engine, err);

@@ -60,7 +60,7 @@ enum crew {
     CREW_FETCHERS,  /* From one in object storage. */
     CREW_REMOVERS,
     CREW_METERS,
-    CREW_FILERS, /* In volumes. */
+    CREW_FILERS,   /* In volumes. */
     CREW_BUILDERS, /* One thread for each build under way. */
     CREW_CLERK,    /* One thread, so that what it reads and writes in the database keeps its order. */
     CREW_COUNT,

@@ -86,7 +86,7 @@ struct snapshot_record {
     enum snapshot_kind kind;
     bool has_memory;
     struct makeup makeup;
-    json_t *volumes;                                              /* Those of its sandbox. */
+    json_t *volumes;                              /* Those of its sandbox. */
     json_t *variables, *settings;                 /* The second may be NULL. */
     char template_id[NAME_SIZE], name[NAME_SIZE]; /* Of a template. The name may be empty. */
     json_t *tags; /* Of a template, by name: {"at", "build"}. Without "build", its own id stands for that. */

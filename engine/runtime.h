@@ -72,7 +72,7 @@ struct guest_spec {
     const char *envd;           /* The program that the guest runs first. */
     const char *memory;         /* NULL to boot; else where save_memory() wrote, when this disk was as it is now. */
     struct resources resources;
-    struct furnish_hook common;  /* For prepare() and make_disk(). */
+    struct furnish_hook common;                     /* For prepare() and make_disk(). */
     struct guest_volume volumes[GUEST_VOLUMES_MAX]; /* For start() and adopt(). */
     size_t volume_count;
     struct network_hook network; /* For start(), which calls it before any restored process runs, and for adopt(). */

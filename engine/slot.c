@@ -13,8 +13,10 @@ static int furnish(const void *data, struct guest *guest, int64_t deadline, stru
 {
     const struct engine *engine = data;
     struct guest_ref ref = {engine->runtime, guest};
-    int r = control_claim(ref, "sandbox", engine->provision.variables, engine->provision.files, engine->base.user,
-                          engine->base.workdir, deadline, err);
+    cleanup_json json_t *claim =
+        json_pack("{s:s, s:O, s:O, s:s, s:s}", "hostname", "sandbox", "variables", engine->provision.variables, "files",
+                  engine->provision.files, "user", "root", "workdir", "");
+    int r = control_claim(ref, claim, deadline, err);
     return r < 0 ? r : control_sync(ref, deadline, err);
 }
 

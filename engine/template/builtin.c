@@ -77,7 +77,7 @@ bool builtin_cached(const struct builtin *builtin, const char *cache_dir, char d
 /* Writes the files that would point a guest at the host's mirrors, each under its last name. */
 static int write_mirrors(const char *directory, struct error *err)
 {
-    struct provision provision = {json_array(), json_object(), json_array()};
+    struct provision provision = {json_array(), json_object(), json_array(), ""};
     mirrors_give(&provision);
     int r = dir_make(directory, 0755, (uid_t)-1, (gid_t)-1, err);
     for (size_t i = 0; r >= 0 && i < json_array_size(provision.files); i++) {
