@@ -167,7 +167,7 @@ static int run_turn(struct command *command, int64_t patience, struct error *err
     struct turn turn = {command, patience, NULL, false};
     int r = build_check(command->build, err);
     if (r >= 0)
-        r = errand_run(command->build, take_turn, &turn, err);
+        r = errand_await(command->build, take_turn, &turn, err);
     return r < 0 ? r : turn.ended;
 }
 
@@ -190,7 +190,7 @@ void command_leave(struct command *command)
 {
     if (!command)
         return;
-    errand_run(command->build, leave, command, NULL);
+    errand_await(command->build, leave, command, NULL);
     http_reader_done(&command->reader);
     buf_done(&command->outgoing);
     buf_done(&command->body);

@@ -20,7 +20,7 @@ void errands_open(struct builder *builder)
     builder->errands.data = builder;
 }
 
-int errand_run(struct build *build, errand *run, void *data, struct error *err)
+int errand_await(struct build *build, errand *run, void *data, struct error *err)
 {
     struct builder *builder = build->engine->builder;
     pthread_mutex_lock(&builder->lock);

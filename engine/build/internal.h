@@ -68,7 +68,7 @@ struct progress build_progress(struct build *build);
 /* errand.c */
 void errands_open(struct builder *builder);
 /* Has the loop run it, and waits until errand_finish() is called there. */
-int errand_run(struct build *build, errand *run, void *data, struct error *err);
+int errand_await(struct build *build, errand *run, void *data, struct error *err);
 void errand_finish(struct build *build, const struct error *error);
 /* Fails if the build is cancelled or out of time. */
 int build_check(const struct build *build, struct error *err);

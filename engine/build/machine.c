@@ -33,7 +33,7 @@ static void boot(struct build *build, void *final)
 int machine_boot(struct build *build, bool final, struct error *err)
 {
     int r = build_check(build, err);
-    if (r >= 0 && isempty(build->sandbox) && (r = errand_run(build, boot, &final, err)) < 0)
+    if (r >= 0 && isempty(build->sandbox) && (r = errand_await(build, boot, &final, err)) < 0)
         return error_wrap(err, r, "cannot start the build's sandbox");
     return r;
 }
@@ -55,7 +55,7 @@ static void end(struct build *build, void *data)
 void machine_end(struct build *build)
 {
     if (!isempty(build->sandbox))
-        errand_run(build, end, NULL, NULL);
+        errand_await(build, end, NULL, NULL);
     build->sandbox[0] = '\0';
 }
 
@@ -85,7 +85,7 @@ static void save(struct build *build, void *with_memory)
 
 int machine_save(struct build *build, bool with_memory, struct error *err)
 {
-    return errand_run(build, save, &with_memory, err);
+    return errand_await(build, save, &with_memory, err);
 }
 
 static void recall(struct build *build, void *data)
@@ -107,6 +107,6 @@ static void recall(struct build *build, void *data)
 /* Once a step has run, what the cache has for later ones was made on top of another run of it. */
 bool machine_recall(struct build *build)
 {
-    build->forced = build->forced || errand_run(build, recall, NULL, NULL) < 0;
+    build->forced = build->forced || errand_await(build, recall, NULL, NULL) < 0;
     return !build->forced;
 }

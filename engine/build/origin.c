@@ -48,7 +48,7 @@ static void hold_template(struct build *build, void *text)
 
 static int use_template(struct build *build, const char *text, struct error *err)
 {
-    int r = errand_run(build, hold_template, (void *)text, err);
+    int r = errand_await(build, hold_template, (void *)text, err);
     const struct builtin *builtin = builtin_of_reference(template_alias(build->engine, text) ?: text);
     if (r < 0)
         return builtin ? use_builtin(build, builtin, err) : r;
