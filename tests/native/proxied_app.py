@@ -17,6 +17,11 @@ class Describer(BaseHTTPRequestHandler):
             self.greet(json.dumps(description).encode())
         elif self.path == "/json/version":
             self.reply({"webSocketDebuggerUrl": f"ws://{self.headers['Host']}/devtools/browser/1", "news": "ws"})
+        elif target := self.headers["X-Redirect"]:
+            self.send_response(302)
+            self.send_header("Location", target)
+            self.send_header("Content-Length", "0")
+            self.end_headers()
         elif self.path == "/silence":
             self.close_connection = True
         else:

@@ -273,3 +273,8 @@ def test_a_reader_that_is_late_holds_the_process_back_and_loses_nothing(box):
     assert (late[2].type, late[2].data["reason"]) == ("resync_required", "cursor_out_of_window")
     assert late[3].id == late[2].id + 1 and exit_of(late)["output_truncated"]
     assert len(output(late)) > 7 << 20 and output(events).endswith(output(late))
+
+
+def test_the_locale_is_utf8_unless_it_is_set(box):
+    assert run(box, "locale", "charmap")[1] == b"UTF-8\n"
+    assert run(box, "printenv", "LANG", env={"LANG": "C"})[1] == b"C\n"

@@ -202,3 +202,15 @@ def test_idempotency_keys_must_be_well_formed(client, server, box):
         assert refusal(box.call("POST", ":wake", key=key))[0] == 400
     for key in ("k" * 1024, "a b\t~"):
         expect(box.call("POST", ":wake", key=key), 202)
+
+
+@pytest.mark.parametrize(
+    ("fields", "field"),
+    [
+        ({"resources": {"vcpu": "two"}}, "resources.vcpu"),
+        ({"idle_timeout": "soon"}, "idle_timeout"),
+        ({"template": "no spaces"}, "template"),
+    ],
+)
+def test_a_refusal_names_its_field(client, fields, field):
+    assert refusal(client.call("POST", "/v1/sandboxes", {"template": "base"} | fields))[2]["field"] == field

@@ -168,6 +168,12 @@ def test_rename(files):
     assert refused("d", "d/in")[:2] == INVALID
 
 
+def test_a_path_that_names_a_directory_is_not_written(files):
+    for path in ("d/", "d/.", "d/.."):
+        assert files.refused("write", path=files / path, data=b"", parents=True) == (*INVALID, {"field": "path"})
+    assert files.sh("ls") == ""
+
+
 def test_calls_have_the_rights_of_their_user(files):
     files.do("write", path=files / "root/f", data=b"secret", parents=True, user="root")
     assert files.sh("chmod 640 root/f; stat -c %U root root/f", "root").split() == ["root", "root"]

@@ -7,6 +7,8 @@ from e2b import Sandbox as E2BSandbox
 from tests.blackbox.wire import seconds
 from tests.harness import wait_for
 from tests.native.client import expect, refusal
+from tests.native.commands import start
+from tests.native.network_support import through_e2b
 
 SETS = {
     "access_idle": {"kind": "inactivity", "activity_source": "access"},
@@ -177,3 +179,20 @@ def test_what_a_native_sandbox_does_unasked_and_after_a_restart(own_client):
     unsaved.do("enable_snapshots")
     unsaved.do("wake")
     wait_for(lambda: automatic(unsaved), "an automatic snapshot")
+
+
+def test_a_policy_takes_the_place_of_an_e2b_timeout(client):
+    with through_e2b(client, timeout=3) as box:
+        before = box.get()["expires_at"]
+        set_policy(box, policy(("access_idle", "1h", "suspend")))
+        assert seconds(box.get()["expires_at"]) - seconds(before) > 3500
+        outlast(client, "3s")
+        assert box.state == "running"
+
+
+def test_a_busy_guest_is_sampled_before_it_is_judged(client):
+    with client.create() as box:
+        start(box, "while :; do :; done")
+        set_policy(box, policy(("guest_activity", "1s", "pause")))
+        outlast(client, "2s")
+        assert box.state == "running"

@@ -43,6 +43,7 @@ def test_an_exposure_decides_who_reaches_a_port(box):
     closed = change(box, "close")
     assert (closed["desired_state"], closed["visibility"], visit(), visit(token)) == ("closed", "public", 403, 403)
     assert box.get("/ports") == {"exposures": [closed]}
+    assert (change(box, "open")["visibility"], visit()) == ("private", 403)
 
 
 def test_a_public_sandbox_can_have_a_private_port(client):
@@ -52,6 +53,8 @@ def test_a_public_sandbox_can_have_a_private_port(client):
         assert visit() == 200
         token = change(box, "open", visibility="private")["token"]["value"]
         assert (visit(), visit(token)) == (403, 200)
+        to_envd = {"E2b-Sandbox-Id": box.e2b_id, "X-Access-Token": token}
+        assert client.server.request("GET", "/files?path=/etc/hostname", None, to_envd).status == 401
 
 
 def test_exposures_outlast_the_server(own_client):

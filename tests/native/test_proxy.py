@@ -88,3 +88,22 @@ def test_a_browsers_own_addresses_lead_through_the_proxy(box, server):
     with session.connect("/devtools/browser/1", origin="https://app.test") as socket:
         headers = json.loads(socket.recv(60))["headers"]
     assert headers["Host"] == "localhost:8000" and "Origin" not in headers
+
+
+def test_an_app_may_have_tokens_of_its_own_in_the_url(box):
+    session = port(box)
+    assert fetch(session, "/?token=mine").json["path"] == "/?token=mine"
+    assert problem(fetch(session, f"/?token=mine&token={session.token}"))[0] == 400
+
+
+def test_redirects_stay_within_the_proxy(box):
+    session = port(box)
+    for sent, seen in [
+        ("/login?a=1", f"{session.url}/login?a=1"),
+        ("http://localhost:8000/login", f"{session.url}/login"),
+        (f"{session.url}/login", f"{session.url}/login"),
+        ("http://localhost:80001/", "http://localhost:80001/"),
+        ("//app.test/", "//app.test/"),
+        ("next", "next"),
+    ]:
+        assert fetch(session, **{"X-Redirect": sent}).headers["Location"] == seen

@@ -142,3 +142,21 @@ def test_a_process_that_was_forgotten_does_not_run_again(box):
     assert session.refusal() == (404, "not_found", False)
     assert box.call("GET", f"/processes/{session.id}").status == 404
     assert run(box, "cat", "log")[1] == b"ran\n"
+
+
+def test_a_cursor_from_before_a_rollback_starts_over(box):
+    session = start(box, "mkfifo ~/say; while :; do cat ~/say; done")
+
+    def say(word: bytes, after=None):
+        with session.events(after) as stream:
+            run(box, "sh", "-c", f"echo {word.decode()} >~/say")
+            return until(stream, word)
+
+    wait_for(lambda: run(box, "test", "-p", "say")[0] == 0, "the pipe")
+    kept = last_id(say(b"kept"))
+    name = box.do("checkpoint")["controller_response"]["snapshot_name"]
+    undone = last_id(say(b"undone", kept))
+    box.do("rollback", {"snapshot_name": name, "auto_restart": True})
+    events = say(b"instead", undone)
+    assert "resync_required" in [event.type for event in events] and output(events) == b"kept\ninstead\n"
+    assert output(say(b"next", last_id(events))) == b"next\n"

@@ -8,6 +8,7 @@ import pytest
 from tests.harness import resident_bytes, wait_for
 from tests.native.client import refusal
 from tests.native.commands import Session, command, exit_of, output, run, shell, start, until
+from tests.native.files_support import Files
 
 ENDED = (409, "conflict", {"reason": "session_ended"})
 KINDS = {
@@ -86,6 +87,26 @@ def test_a_file_watch_numbers_its_frames_and_replays_nothing(box):
         assert next(events)[1:] == (7, {"type": "resync_required", "reason": "cursor_replay_unavailable"})
         run(box, "mkdir", "/tmp/w/c")
         assert next(events)[:2] == ("file_event", 8)
+
+
+def test_a_file_watch_shows_each_write_of_the_api_once(box):
+    files = Files(box).enter_new_directory()
+    with Session(box, "/file-watch-sessions", {"path": files.directory, "recursive": True}).events() as events:
+        next(events)
+        changes = (event.data for event in events if event.data["kind"] != "chmod")
+        files.do("mkdir", path=files / "a/b", parents=True)
+        seen = [next(changes), next(changes)]
+        for data in (b"new", b"over"):
+            files.do("write", path=files / "a/b/f", data=data)
+        files.do("mkdir", path=files / "end")
+        seen += [next(changes) for _ in range(3)]
+    assert [(change["kind"], change["path"].removeprefix(files / "")) for change in seen] == [
+        ("created", "a"),
+        ("created", "a/b"),
+        ("created", "a/b/f"),
+        ("modified", "a/b/f"),
+        ("created", "end"),
+    ]
 
 
 def test_a_sandbox_at_rest_refuses_new_commands_but_not_replays(box):

@@ -163,3 +163,14 @@ def test_templates(client, box):
     for snapshot in listed(box, "template"):
         expect(box.call("DELETE", f"/snapshots/{snapshot['id']}"), 204)
     assert refusal(client.call("GET", "/v1/templates/native-template"))[0] == 404
+
+
+def test_a_rollback_takes_a_label_that_one_checkpoint_has(box):
+    mark(box, "one")
+    for label in ("once", "twice", "twice"):
+        checkpoint(box, label=label, memory=False)
+    mark(box, "two")
+    failed = box.client.outcome(box.call("POST", ":rollback", {"snapshot_name": "twice"}))
+    assert "several checkpoints" in failed["terminal_error"]["message"] and marks(box) == ("two", "two")
+    box.do("rollback", {"snapshot_name": "once", "auto_restart": True})
+    assert marks(box) == ("one", None)
