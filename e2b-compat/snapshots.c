@@ -105,5 +105,7 @@ int handle_delete_template(const struct request *request, struct error *err)
     int r = engine_delete_template(request->e2b->engine, request->tenant, reference, completion, err);
     if (r < 0)
         free(completion.data);
-    return r;
+    if (r == -EBUSY) /* E2B answers 400. */
+        err->code = EINVAL;
+    return r < 0 ? -err->code : 0;
 }

@@ -97,6 +97,7 @@ struct engine {
     struct snapshot_list snapshots; /* Newest first. */
     struct order_book orders;
     struct builder *builder;
+    json_t *template_entries;     /* By tenant (template/entry.h). */
     TAILQ_HEAD(, volume) volumes; /* Oldest first. */
 };
 

@@ -25,6 +25,7 @@ bool pattern_matches(const char *pattern, const char *path, bool any_verb, struc
         struct span span = {path, MIN(strcspn(path, "/"), (size_t)(path_end - path))};
         if (span.size == 0)
             return false;
+        ret->parent = ret->parameter;
         *(startswith(pattern, "{id}") ? &ret->sandbox : &ret->parameter) = span;
         path += span.size;
         pattern += strcspn(pattern, "}") + 1;

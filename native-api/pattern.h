@@ -9,7 +9,7 @@ struct span {
 };
 
 struct captures {
-    struct span sandbox, parameter, rest;
+    struct span sandbox, parent, parameter, rest;
 };
 
 /* With `any_verb`, a pattern that ends in ":verb" also matches a path with another verb, or with none. */

@@ -72,6 +72,7 @@ static void request_free(void *data)
         request->on_leave(request->data);
     if (request->release)
         request->release(request->data);
+    free(request->parent);
     free(request->parameter);
     free(request->rest);
     strv_free(request->query);

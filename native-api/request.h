@@ -38,6 +38,7 @@ struct route {
 extern const struct route login_routes[], discovery_routes[], operation_routes[], sandbox_routes[], verb_routes[];
 extern const struct route snapshot_routes[], template_routes[], stats_routes[], network_routes[], port_routes[];
 extern const struct route credential_routes[], session_routes[], process_routes[], data_plane_routes[], file_routes[];
+extern const struct route build_routes[];
 /* All of those, up to a NULL. */
 extern const struct route *const route_tables[];
 
@@ -51,6 +52,7 @@ struct request {
     char tenant[ID_SIZE];
     char sandbox[ID_SIZE]; /* The one that the path names, or empty. */
     char *parameter;       /* Decoded; or NULL. */
+    char *parent;          /* Of two parameters, the first, still escaped; or NULL. */
     char *rest;            /* What "{path}" matched, still escaped; or NULL. */
     char **query;
     json_t *body; /* An object, if the route has fields. */

@@ -14,7 +14,7 @@
 const struct route *const route_tables[] = {
     data_plane_routes, sandbox_routes,  operation_routes, verb_routes,  session_routes, process_routes,
     file_routes,       snapshot_routes, template_routes,  stats_routes, network_routes, port_routes,
-    credential_routes, login_routes,    discovery_routes, NULL,
+    credential_routes, login_routes,    discovery_routes, build_routes, NULL,
 };
 
 static bool is_below(const char *path, const char *root)
@@ -111,6 +111,8 @@ static int take_captures(struct request *request, const struct captures *capture
         return -EINVAL;
     if (captures->rest.text)
         request->rest = xstrndup(captures->rest.text, captures->rest.size);
+    if (captures->parent.text)
+        request->parent = xstrndup(captures->parent.text, captures->parent.size);
     if (captures->parameter.text)
         request->parameter = url_decode(captures->parameter.text, captures->parameter.size, false);
     if (captures->parameter.text && !request->parameter)

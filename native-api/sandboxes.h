@@ -16,6 +16,13 @@ struct release {
 /* Fails with -EINVAL if the text is no reference at all. */
 int release_look_up(const struct request *request, const char *text, struct release *ret, struct error *err);
 
+/* Of the release that is this snapshot. */
+char *release_digest(const char *snapshot, char digest[static DIGEST_SIZE]);
+/* As the keys of an object. */
+json_t *template_names(const struct request *request);
+/* NULL if there is none of that name. */
+json_t *template_render(const void *name, const struct request *request);
+
 /* sandboxes.c */
 json_t *render_resources(const struct resources *size);
 /* Adds "template" and "template_digest". */

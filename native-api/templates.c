@@ -1,5 +1,6 @@
 /* Templates and their releases. "seed" is another name for the built-in template, and the tag "latest" stands for the
  * engine's default one unless a release has that very tag. */
+#include "engine/template/entry.h"
 #include "native-api/page.h"
 #include "native-api/sandboxes.h"
 
@@ -14,9 +15,9 @@ static const char *name_of(const struct snapshot_record *snapshot)
 }
 
 /* A snapshot never changes, so its id stands for its content. */
-static char *digest_of_release(const struct snapshot_record *snapshot, char digest[static DIGEST_SIZE])
+char *release_digest(const char *snapshot, char digest[static DIGEST_SIZE])
 {
-    return digest_of(snapshot->id, strlen(snapshot->id), digest);
+    return digest_of(snapshot, strlen(snapshot), digest);
 }
 
 static bool is_word(const char *text, size_t max)
@@ -41,7 +42,7 @@ static void find_in_snapshots(const struct request *request, const char *name, c
         char own[DIGEST_SIZE];
         if (strcasecmp(name, snapshot->name) != 0 && !streq(name, snapshot->template_id))
             continue;
-        digest_of_release(snapshot, own);
+        release_digest(snapshot->id, own);
         const char *own_tag = digest ? json_object_iter_key(json_object_iter(snapshot->tags)) : tag;
         bool exact = digest ? startswith(own, digest) != NULL : json_object_get(snapshot->tags, tag) != NULL;
         if (!exact && (digest || !streq(tag, "latest") || !json_object_get(snapshot->tags, "default")))
@@ -91,8 +92,7 @@ static json_t *render_variant(const char *name, const char *tag, const char *dig
                      render_resources(&makeup->resources));
 }
 
-/* NULL if there is none of that name. */
-static json_t *render_template(const void *item, const struct request *request)
+json_t *template_render(const void *item, const struct request *request)
 {
     const char *name = item;
     bool built_in = words_contain(BUILT_IN, name) && !strchr(name, ' ');
@@ -109,15 +109,28 @@ static json_t *render_template(const void *item, const struct request *request)
         json_t *assignment;
         json_object_foreach(snapshot->tags, tag, assignment)
             json_array_append_new(
-                variants, render_variant(name, tag, digest_of_release(snapshot, digest), &snapshot->makeup, snapshot));
+                variants, render_variant(name, tag, release_digest(snapshot->id, digest), &snapshot->makeup, snapshot));
         first = snapshot->created_at;
         last = last ?: first;
     }
-    if (json_array_size(variants) == 0)
+    const json_t *entry = json_object_get(template_entries(request->engine, request->tenant), name);
+    if (json_array_size(variants) == 0 && !entry)
         return NULL;
+    const char *description = built_in ? "The built-in template" : json_get_string(entry, "description");
+    first = json_get_count(entry, "created_at", first);
     return json_pack("{s:s, s:s?, s:O, s:o, s:o}", "name", name, "description",
-                     built_in ? "The built-in template" : NULL, "variants", variants, "created_at", json_time(first),
-                     "updated_at", json_time(last));
+                     isempty(description) ? NULL : description, "variants", variants, "created_at", json_time(first),
+                     "updated_at", json_time(MAX(first, last)));
+}
+
+json_t *template_names(const struct request *request)
+{
+    json_t *names = json_pack("{s:n, s:n}", "base", "seed");
+    json_object_update(names, (json_t *)template_entries(request->engine, request->tenant));
+    for (const struct snapshot_record *snapshot = NULL;
+         (snapshot = engine_next_release(request->engine, request->tenant, snapshot));)
+        json_object_set_new(names, name_of(snapshot), json_null());
+    return names;
 }
 
 static int handle_list(struct request *request, struct error *err)
@@ -125,21 +138,18 @@ static int handle_list(struct request *request, struct error *err)
     struct page page;
     if (page_open(&page, request, "templates", false, err) < 0)
         return -EINVAL;
-    cleanup_json json_t *names = json_pack("{s:n, s:n}", "base", "seed");
-    for (const struct snapshot_record *snapshot = NULL;
-         (snapshot = engine_next_release(request->engine, request->tenant, snapshot));)
-        json_object_set_new(names, name_of(snapshot), json_null());
+    cleanup_json json_t *names = template_names(request);
     const char *name;
     json_t *nothing;
     json_object_foreach(names, name, nothing)
         page_offer(&page, name, name);
-    page_reply(&page, render_template);
+    page_reply(&page, template_render);
     return 0;
 }
 
 static int handle_get(struct request *request, struct error *err)
 {
-    json_t *template = render_template(request->parameter, request);
+    json_t *template = template_render(request->parameter, request);
     if (!template)
         return error_say(err, ENOENT, "there is no template '%.200s'", request->parameter);
     reply_json(request, 200, template);

@@ -7,7 +7,8 @@
  *     "template"              to build on; or
  *     "builtin"               the name of a built-in one, as its recipe makes it now
  *     "user"                  as whom the steps on an image begin
- *     "steps"                 [{"type", "args", "files", "force"}], with the types and arguments of steps.c
+ *     "steps"                 [{"type", "args", "files", "force", "name"}], with the types and arguments of steps.c
+ *     "about"                 a line for the log
  *     "start", "ready"        shell commands
  *     "force"                 nothing is taken from the cache; in a step, nothing from there on */
 #pragma once
@@ -28,6 +29,7 @@ struct build_request {
  * too many have not finished. */
 int build_new(struct engine *engine, const struct build_request *request, const struct build_record **ret,
               struct error *err);
+int build_check_recipe(const json_t *recipe, struct error *err);
 /* Queues it. Fails with -EINVAL for a bad recipe, or if it has had one. */
 int build_start(const struct build_record *build, json_t *recipe, struct error *err);
 /* Walks a tenant's latest, newest first. Start with NULL. */

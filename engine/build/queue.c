@@ -201,20 +201,27 @@ int build_new(struct engine *engine, const struct build_request *request, const 
     return 0;
 }
 
-int build_start(const struct build_record *record, json_t *recipe, struct error *err)
+int build_check_recipe(const json_t *recipe, struct error *err)
 {
-    struct build *build = build_of(record);
     const json_t *steps = json_object_get(recipe, "steps"), *step;
-    if (record->started_at != 0)
-        return error_say(err, EINVAL, "the build is not waiting: it has been started already");
-    if (build->engine->closing)
-        return error_say(err, ESHUTDOWN, "the server is stopping");
     if (json_array_size(steps) > STEPS_MAX)
         return error_say(err, EINVAL, "a build can have %d steps", STEPS_MAX);
     size_t i;
     json_array_foreach(steps, i, step)
         if (step_check(step, err) < 0)
             return error_wrap(err, -EINVAL, "step %zu", i + 1);
+    return 0;
+}
+
+int build_start(const struct build_record *record, json_t *recipe, struct error *err)
+{
+    struct build *build = build_of(record);
+    if (record->started_at != 0)
+        return error_say(err, EINVAL, "the build is not waiting: it has been started already");
+    if (build->engine->closing)
+        return error_say(err, ESHUTDOWN, "the server is stopping");
+    if (build_check_recipe(recipe, err) < 0)
+        return -EINVAL;
 
     int64_t ahead = 0;
     const struct build *other;
@@ -238,7 +245,10 @@ int builder_open(struct engine *engine, struct error *err)
 
     cleanup_free struct build_record *records = NULL;
     size_t count = 0;
-    int r = store_list_builds(engine->store, engine->datadir.node, &records, &count, err);
+    engine->template_entries = json_object();
+    int r = store_list_template_entries(engine->store, engine->template_entries, err);
+    if (r >= 0)
+        r = store_list_builds(engine->store, engine->datadir.node, &records, &count, err);
     for (size_t i = 0; i < count; i++) {
         struct build *build = add(engine, &records[i]);
         if (build->record.finished_at != 0)
@@ -270,5 +280,6 @@ void builder_close(struct engine *engine)
         next = TAILQ_NEXT(build, link);
         build_free(build);
     }
+    json_decref(TAKE(engine->template_entries));
     uv_close((uv_handle_t *)&TAKE(engine->builder)->errands, free_builder);
 }

@@ -24,6 +24,8 @@ void build_set(struct build *build, json_t *members)
 /* The values of variables may be secrets. */
 static char *describe(const json_t *step)
 {
+    if (!isempty(json_get_string(step, "name")))
+        return xstrdup(json_get_string(step, "name"));
     const char *type = json_get_string(step, "type");
     const json_t *arguments = json_object_get(step, "args");
     cleanup_buf struct buf text = {0};
@@ -164,6 +166,8 @@ void build_run(void *data)
     build->forced = json_is_true(json_object_get(build->recipe, "force"));
 
     build_enter_step(build, "base");
+    if (json_object_get(build->recipe, "about"))
+        build_log(build, LEVEL_INFO, "%s", json_get_string(build->recipe, "about"));
     int r = build_check(build, err);
     if (r >= 0)
         r = origin_prepare(build, err);

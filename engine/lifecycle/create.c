@@ -182,7 +182,9 @@ int engine_create(struct engine *engine, const struct create_request *request, s
 void lifecycle_create_builder(struct engine *engine, struct sandbox_record record, struct snapshot *source,
                               struct completion completion)
 {
-    record.lifecycle = (struct lifecycle){.lifetime = SECONDS(engine->options.builds.timeout_seconds), .snapshots = -1};
+    /* The build keeps its own deadline. This one is for a sandbox that it somehow left. */
+    int64_t lifetime = SECONDS(engine->options.builds.timeout_seconds) + SECONDS(60);
+    record.lifecycle = (struct lifecycle){.lifetime = lifetime, .snapshots = -1};
     record.metadata = json_object();
     record.policy = network_complete_policy(engine, NULL, &record);
     record.ingress.https_ports = json_array();

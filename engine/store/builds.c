@@ -57,3 +57,25 @@ int store_list_builds(struct store *store, const char *node, struct build_record
     *ret = table_load_all(db, &build_table, rows, ret_count);
     return db_commit(db, err);
 }
+
+int store_add_template_entry(struct store *store, const char *tenant, const char *name, const char *description,
+                             int64_t time, struct error *err)
+{
+    db_begin(store->db, true);
+    db_run(store->db, "INSERT INTO template_entries (tenant, name, description, created_at) VALUES ($1, $2, $3, $4)",
+           "sssi", tenant, name, description, time);
+    return db_commit(store->db, err);
+}
+
+int store_list_template_entries(struct store *store, json_t *entries, struct error *err)
+{
+    struct db *db = store->db;
+    db_begin(db, false);
+    struct db_rows *rows = db_query(db, "SELECT tenant, name, description, created_at FROM template_entries", "");
+    while (db_next(db, rows)) {
+        cleanup_json json_t *entry = json_pack("{s:{s:{s:s?, s:I}}}", db_text(rows, 0), db_text(rows, 1), "description",
+                                               db_text(rows, 2), "created_at", (json_int_t)db_int(rows, 3));
+        json_object_update_recursive(entries, entry);
+    }
+    return db_commit(db, err);
+}

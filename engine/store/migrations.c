@@ -234,7 +234,14 @@ const char *const migrations[] = {
     "  step TEXT NOT NULL,"
     "  failure TEXT,"
     "  log TEXT,"
-    "  updated_at BIGINT NOT NULL);",
+    "  updated_at BIGINT NOT NULL);"
+
+    "CREATE TABLE template_entries ("
+    "  tenant TEXT NOT NULL REFERENCES tenants (id),"
+    "  name TEXT NOT NULL,"
+    "  description TEXT,"
+    "  created_at BIGINT NOT NULL,"
+    "  PRIMARY KEY (tenant, name));",
 
     "CREATE TABLE volumes ("
     "  id TEXT PRIMARY KEY,"

@@ -190,9 +190,11 @@ int store_disown_snapshot(struct store *store, const char *id, struct error *err
     return db_commit(store->db, err);
 }
 
-int store_delete_template(struct store *store, const char *tenant, const char *template_id, struct error *err)
+int store_delete_template(struct store *store, const char *tenant, const char *template_id, const char *name,
+                          struct error *err)
 {
     db_begin(store->db, true);
+    db_run(store->db, "DELETE FROM template_entries WHERE tenant = $1 AND name = $2", "ss", tenant, name);
     db_run(store->db, "UPDATE snapshots SET kind = 'passing' WHERE template_id = $1 AND tenant = $2", "ss", template_id,
            tenant);
     return db_commit(store->db, err);

@@ -83,8 +83,14 @@ int store_set_copies(struct store *store, const char *snapshot, const char *mani
 int store_delete_snapshots(struct store *store, char *const *ids, struct error *err);
 /* It becomes a passing one. */
 int store_disown_snapshot(struct store *store, const char *id, struct error *err);
-/* Its snapshots become passing ones. */
-int store_delete_template(struct store *store, const char *tenant, const char *template_id, struct error *err);
+/* Its snapshots become passing ones, and its entry goes. */
+int store_delete_template(struct store *store, const char *tenant, const char *template_id, const char *name,
+                          struct error *err);
+/* Synced. */
+int store_add_template_entry(struct store *store, const char *tenant, const char *name, const char *description,
+                             int64_t time, struct error *err);
+/* Adds each tenant's to an object, in the form of template/entry.h. */
+int store_list_template_entries(struct store *store, json_t *entries, struct error *err);
 
 /* Moves tags to a snapshot from the others of its template, or only takes them away if `gains` is false; -ENOENT if the
  * snapshot is gone. A build, unless it is NULL, is stored with that. Synced. */

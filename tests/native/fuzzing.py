@@ -6,6 +6,7 @@ from collections.abc import MutableMapping
 from functools import cached_property
 
 from tests.harness import wait_for
+from tests.native.building import ADMIN, build, enter, follow
 from tests.native.client import Client, Sandbox, expect
 from tests.native.commands import Session, command, until
 from tests.native.network_support import reference
@@ -57,6 +58,14 @@ class World:
         assert self.process
         return Session(self.box, "/port-sessions", {"port": PORT, "protocol": "http"})
 
+    @cached_property
+    def template(self) -> str:
+        return enter(self.client)
+
+    @cached_property
+    def job(self) -> str:
+        return build(self.client, self.template)["job_id"]
+
     def session(self, path: str) -> Session:
         return self.port_session if "/proxy" in path else self.command
 
@@ -66,6 +75,7 @@ class World:
             "id": lambda: self.box.id,
             "operation_id": lambda: self.operation,
             "snapshot_id": lambda: self.snapshot["snapshot_id"],
+            "job_id": lambda: self.job,
             "session_id": lambda: self.session(path).id,
             "credential_reference_id": lambda: reference(self.client, value="secret"),
         }
@@ -78,6 +88,8 @@ class World:
             "password": lambda: self.client.server.key,
             "X-Space-Egress-Profiles": lambda: "+offline",
         }
+        if path.startswith(f"{ADMIN}/"):
+            names["name"] = lambda: self.template
         if not isinstance(made_up, str) or made_up in self.issued:
             return made_up
         return (ids | names)[name]() if name in names or (name in ids and ID.fullmatch(made_up)) else made_up
@@ -126,7 +138,9 @@ class Guide:
         succeeded = response.status_code // 100 == 2
         if succeeded:
             self.served.add(case.operation.label)
-        if response.status_code == 202:
+        if response.status_code == 202 and case.path.startswith(ADMIN):
+            follow(self.client, response.json())
+        elif response.status_code == 202:
             accepted = response.json()
             self.accepted.add(accepted["operation_id"])
             self.world.issued |= {accepted["operation_id"], accepted["sandbox_id"]}

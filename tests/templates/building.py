@@ -45,4 +45,6 @@ def output(template: str, script: str, **options) -> str:
 def follow(server: Server, template_id: str, build_id: str) -> dict:
     """The status of a build, once it has ended."""
     path = f"/templates/{template_id}/builds/{build_id}/status"
-    return wait_for(lambda: (status := server.api("GET", path).json)["status"] != "building" and status, "the build", 120)
+    return wait_for(
+        lambda: (status := server.api("GET", path).json)["status"] != "building" and status, "the build", 120
+    )

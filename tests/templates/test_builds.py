@@ -3,6 +3,7 @@
 import signal
 import uuid
 from contextlib import suppress
+from urllib.parse import urlsplit
 
 import pytest
 from e2b import BuildException, Sandbox, SandboxException, Template, TemplateException, wait_for_file
@@ -25,7 +26,9 @@ def test_the_cache_holds_up_to_the_first_change(tmp_path):
     salt, name = uuid.uuid4().hex, fresh_name()
 
     def recipe(last=STAMP, skip=False):
-        start = on_base(tmp_path).run_cmd(f"{STAMP} # {salt}").set_envs({"A": "a"}).set_user("root").copy("file", "/file")
+        start = (
+            on_base(tmp_path).run_cmd(f"{STAMP} # {salt}").set_envs({"A": "a"}).set_user("root").copy("file", "/file")
+        )
         return (start.skip_cache() if skip else start).run_cmd(f"cd /home/user; echo $A > a; {last}")
 
     def stamps():
@@ -78,7 +81,11 @@ def test_tags():
 def test_listing_and_deleting(server):
     built = build(writing("one"), cpu_count=1, memory_mb=256, min_free_disk_mb=1000)
     [listed] = [each for each in server.api("GET", "/templates").json if each["aliases"] == [built.name]]
-    assert (listed["templateID"], listed["buildID"], listed["buildStatus"]) == (built.template_id, built.build_id, "ready")
+    assert (listed["templateID"], listed["buildID"], listed["buildStatus"]) == (
+        built.template_id,
+        built.build_id,
+        "ready",
+    )
     assert (listed["cpuCount"], listed["memoryMB"], listed["diskSizeMB"]) == (1, 256, 11240)
     assert [each["status"] for each in server.api("GET", f"/templates/{built.name}").json["builds"]] == ["ready"]
     assert Template.get_info(built.name).default_build.build_id == built.build_id
@@ -129,7 +136,9 @@ def test_an_interrupted_build_leaves_the_previous_one_and_nothing_else(how):
         if how == "build:0":
             server.stop()
             server.start(ALCOVE_CRASH_AT=how)
-        info = Template.build_in_background(writing("two") if how == "build:0" else blocked("two"), first.name, **options)
+        info = Template.build_in_background(
+            writing("two") if how == "build:0" else blocked("two"), first.name, **options
+        )
         if how != "build:0":
             wait_for_line(server, info, "blocked")
             assert server.api("GET", "/v2/sandboxes").json == []
@@ -147,7 +156,9 @@ def test_an_interrupted_build_leaves_the_previous_one_and_nothing_else(how):
 
 def test_builds_queue_time_out_and_leave_no_layers_behind():
     with Server("templates: {builds_at_once: 1, build_timeout_seconds: 3, cache_seconds: 0}") as server:
-        slow, queued = (Template.build_in_background(t, fresh_name(), **server.sdk_options) for t in (blocked("a"), writing("b")))
+        slow, queued = (
+            Template.build_in_background(t, fresh_name(), **server.sdk_options) for t in (blocked("a"), writing("b"))
+        )
         wait_for_line(server, queued, "Waiting for other builds to finish")
         assert follow(server, queued.template_id, queued.build_id)["status"] == "ready"
         failed = server.api("GET", f"/templates/{slow.template_id}/builds/{slow.build_id}/status").json
@@ -164,13 +175,24 @@ def test_builds_queue_time_out_and_leave_no_layers_behind():
 def test_endless_output_is_cut_and_its_end_is_still_shown():
     log = []
     with pytest.raises(BuildException, match=r"199999\n200000$"):
-        Template.build(on_base().run_cmd("seq 200000; false"), fresh_name(), on_build_logs=lambda entry: log.append(entry.message))
+        Template.build(
+            on_base().run_cmd("seq 200000; false"), fresh_name(), on_build_logs=lambda entry: log.append(entry.message)
+        )
     assert len(log) < 100_000 and any("The log is full" in line for line in log)
 
 
 @pytest.mark.parametrize(
     "body",
-    [{}, {"name": "a b"}, {"name": "base"}, {"name": "other/x"}, {"name": "x", "tags": ["a b"]}, {"name": "x", "cpuCount": 33}, {"name": "x", "memoryMB": 64}, {"name": "x", "memoryMB": 2**30}],
+    [
+        {},
+        {"name": "a b"},
+        {"name": "base"},
+        {"name": "other/x"},
+        {"name": "x", "tags": ["a b"]},
+        {"name": "x", "cpuCount": 33},
+        {"name": "x", "memoryMB": 64},
+        {"name": "x", "memoryMB": 2**30},
+    ],
     ids=str,
 )
 def test_a_bad_request_for_a_build(server, body):
@@ -191,7 +213,11 @@ def test_a_bad_recipe_is_refused_and_the_build_still_waits(server):
         {"type": "COPY", "args": ["a", "b", "", "u+s"], "filesHash": "0" * 64},
         "RUN",
     ]
-    for body in [*({"steps": [step]} for step in steps), {"fromImage": "a", "fromTemplate": "b"}, {"fromImageRegistry": {"type": "aws"}}]:
+    for body in [
+        *({"steps": [step]} for step in steps),
+        {"fromImage": "a", "fromTemplate": "b"},
+        {"fromImageRegistry": {"type": "aws"}},
+    ]:
         assert refusal(server.api("POST", f"/v2{path}", body))[0] == 400
     assert server.api("GET", f"{path}/status").json["status"] == "waiting"
 
@@ -206,7 +232,7 @@ def test_an_upload_link_opens_only_its_own_upload():
 
         def link(hash):
             reply = server.api("GET", f"/templates/any/files/{hash}")
-            return reply.json["present"], reply.json["url"].removeprefix(server.url)
+            return reply.json["present"], urlsplit(reply.json["url"]).path
 
         present, path = link("a" * 64)
         assert not present
@@ -237,6 +263,10 @@ def test_the_template_command(server):
     rows = {line.split()[0]: line for line in run("list").stdout.splitlines()}
     assert "ready" in rows[name] and "ready" in rows["base"] and "code-interpreter-v1" in rows
     assert run("remove", name).returncode == 0 and name not in run("list").stdout
-    for words, message in [(("remove", name), "not found"), (("build", name), "no built-in"), (("list", "x"), "use 'template list'")]:
+    for words, message in [
+        (("remove", name), "not found"),
+        (("build", name), "no built-in"),
+        (("list", "x"), "use 'template list'"),
+    ]:
         result = run(*words)
         assert result.returncode == 1 and message in result.stderr

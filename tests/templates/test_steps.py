@@ -2,6 +2,7 @@
 
 import io
 import tarfile
+from urllib.parse import urlsplit
 
 import pytest
 from e2b import BuildException, Sandbox, Template, wait_for_file, wait_for_port
@@ -52,12 +53,19 @@ ENV = {"A": "one", "PATH": "/opt/x:$PATH", "Q": "\"$(touch /tmp/ran)`touch /tmp/
 
 
 def with_variables():
-    return on_base().set_envs(ENV).set_envs({"B": "${A}-$USER"}).run_cmd('printf "%s\\n" "$B" "${PATH%%:*}" "$Q" > seen')
+    return (
+        on_base().set_envs(ENV).set_envs({"B": "${A}-$USER"}).run_cmd('printf "%s\\n" "$B" "${PATH%%:*}" "$Q" > seen')
+    )
 
 
 def test_variables_reach_later_steps_and_no_further():
     built = build(with_variables())
-    assert output(built.name, "cat seen; ls /tmp/ran 2>/dev/null; echo \"[$A]\"").split("\n") == ["one-user", "/opt/x", ENV["Q"], "[]"]
+    assert output(built.name, 'cat seen; ls /tmp/ran 2>/dev/null; echo "[$A]"').split("\n") == [
+        "one-user",
+        "/opt/x",
+        ENV["Q"],
+        "[]",
+    ]
     assert not [line for line in built.log if "one" in line.split()]
     derived = build(Template().from_template(built.name).run_cmd("echo $B > derived"))
     assert output(derived.name, "cat derived") == "one-user"
@@ -70,7 +78,17 @@ def test_the_operator_can_keep_variables():
 
 
 def test_copy(tmp_path):
-    write(tmp_path, {"a.txt": "a", "b.txt": "b", "app/x/y": "y", "app/.hidden": "h", "rootfs/etc/profile.d/x.sh": "X=1", "rootfs/lib/z": "z"})
+    write(
+        tmp_path,
+        {
+            "a.txt": "a",
+            "b.txt": "b",
+            "app/x/y": "y",
+            "app/.hidden": "h",
+            "rootfs/etc/profile.d/x.sh": "X=1",
+            "rootfs/lib/z": "z",
+        },
+    )
     (tmp_path / "app/link").symlink_to("x/y")
     (tmp_path / "app/x/y").chmod(0o751)
     built = build(
@@ -104,7 +122,7 @@ def test_copy(tmp_path):
 def test_a_large_copy_is_whole(tmp_path):
     (tmp_path / "big").write_bytes(bytes(range(251)) * 200_000)
     built = build(on_base(tmp_path).copy("big", "big", gzip=False))
-    assert output(built.name, "python3 -c 'print(open(\"big\", \"rb\").read() == bytes(range(251)) * 200_000)'") == "True"
+    assert output(built.name, 'python3 -c \'print(open("big", "rb").read() == bytes(range(251)) * 200_000)\'') == "True"
 
 
 def test_a_start_command_is_captured_running(tmp_path):
@@ -178,7 +196,7 @@ def test_an_archive_stays_in_its_sandbox(server, tmp_path):
     asked = server.api("POST", "/v3/templates", {"name": fresh_name()}).json
     ids = f"templates/{asked['templateID']}/builds/{asked['buildID']}"
     url = server.api("GET", f"/templates/{asked['templateID']}/files/{'a' * 64}").json["url"]
-    assert server.request("PUT", url.removeprefix(server.url), archive.getvalue()).status == 200
+    assert server.request("PUT", urlsplit(url).path, archive.getvalue()).status == 200
     steps = [{"type": "COPY", "args": [".", "/"], "filesHash": "a" * 64}]
     assert server.api("POST", f"/v2/{ids}", {"fromTemplate": "base", "steps": steps}).status == 202
     assert follow(server, asked["templateID"], asked["buildID"])["status"] == "error"

@@ -382,6 +382,6 @@ TEST(store, a_template_is_replaced_and_deleted_only_within_its_tenant)
     save_snapshot(sandbox("a", STATE_RUNNING), "y", "v2", NULL);
     save_snapshot(sandbox("a", STATE_RUNNING), "z", "v1", NULL);
     require_snapshots("here", "w:v1:manifest:- x:-:manifest:- y:v2:manifest:- z:v1:manifest:- ");
-    require_ok(store_delete_template(store, "ours", "t", &err), err);
+    require_ok(store_delete_template(store, "ours", "t", "name", &err), err);
     require_snapshots("here", "w:v1:manifest:- x:-:manifest:- y:-:manifest:- z:-:manifest:- ");
 }
