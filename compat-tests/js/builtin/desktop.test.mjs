@@ -1,4 +1,4 @@
-// tests/templates/test_builtin_desktop.py runs this, once the template is built.
+// tests/builtin/test_desktop.py runs this, once the template is built.
 import assert from 'node:assert/strict'
 import { once } from 'node:events'
 import { after, test } from 'node:test'

@@ -1,4 +1,4 @@
-// tests/templates/test_builtin_interpreter.py runs this, once the template is built.
+// tests/builtin/test_interpreter.py runs this, once the template is built.
 import assert from 'node:assert/strict'
 import { after, test } from 'node:test'
 import { Sandbox } from '@e2b/code-interpreter'

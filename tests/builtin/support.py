@@ -9,7 +9,7 @@ from e2b import SandboxException
 from tests.harness import PATIENCE, ROOT, wait_for
 
 BUILD_SECONDS = 3600
-MARKS = [pytest.mark.builtin, pytest.mark.timeout(BUILD_SECONDS * PATIENCE)]
+PATIENT = pytest.mark.timeout(BUILD_SECONDS * PATIENCE)
 
 
 def create(kind, template=None, **options):

@@ -5,9 +5,9 @@ import re
 import pytest
 from e2b import Sandbox
 
-from tests.templates.builtin_support import MARKS, create
+from tests.builtin.support import PATIENT, create
 
-pytestmark = MARKS
+pytestmark = PATIENT
 
 
 @pytest.mark.parametrize("name", ["claude", "codex"])

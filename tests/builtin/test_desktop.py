@@ -7,9 +7,9 @@ from e2b_desktop import Sandbox
 from PIL import Image
 
 from tests.harness import wait_for
-from tests.templates.builtin_support import MARKS, create, run_js
+from tests.builtin.support import PATIENT, create, run_js
 
-pytestmark = MARKS
+pytestmark = PATIENT
 
 COLOUR = (0, 128, 96)
 PAGE = f"""<title>A page in the sandbox</title>

@@ -10,9 +10,9 @@ from e2b import NotFoundException, SandboxException, Template
 from e2b_code_interpreter import Sandbox
 
 from tests.harness import wait_for
-from tests.templates.builtin_support import MARKS, create, run_js
+from tests.builtin.support import PATIENT, create, run_js
 
-pytestmark = MARKS
+pytestmark = PATIENT
 
 ANALYSIS = """
 import matplotlib.pyplot as plt, pandas as pd
