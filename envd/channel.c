@@ -12,6 +12,7 @@
 #include "envd/events.h"
 #include "envd/identity.h"
 #include "envd/machine.h"
+#include "envd/machine_init.h"
 #include "envd/process/launch.h"
 #include "envd/protocol.h"
 #include "envd/routes.h"
@@ -139,6 +140,17 @@ static void start_sync(int fd)
     workers_run(workers, run_sync, on_synced, pending);
 }
 
+static void hand_over(int fd, const json_t *request)
+{
+    struct error err;
+    int r = machine_refresh(request, &err);
+    if (r >= 0)
+        r = machine_init_prepare(&err);
+    send_reply(fd, r, &err);
+    if (r > 0)
+        machine_init_exec();
+}
+
 static void answer_control(struct arrival *arrival, const char *line, size_t size)
 {
     struct error err;
@@ -149,6 +161,8 @@ static void answer_control(struct arrival *arrival, const char *line, size_t siz
         r = error_say(&err, ENOTSUP, "this guest is only a probe");
     if (r >= 0 && streq(op, "sync"))
         start_sync(watch_release(TAKE(arrival->watch)));
+    else if (r >= 0 && streq(op, "init"))
+        hand_over(watch_fd(arrival->watch), request);
     else
         send_reply(watch_fd(arrival->watch), r < 0 ? r : run_control(request, &err), &err);
 }

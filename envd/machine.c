@@ -106,7 +106,6 @@ static int open_random_device(struct error *err)
     return random_device < 0 ? error_set(err, errno, "open /dev/urandom") : 0;
 }
 
-/* Bound to no CID in particular, it outlasts the reset of the transport that follows a snapshot. */
 /* Firecracker has no power switch, so the kernel would stop for good in a VM that seems to run. A restart does end it.
  * Every process inherits this filter. */
 static int refuse_power_off(struct error *err)
@@ -127,6 +126,7 @@ static int refuse_power_off(struct error *err)
     return 0;
 }
 
+/* Bound to no CID in particular, it outlasts the reset of the transport that follows a snapshot. */
 static int listen_for_host(struct error *err)
 {
     struct sockaddr_vm address = {.svm_family = AF_VSOCK, .svm_cid = VMADDR_CID_ANY, .svm_port = ENVD_VSOCK_PORT};
@@ -148,6 +148,13 @@ int machine_boot(struct error *err)
         r = load_modules("/boot/channel", err);
     for (size_t i = 0; r >= 0 && !probe && i < ARRAY_SIZE(sandbox_steps); i++)
         r = sandbox_steps[i](err);
+    return r < 0 ? r : listen_for_host(err);
+}
+
+int machine_rejoin(struct error *err)
+{
+    ours = true;
+    int r = open_random_device(err);
     return r < 0 ? r : listen_for_host(err);
 }
 

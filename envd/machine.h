@@ -5,6 +5,8 @@
 
 /* For a VM's pid 1: makes a system of the bare kernel, and returns a socket that listens for the host. */
 int machine_boot(struct error *err);
+/* The same for a service of systemd's, in a system that an earlier envd has made. */
+int machine_rejoin(struct error *err);
 /* Ends the VM, once the console has shown all that was written to it. */
 _Noreturn void machine_end(void);
 

@@ -11,6 +11,7 @@
 #include "common/log.h"
 #include "envd/channel.h"
 #include "envd/machine.h"
+#include "envd/machine_init.h"
 #include "envd/process/process.h"
 #include "envd/protocol.h"
 #include "envd/routes.h"
@@ -81,10 +82,24 @@ static _Noreturn void run_machine(void)
     machine_end();
 }
 
+static int run_service(void)
+{
+    struct error err;
+    int fd = machine_rejoin(&err);
+    if (fd < 0)
+        log_error("%s", err.message);
+    else
+        serve(fd);
+    return 1;
+}
+
 int main(int argc, char **argv)
 {
     if (getpid() == 1 && streq(argv[0], "/init"))
         run_machine();
+
+    if (argc == 2 && streq(argv[1], ENVD_SERVICE_ARGUMENT))
+        return run_service();
 
     int64_t fd;
     if (argc != 3 || !streq(argv[1], "--listen-fd") || parse_int(argv[2], 3, INT16_MAX, &fd) < 0 ||

@@ -9,13 +9,15 @@
  *                                                provision.h describes the files. "start", if present, is a shell
  *                                                command to leave running: {"command", "user", "workdir",
  *                                                "variables", "tag"}
+ *              {"op": "init"}                    before the claim. If a VM's image has systemd, that becomes pid 1
+ *                                                after the reply, and dials fail until it has started envd again
  *              {"op": "park", "drop"}            envd closes every link's socket, accepts no link, and stops the
  *                                                clock of commands' timeouts; with `drop`, the links end
  *              {"op": "open", "epoch", "fresh"}  envd accepts links of that epoch; with `fresh`, the old ones end
  *              {"op": "sync"}                    the reply comes when all that was written is on the disk
  *              {"op": "restrain", "on"}          while on, a write that needs room on the disk fails with ENOSPC
- *          "open" and "claim" may also carry "time", in milliseconds since 1970, and "entropy", in lowercase hex. envd
- *          sets the clock and reseeds the kernel's generator before anything else. These two, "sync" and "restrain" do
+ *          "open", "init" and "claim" may also carry "time", in milliseconds since 1970, and "entropy", in lowercase
+ * hex. envd sets the clock and reseeds the kernel's generator before anything else. These two, "sync" and "restrain" do
  *          nothing in a container, where the kernel and the disk are the host's to look after.
  * HTTP     A link (common/link.h) that carries requests for E2B's endpoints, already authorised; and for
  *          the native API's file verbs, which the end of this file describes.

@@ -93,6 +93,8 @@ step_copy() {
 
 # TEMPLATE BUILD
 step_label() {
+    # The template should not be saved halfway through its boot.
+    [ "$(cat /proc/1/comm)" != systemd ] || timeout 120 systemctl is-system-running --wait >/dev/null || true
     rm -f /.e2b
     printf 'ENV_ID=%s\nTEMPLATE_ID=%s\nBUILD_ID=%s\n' "$1" "$1" "$2" >/.e2b
 }

@@ -14,15 +14,17 @@ static void on_booted(void *data, const struct outcome *outcome)
     on_done(build, outcome);
 }
 
-static void boot(struct build *build, void *final)
+static void boot(struct build *build, void *data)
 {
+    const bool *is_final = data;
     struct sandbox_record record = {
         .makeup = build->makeup,
         .asked = json_pack("{s:s}", "build", build->record.id),
         .variables = json_copy(build->variables),
-        .settings = *(bool *) final ? json_incref(build->settings) : NULL,
+        .settings = *is_final ? json_incref(build->settings)
+                              : json_pack("{s:O*}", "systemd", json_object_get(build->settings, "systemd")),
     };
-    if (record.settings && build->engine->options.builds.keep_variables)
+    if (*is_final && build->engine->options.builds.keep_variables)
         json_object_update(record.variables, json_object_get(build->settings, "build_variables"));
     TEXT_COPY(record.tenant, build->record.tenant);
     TEXT_COPY(record.template_id, build->record.template_id);

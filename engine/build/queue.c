@@ -95,6 +95,16 @@ static void conclude(struct build *build)
     builds_forget_oldest(build->engine);
 }
 
+/* By what systemctl and docker say when they find no daemon. */
+static const char *advice_for(struct build *build)
+{
+    const char *output = buf_string(&build->output);
+    bool needs_vm = strstr(output, "not been booted with systemd") || strstr(output, "connect to the Docker daemon");
+    return needs_vm && !build->engine->runtime->own_kernel
+               ? "\nThis server's sandboxes are containers. systemd and Docker run only in Firecracker's VMs"
+               : "";
+}
+
 static void finish(void *data)
 {
     struct build *build = data;
@@ -110,8 +120,8 @@ static void finish(void *data)
         build_log(build, LEVEL_ERROR, "Build failed: %s", build->error.message);
         TEXT_COPY(record->step, build->step);
         build->output.size -= build->output.size > 0;
-        record->failure =
-            xasprintf("%s%s%s", build->error.message, build->output.size > 0 ? "\n" : "", buf_string(&build->output));
+        record->failure = xasprintf("%s%s%s%s", build->error.message, build->output.size > 0 ? "\n" : "",
+                                    buf_string(&build->output), advice_for(build));
     }
     record->log = xstrdup(buf_string(&build->log));
     file(filing);

@@ -162,7 +162,7 @@ void build_run(void *data)
     build->deadline = clock_monotonic() + SECONDS(build->engine->options.builds.timeout_seconds);
     build->makeup = engine_base(build->engine);
     build->makeup.resources = build->record.size;
-    build->settings = json_object();
+    build->settings = json_pack("{s:o*}", "systemd", build->engine->runtime->own_kernel ? json_true() : NULL);
     build->forced = json_is_true(json_object_get(build->recipe, "force"));
 
     build_enter_step(build, "base");

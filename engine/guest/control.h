@@ -14,6 +14,8 @@ struct guest_ref {
 int guest_dial(struct guest_ref ref, enum envd_kind kind, uint32_t epoch, uint32_t name, struct error *err);
 
 int control_ping(struct guest_ref ref, int64_t deadline, struct error *err);
+/* Has a VM run the systemd of its image, if there is one, and waits until envd is back. */
+int control_init(struct guest_ref ref, int64_t deadline, struct error *err);
 int control_claim(struct guest_ref ref, json_t *claim, int64_t deadline, struct error *err);
 /* With `drop` the links end. Without, call channel_expect_park() first. */
 int control_park(struct guest_ref ref, bool drop, int64_t deadline, struct error *err);

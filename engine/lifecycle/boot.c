@@ -11,6 +11,8 @@
 #include "engine/template/settings.h"
 #include "engine/volume/internal.h"
 
+#define INIT_TIMEOUT SECONDS(180)
+
 #define MEMORY_MIN_MIB 64
 #define VM_MEMORY_MIN_MIB 128
 
@@ -179,7 +181,13 @@ int step_claim(struct operation *operation, struct error *err)
 {
     bool is_itself = operation->with_memory && streq(operation->source->stored.record.sandbox, operation->record.id);
     uint32_t epoch;
-    int r = is_itself ? 0 : give_identity(operation, err);
+    int r = 0;
+    if (!operation->with_memory && json_is_true(json_object_get(operation->record.settings, "systemd"))) {
+        r = control_init(ref_of(operation, operation->born), clock_monotonic() + INIT_TIMEOUT, err);
+        operation->deadline = clock_monotonic() + QUICK;
+    }
+    if (r >= 0 && !is_itself)
+        r = give_identity(operation, err);
     if (r >= 0)
         r = control_open(ref_of(operation, operation->born), true, &epoch, operation->deadline, err);
     if (r < 0)

@@ -4,6 +4,7 @@
  *     "user", "workdir"         the defaults of commands
  *     "build_variables"         from ENV steps: for later steps and the two commands, here and in derived templates
  *     "start", "ready"          each {"command", "user", "workdir"}. The first runs at every boot
+ *     "systemd"                 true if a VM's pid 1 is that of the image, where it has one
  *     "image", "image_digest"   the reference that it began from, and the digest of that image's manifest */
 #pragma once
 

@@ -270,3 +270,9 @@ def test_the_template_command(server):
     ]:
         result = run(*words)
         assert result.returncode == 1 and message in result.stderr
+
+
+@pytest.mark.container_only("a VM runs systemd")
+def test_systemd_in_a_container_fails_by_name():
+    with pytest.raises(BuildException, match="systemd and Docker run only in Firecracker"):
+        build(on_base().set_start_cmd("sudo systemctl start ssh", "false"))
