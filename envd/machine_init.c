@@ -8,7 +8,7 @@
 #define SYSTEMD "/lib/systemd/systemd"
 #define UNITS "/run/systemd/system"
 #define WANTS UNITS "/basic.target.wants"
-#define PROGRAM "/run/alcove/envd"
+#define PROGRAM "/run/envd"
 
 /* As when it is pid 1, nothing that it starts can end it, and its end is the VM's. It waits for no ordinary service,
  * since one that hangs would lock out those who could mend it. */
