@@ -4,7 +4,7 @@ import argparse
 import os
 import sys
 
-from bench import basics, lifecycle, native, network
+from bench import basics, lifecycle, native, network, templates
 from bench.report import Report
 
 parser = argparse.ArgumentParser(prog="bench/run", description=__doc__)
@@ -20,5 +20,6 @@ native.measure(report, max(arguments.rounds, 1))
 network.measure(report, max(arguments.rounds, 1), arguments.quick)
 if not arguments.quick:
     lifecycle.measure(report)
+    templates.measure(report)
 print(f"{os.cpu_count()} CPUs, Linux {os.uname().release}\n")
 sys.exit(0 if report.show() else 1)

@@ -1,8 +1,10 @@
 /* The routes that build a template: ask for a build, upload its files, start it, and follow it. */
+#include "common/clock.h"
 #include "common/encoding.h"
 #include "e2b-compat/templates.h"
 
 #define LOG_PAGE 100
+#define CACHED_BUILD_TIME 100
 #define CPUS_MAX 32
 #define MEMORY_MIN 128
 
@@ -160,6 +162,22 @@ const char *build_status(const struct build_record *build)
     return build->started_at != 0 ? "building" : "waiting";
 }
 
+static void ask_again(void *data, const struct error *error)
+{
+    cleanup_free struct waiting *waiting = data;
+    e2b_handle((void *)waiting->e2b, waiting->call);
+}
+
+/* A client that hears "building" sleeps, and for far longer than a build from the cache takes. */
+static bool waits_a_moment(const struct request *request, const struct build_record *build)
+{
+    int64_t age = clock_wall() - build->started_at;
+    if (build->finished_at != 0 || age < 0 || age >= CACHED_BUILD_TIME)
+        return false;
+    build_await(build, CACHED_BUILD_TIME - age, ask_again, waiting_new(request, 200));
+    return true;
+}
+
 int handle_build_status(const struct request *request, struct error *err)
 {
     int64_t offset = 0, limit = LOG_PAGE;
@@ -170,7 +188,7 @@ int handle_build_status(const struct request *request, struct error *err)
         query_read_choice(request, "level", log_level_names, &level, err) < 0)
         return -EINVAL;
     int r = find_build(request, &build, err);
-    if (r < 0)
+    if (r < 0 || waits_a_moment(request, build))
         return r;
 
     json_t *entries = build_read_log(build, level, (size_t)offset, (size_t)limit), *lines = json_array(), *entry;

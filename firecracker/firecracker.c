@@ -65,10 +65,10 @@ static int firecracker_find_origin(const char *template_image, char **ret_path, 
 
 static void firecracker_release(struct guest *guest, bool discard)
 {
+    if (guest->jail.pidfd >= 0 && jail_died(&guest->jail, 0))
+        jail_explain(&guest->jail, &(struct error){0});
     if (discard)
         jail_kill(&guest->jail);
-    else if (guest->jail.pidfd >= 0 && jail_died(&guest->jail, 0))
-        jail_explain(&guest->jail, &(struct error){0});
     jail_close(&guest->jail);
     free(guest);
 }

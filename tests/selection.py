@@ -68,7 +68,9 @@ FIRECRACKER_EMULATED = [
         *pick(BLACKBOX, "ports", "curl_opens_a_name_under_localhost"),
         *pick(BLACKBOX, "ports", "a_websocket_lives_through_a_checkpoint_and_a_fork"),
         *pick(BLACKBOX, "crash_matrix", "kill_at_every_step[pause]"),
-        *pick(NATIVE, "stats", "a_vm_gets_a_quota_within_its_cpus"),
+        *pick(NATIVE, "stats", "a_vms_memory_grows_at_its_next_cold_start"),
+        *pick(NATIVE, "resume", "every_cursor", "a_cursor_from_before_a_rollback_starts_over"),
+        *pick(NATIVE, "sessions", "a_file_watch_shows_each_write_of_the_api_once"),
     ],
     [
         *whole(NETWORK, "verdicts", "vm_limits"),

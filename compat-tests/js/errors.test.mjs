@@ -31,7 +31,7 @@ test("errors: another sandbox's token", async (t) => {
 })
 
 test('errors: an unknown template or sandbox', async () => {
-  await fails(Sandbox.create('nothing'), SandboxError, { message: "404: template 'nothing' not found" })
+  await fails(Sandbox.create('nothing'), SandboxError, { message: /^404: template 'nothing' not found/ })
   await fails(Sandbox.connect('nothing'), SandboxNotFoundError)
   await fails(Sandbox.getInfo('nothing'), SandboxNotFoundError)
   await fails(Sandbox.setTimeout('nothing', 1000), SandboxNotFoundError)

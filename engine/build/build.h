@@ -39,6 +39,10 @@ const struct build_record *build_find(const struct engine *engine, const char *t
 /* The latest of the builds that gave a release one of its tags. */
 const char *release_build_id(const struct snapshot_record *release);
 
+/* For one that is under way. Calls back once it has finished, or with EAGAIN after `patience`, unless that is 0. */
+typedef void build_callback(void *data, const struct error *error);
+void build_await(const struct build_record *build, int64_t patience, build_callback *done, void *data);
+
 /* An array of {"time", "level", "step", "message"}, from those lines that have that level or a higher one. */
 json_t *build_read_log(const struct build_record *build, enum log_level level, size_t offset, size_t limit);
 
@@ -49,8 +53,7 @@ const struct builtin *builtin_of_reference(const char *text);
 int build_builtin(struct engine *engine, const char *tenant, const struct builtin *builtin,
                   const struct build_record **ret, struct error *err);
 /* Whether the name is that of a built-in template which the tenant has yet to get. If so, it is being built now, and
- * `done` is called later: without an error once it is there, or with EAGAIN after `patience`, unless that is 0. */
-typedef void build_callback(void *data, const struct error *error);
+ * this awaits that. */
 bool build_await_builtin(struct engine *engine, const char *tenant, const char *text, int64_t patience,
                          build_callback *done, void *data);
 

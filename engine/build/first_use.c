@@ -1,4 +1,4 @@
-/* A built-in template is built when a tenant first asks for it, like any other. */
+/* Waiting for a build, above all for that of a built-in template, which starts when a tenant first asks for it. */
 #include "engine/build/internal.h"
 #include "engine/template/builtin.h"
 
@@ -39,7 +39,7 @@ void waiters_answer(struct build *build)
     struct error err;
     error_format(&err, build->cancelled ? ESHUTDOWN : EIO, false, "cannot build the template '%s': %s",
                  build->record.name, build->record.failure ?: "");
-    if (build->record.failure && !TAILQ_EMPTY(&build->waiters))
+    if (build->record.failure && builtin_find(build->record.name) && !TAILQ_EMPTY(&build->waiters))
         log_error("%s", err.message);
     while (!TAILQ_EMPTY(&build->waiters))
         waiter_answer(TAILQ_FIRST(&build->waiters), build->record.failure ? &err : NULL);
@@ -55,6 +55,16 @@ static void on_impatience(void *data)
                  "'alcove template build %s' to follow it. It is at: %.200s",
                  waiter->build->record.name, waiter->build->record.name, line);
     waiter_answer(waiter, &err);
+}
+
+void build_await(const struct build_record *build, int64_t patience, build_callback *done, void *data)
+{
+    struct waiter *waiter = xzalloc(sizeof(*waiter));
+    *waiter = (struct waiter){
+        .build = build_of(build), .done = done, .data = data, .patience = timer_new(on_impatience, waiter)};
+    if (patience > 0)
+        timer_start(waiter->patience, patience);
+    TAILQ_INSERT_TAIL(&waiter->build->waiters, waiter, link);
 }
 
 int build_builtin(struct engine *engine, const char *tenant, const struct builtin *builtin,
@@ -82,11 +92,6 @@ bool build_await_builtin(struct engine *engine, const char *tenant, const char *
     if (!builtin || engine_find_release(engine, tenant, text) ||
         build_builtin(engine, tenant, builtin, &record, NULL) < 0)
         return false;
-    struct waiter *waiter = xzalloc(sizeof(*waiter));
-    *waiter = (struct waiter){
-        .build = build_of(record), .done = done, .data = data, .patience = timer_new(on_impatience, waiter)};
-    if (patience > 0)
-        timer_start(waiter->patience, patience);
-    TAILQ_INSERT_TAIL(&waiter->build->waiters, waiter, link);
+    build_await(record, patience, done, data);
     return true;
 }

@@ -60,6 +60,8 @@ static int call(struct guest_ref ref, json_t *request, int64_t deadline, struct 
     if (r < 0)
         return error_set(err, r, "talk to envd");
     buf_consume(&in, MIN(in.size, ref.runtime->greeting_size));
+    if (in.size == 0)
+        return error_set(err, ECONNRESET, "talk to envd");
     cleanup_json json_t *reply = NULL;
     if (json_parse_object(buf_data(&in), in.size, &reply, NULL) < 0)
         return error_say(err, EPROTO, "envd's reply is malformed");
@@ -85,6 +87,8 @@ int control_ping(struct guest_ref ref, int64_t deadline, struct error *err)
 int control_init(struct guest_ref ref, int64_t deadline, struct error *err)
 {
     int r = call(ref, with_fresh_state(ref, json_pack("{s:s}", "op", "init")), deadline, err);
+    if (r < 0)
+        return error_wrap(err, r, "start systemd");
     while (r >= 0 && control_ping(ref, deadline, NULL) < 0) {
         if (poll(&(struct pollfd){ref.runtime->exit_fd(ref.guest), POLLIN, 0}, 1, INIT_POLL_INTERVAL) > 0)
             r = error_say(err, EIO, "the VM ended while its systemd was starting");

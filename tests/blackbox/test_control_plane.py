@@ -58,7 +58,6 @@ def test_insecure_sandbox_needs_no_token(server):
 @pytest.mark.parametrize(
     ("fields", "status", "message"),
     [
-        ({"templateID": "absent"}, 404, "template 'absent' not found"),
         ({"templateID": 1}, 400, "'templateID' must be a string"),
         *(
             ({"timeout": bad}, 400, "'timeout' must be a whole number from 1 to 2592000")
@@ -73,6 +72,11 @@ def test_insecure_sandbox_needs_no_token(server):
 )
 def test_create_refuses(server, fields, status, message):
     assert refusal(server.api("POST", "/v2/sandboxes", BASE | fields)) == (status, message)
+
+
+def test_an_unknown_template_says_how_to_make_it(server):
+    status, message = refusal(server.api("POST", "/v2/sandboxes", {"templateID": "absent"}))
+    assert status == 404 and message.startswith("template 'absent' not found. To make it, use Template.build()")
 
 
 @pytest.mark.parametrize(

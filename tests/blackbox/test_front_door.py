@@ -177,7 +177,7 @@ def test_malformed_json(server, body, message):
         ("PUT", "/sandboxes", 405, "no route for PUT /sandboxes"),
         ("GET", "/sandboxes?a=%zz", 400, "malformed query string"),
         ("GET", "/sandboxes?colour=red", 400, "this release of alcove does not support the parameter 'colour'"),
-        ("POST", "/v3/templates", 501, "this release of alcove does not support custom templates"),
+        ("PATCH", "/v2/templates/a", 501, "this release of alcove does not support this route for templates"),
     ],
 )
 def test_unserved_route(server, method, path, status, message):

@@ -1,9 +1,12 @@
 """The figures of a guest, also as it changes size. tests/network/test_native.py has those of its traffic."""
 
+import os
+
 import pytest
 
 from tests.harness import wait_for
 from tests.native.client import refusal
+from tests.native.commands import run
 from tests.native.network_support import with_sdk
 
 MIB = 1 << 20
@@ -81,6 +84,7 @@ def test_memory_that_is_in_use_is_not_taken_away(client):
 
 
 @pytest.mark.firecracker_only
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="a VM cannot have two CPUs on a host with one")
 def test_a_vm_gets_a_quota_within_its_cpus(client):
     with client.create(resources={"vcpu": 2}) as box:
         before = box.get("/stats")
@@ -88,3 +92,16 @@ def test_a_vm_gets_a_quota_within_its_cpus(client):
         after = box.get("/stats")
         assert (before["cpu_max"], after["cpu_max"]) == ("200000 100000", "100000 100000")
         assert after["memory_max"] == before["memory_max"]
+
+
+@pytest.mark.firecracker_only
+def test_a_vms_memory_grows_at_its_next_cold_start(client):
+    def total(box) -> int:
+        return int(run(box, "grep", "MemTotal", "/proc/meminfo")[1].split()[1]) // 1024
+
+    with client.create(resources={"memory_mib": 512}) as box:
+        box.patch(resources={"memory_mib": 768})
+        assert total(box) <= box.get()["effective_resources"]["memory_mib"] == 512
+        box.do("stop")
+        box.do("start")
+        assert 512 < total(box) <= box.get()["effective_resources"]["memory_mib"] == 768

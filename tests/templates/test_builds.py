@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 import pytest
 from e2b import BuildException, Sandbox, SandboxException, Template, TemplateException, wait_for_file
 
-from tests.blackbox.wire import alcove, refusal
+from tests.blackbox.wire import refusal
 from tests.harness import Server, wait_for
 from tests.native.client import Client
 from tests.templates.building import build, follow, fresh_name, on_base, output
@@ -253,23 +253,6 @@ def test_the_operator_maps_old_ids_and_images():
         assert output("rki5dems9wqfm4r03t7g", "cat version", **server.sdk_options) == "mine"
         derived = build(Template().from_image("registry.test/team/app:1.2"), **server.sdk_options)
         assert output(derived.name, "cat version", **server.sdk_options) == "mine"
-
-
-def test_the_template_command(server):
-    def run(*words):
-        return alcove("template", *words, "--data-dir", server.data_dir)
-
-    name = build(writing("one")).name
-    rows = {line.split()[0]: line for line in run("list").stdout.splitlines()}
-    assert "ready" in rows[name] and "ready" in rows["base"] and "code-interpreter-v1" in rows
-    assert run("remove", name).returncode == 0 and name not in run("list").stdout
-    for words, message in [
-        (("remove", name), "not found"),
-        (("build", name), "no built-in"),
-        (("list", "x"), "use 'template list'"),
-    ]:
-        result = run(*words)
-        assert result.returncode == 1 and message in result.stderr
 
 
 @pytest.mark.container_only("a VM runs systemd")

@@ -92,7 +92,9 @@ def test_create_opens_a_terminal(e2b):
 def test_a_template_from_a_dockerfile(e2b, tmp_path):
     name = fresh_name()
     (tmp_path / "page").write_text("served")
-    (tmp_path / "Dockerfile").write_text("FROM registry.test/plain\nRUN useradd app\nWORKDIR /srv\nCOPY page .\nUSER app\n")
+    (tmp_path / "Dockerfile").write_text(
+        "FROM registry.test/plain\nRUN useradd app\nWORKDIR /srv\nCOPY page .\nUSER app\n"
+    )
     start = ["--cmd", "python3 -m http.server", "--ready-cmd", "curl -fs localhost:8000"]
     e2b("template", "create", name, *start, "--cpu-count", "1", "--memory-mb", "512")
     assert [(each["aliases"], each["memoryMB"]) for each in e2b.json("template", "list")] == [([name], 512)]
