@@ -65,10 +65,10 @@ static int firecracker_find_origin(const char *template_image, char **ret_path, 
 
 static void firecracker_release(struct guest *guest, bool discard)
 {
-    if (guest->jail.pidfd >= 0 && jail_died(&guest->jail, 0))
-        jail_explain(&guest->jail, &(struct error){0});
     if (discard)
         jail_kill(&guest->jail);
+    else if (guest->jail.pidfd >= 0 && jail_died(&guest->jail, 0))
+        jail_explain(&guest->jail, &(struct error){0});
     jail_close(&guest->jail);
     free(guest);
 }
@@ -128,6 +128,11 @@ static int firecracker_dial(struct guest *guest, struct error *err)
     return vm_dial(guest, err);
 }
 
+static void firecracker_explain(const struct guest *guest, struct error *err)
+{
+    jail_explain(&guest->jail, err);
+}
+
 static int firecracker_exit_fd(const struct guest *guest)
 {
     return guest->jail.pidfd;
@@ -168,6 +173,7 @@ const struct runtime firecracker_runtime = {
     .measure = firecracker_measure,
     .dial = firecracker_dial,
     .exit_fd = firecracker_exit_fd,
+    .explain = firecracker_explain,
     .restrain_disk = vm_restrain,
     .release = firecracker_release,
     .end = firecracker_end,

@@ -87,14 +87,14 @@ int control_ping(struct guest_ref ref, int64_t deadline, struct error *err)
 int control_init(struct guest_ref ref, int64_t deadline, struct error *err)
 {
     int r = call(ref, with_fresh_state(ref, json_pack("{s:s}", "op", "init")), deadline, err);
-    if (r < 0)
-        return error_wrap(err, r, "start systemd");
     while (r >= 0 && control_ping(ref, deadline, NULL) < 0) {
         if (poll(&(struct pollfd){ref.runtime->exit_fd(ref.guest), POLLIN, 0}, 1, INIT_POLL_INTERVAL) > 0)
             r = error_say(err, EIO, "the VM ended while its systemd was starting");
         else if (clock_left(deadline) == 0)
             r = error_say(err, ETIMEDOUT, "the VM's systemd has not started envd in time");
     }
+    if (r < 0)
+        ref.runtime->explain(ref.guest, err);
     return r;
 }
 
