@@ -26,12 +26,14 @@ static int receive_reply(int fd, struct http_reader *reader, struct buf *body, i
 {
     cleanup_buf struct buf in = {0};
     int r = 0;
-    while (r == 0) {
+    for (size_t received = 0; r == 0;) {
         if (TEMP_FAILURE_RETRY(poll(&(struct pollfd){fd, POLLIN, 0}, 1, clock_left(deadline))) == 0)
             return error_say(err, ETIMEDOUT, "Firecracker does not answer");
         ssize_t size = recv(fd, buf_reserve(&in, KIB(4)), KIB(4), 0);
-        if (size <= 0 || body->size > REPLY_MAX)
+        if (size <= 0)
             return error_say(err, ESRCH, "Firecracker has ended");
+        if ((received += (size_t)size) > REPLY_MAX)
+            return error_say(err, EIO, "Firecracker's reply is too large");
         in.size += (size_t)size;
         if (reader->in_body || (r = http_read_head(reader, &in, err)) > 0)
             r = http_read_body(reader, &in, body, err);
