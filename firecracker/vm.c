@@ -30,6 +30,7 @@
 #define VCPUS_MAX 32
 #define KERNEL_THREADS 128
 #define RESTRAINED_WRITES_MAX MIB(64)
+#define UNFINISHED_SAVE_TIMEOUT SECONDS(600)
 
 static char *beside_root(const struct jail *jail, const char *name)
 {
@@ -255,9 +256,9 @@ static int write_latest(struct guest *vm, int64_t deadline, struct error *err)
     int r = full ? 0 : begin_latest(&vm->jail, err);
     if (r >= 0)
         r = file_write(AT_FDCWD, bad, 0600, "", err);
+    /* As late as can be, since the guest runs until the next call. */
     if (r >= 0)
-        r = jail_hold(&vm->jail, false, deadline,
-                      err); /* As late as can be, since the guest runs until the next call. */
+        r = jail_hold(&vm->jail, false, deadline, err);
     if (r < 0)
         return r;
     vm->pause = VM_UNKNOWN;
@@ -320,7 +321,9 @@ int vm_save(struct guest *vm, const char *directory, int64_t deadline, struct er
 static int find_pause(struct guest *vm, struct error *err)
 {
     cleanup_json json_t *about = NULL;
-    int64_t deadline = boot_deadline(&vm->jail); /* Its snapshot may still be under way. */
+    cleanup_free char *bad = beside_root(&vm->jail, LATEST_IS_BAD);
+    /* Then its snapshot may still be under way, and to give up early would leave the VM paused. */
+    int64_t deadline = boot_deadline(&vm->jail) + (access(bad, F_OK) == 0 ? UNFINISHED_SAVE_TIMEOUT : 0);
     int r = api_call(&vm->jail, "GET", "/", NULL, &about, deadline, err);
     if (r >= 0 && streq(json_get_string(about, "state"), "Paused"))
         make_snapshot(vm, "Diff", "/", deadline, NULL);
