@@ -40,7 +40,8 @@ static void restrain(struct sandbox *sandbox, bool on)
         r = control_restrain((struct guest_ref){runtime, sandbox->guest}, on, &err);
     if (r < 0)
         log_debug("sandbox %s: %s", sandbox->record.id, err.message);
-    sandbox->restraint = on ? RESTRAINT_ON : RESTRAINT_OFF;
+    /* An envd that was not reached is told again, or its disk would read as full for good. */
+    sandbox->restraint = r < 0 && runtime->own_kernel ? RESTRAINT_UNKNOWN : on ? RESTRAINT_ON : RESTRAINT_OFF;
 }
 
 /* A full pool would give guests I/O errors. Telling them that their disks are full loses nothing. */

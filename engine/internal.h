@@ -30,7 +30,7 @@ struct sandbox {
     enum {
         RESTRAINT_OFF,
         RESTRAINT_ON,
-        RESTRAINT_UNKNOWN /* The guest was adopted, or has a snapshot's memory. */
+        RESTRAINT_UNKNOWN /* The guest was adopted, has a snapshot's memory, or could not be told. */
     } restraint;
     /* While it runs. */
     struct channel *channel;
