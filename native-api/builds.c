@@ -39,19 +39,10 @@ static int handle_list(struct request *request, struct error *err)
     return 0;
 }
 
-static void on_deleted(void *data, const struct outcome *outcome)
-{
-    if (outcome->error)
-        reply_error(data, outcome->error);
-    else
-        reply_json(data, 204, NULL);
-}
-
 static int handle_delete(struct request *request, struct error *err)
 {
     const char *name = streq(request->parameter, "seed") ? "base" : request->parameter;
-    return engine_delete_template(request->engine, request->tenant, name, (struct completion){on_deleted, request},
-                                  err);
+    return engine_delete_template(request->engine, request->tenant, name, then_no_content(request), err);
 }
 
 static const struct field base_fields[] = {{"base", FIELD_STRING, FIELD_REQUIRED}, {0}};

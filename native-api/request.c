@@ -217,6 +217,19 @@ void reply_error(struct request *request, const struct error *err)
                             failure->retry_after != 0));
 }
 
+static void on_done(void *data, const struct outcome *outcome)
+{
+    if (outcome->error)
+        reply_error(data, outcome->error);
+    else
+        reply_json(data, 204, NULL);
+}
+
+struct completion then_no_content(struct request *request)
+{
+    return (struct completion){on_done, request};
+}
+
 void request_detail(struct request *request, const char *key, const char *value)
 {
     if (!request->details)

@@ -115,6 +115,8 @@ void reply_bytes(struct request *request, const struct buf *body);
  *     on the data plane: ETIMEDOUT 503 not_ready   ECONNRESET 503 stream_unavailable   ECONNREFUSED 502 upstream_error
  *     any other 500 */
 void reply_error(struct request *request, const struct error *err);
+/* Answers 204, or with the error. */
+struct completion then_no_content(struct request *request);
 
 /* Adds to the "details" of the error that is about to be the answer. */
 void request_detail(struct request *request, const char *key, const char *value);

@@ -60,19 +60,11 @@ static int handle_get(struct request *request, struct error *err)
     return r;
 }
 
-static void on_deleted(void *data, const struct outcome *outcome)
-{
-    if (outcome->error)
-        reply_error(data, outcome->error);
-    else
-        reply_json(data, 204, NULL);
-}
-
 static int handle_delete(struct request *request, struct error *err)
 {
     const struct snapshot_record *snapshot;
     int r = find(request, &snapshot, err);
-    return r < 0 ? r : engine_delete_snapshot(request->engine, snapshot, (struct completion){on_deleted, request}, err);
+    return r < 0 ? r : engine_delete_snapshot(request->engine, snapshot, then_no_content(request), err);
 }
 
 const struct route snapshot_routes[] = {
