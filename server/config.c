@@ -180,6 +180,8 @@ static int set_value(struct reader *reader, const struct config_key *key, const 
     void *field = (char *)reader->config + key->offset;
     if (key->kind == KIND_NUMBER)
         *(int64_t *)field = json_integer_value(value);
+    else if (key->kind == KIND_FLAG)
+        *(int *)field = json_is_true(value);
     else if (key->kind == KIND_CHOICE)
         *(int *)field = read_choice(key->choices, json_string_value(value), NULL);
     else

@@ -28,7 +28,6 @@
 
 static const char *const runtime_names[] = {"auto", "container", "firecracker", NULL};
 static const char *const sharing_names[] = {"none", "trust", "all", NULL};
-static const char *const truth_names[] = {"false", "true", NULL};
 static const char *const verdict_names[] = {"allow", "deny", NULL};
 
 static int check_listen(const char *text, struct error *err)
@@ -73,7 +72,7 @@ static int check_time(const char *text, struct error *err)
 const struct config_key config_keys[] = {
     CHECKED("listen", TEXT, FIELD(listen), check_listen),
     CHECKED("public_url", TEXT, FIELD(public_url), check_public_url),
-    CHOICE("behind_proxy", FIELD(behind_proxy), truth_names),
+    PLAIN("behind_proxy", FLAG, FIELD(behind_proxy)),
     PLAIN("data_dir", PATH, FIELD(engine.data_dir)),
     PLAIN("cache_dir", PATH, FIELD(engine.cache_dir)),
     CHOICE("runtime", FIELD(runtime), runtime_names),
@@ -83,7 +82,7 @@ const struct config_key config_keys[] = {
     PLAIN("tls.key", PATH, FIELD(tls_key)),
     CHECKED("ports.mask_request_host", TEXT, FIELD(host_mask), e2b_check_host_mask),
 
-    CHOICE("native.strict_runtime", FIELD(native.strict_runtime), truth_names),
+    PLAIN("native.strict_runtime", FLAG, FIELD(native.strict_runtime)),
     PLAIN("native.login_email", TEXT, FIELD(native.login_email)),
     PLAIN("native.login_password", TEXT, FIELD(native.login_password)),
 
@@ -113,7 +112,7 @@ const struct config_key config_keys[] = {
     NUMBER("templates.build_timeout_seconds", FIELD(engine.builds.timeout_seconds), 1, YEAR_SECONDS),
     NUMBER("templates.cache_seconds", FIELD(engine.builds.cache_seconds), 0, YEAR_SECONDS),
     NUMBER("templates.max_upload_mib", FIELD(engine.builds.max_upload_mib), 1, INT32_MAX),
-    CHOICE("templates.keep_env", FIELD(engine.builds.keep_variables), truth_names),
+    PLAIN("templates.keep_env", FLAG, FIELD(engine.builds.keep_variables)),
     PLAIN("templates.aliases.*", LIST, IN_SECTION),
 
     PLAIN("storage.directory", PATH, FIELD(engine.storage.directory)),

@@ -189,7 +189,7 @@ def test_other_runtimes_are_refused_by_name(client):
 
 def test_strict_runtime_and_the_quota():
     other = "container" if RUNTIME == "firecracker" else "fc"
-    with Server("native: {strict_runtime: true}\nhost: {max_sandboxes: 1}") as server:
+    with Server("native: {strict_runtime: True}\nhost: {max_sandboxes: 1}") as server:
         client = Client(server)
         assert refusal(create(client, runtime=other)) == (400, "invalid_request", {"field": "runtime"})
         body = {"template": "base", "runtime": RUNTIME}
