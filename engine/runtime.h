@@ -118,11 +118,12 @@ struct runtime {
     /* -ENOENT if the slot is empty. */
     int (*measure)(const char *slot, struct usage *ret, struct error *err);
 
+    /* Only with `own_kernel`: waits until the init system that envd has given way to has started envd again. */
+    int (*await_init)(struct guest *guest, struct error *err);
+
     /* These three do not block. */
     int (*dial)(struct guest *guest, struct error *err); /* Returns a non-blocking socket to envd. */
     int (*exit_fd)(const struct guest *guest);           /* Borrowed; readable once the guest has died. */
-    /* Only with `own_kernel`: logs the end of its console, and adds the most telling line to the error. */
-    void (*explain)(const struct guest *guest, struct error *err);
     /* While on, the guest finds its disk full, but can still read and delete. With `own_kernel` that is envd's doing:
      * then this is called again and again while on, to hold still a guest that writes on regardless. */
     int (*restrain_disk)(struct guest *guest, bool on, struct error *err);

@@ -39,6 +39,7 @@ struct named_link {
 };
 
 static TAILQ_HEAD(, named_link) links = TAILQ_HEAD_INITIALIZER(links);
+static int listening;
 static uint32_t epoch; /* 0 while parked. */
 static struct timer *redial_timer;
 
@@ -147,8 +148,10 @@ static void hand_over(int fd, const json_t *request)
     if (r >= 0)
         r = machine_init_prepare(&err);
     send_reply(fd, r, &err);
-    if (r > 0)
-        machine_init_exec();
+    if (r <= 0)
+        return;
+    close(listening); /* Before the reply ends, or the host's next dial could still reach it. */
+    machine_init_exec();
 }
 
 static void answer_control(struct arrival *arrival, const char *line, size_t size)
@@ -266,6 +269,7 @@ static void on_connection(void *data, int fd)
 
 void channel_listen(int fd)
 {
+    listening = fd;
     redial_timer = timer_new(drop_parked, NULL);
     listener_new(fd, on_connection, NULL);
 }

@@ -30,7 +30,8 @@ static const char unit[] = "[Unit]\n"
                            "OOMPolicy=continue\n"
                            "TimeoutStopSec=1\n";
 
-/* These would wait for devices that no udev announces, undo what envd has set up, or work unasked in an idle guest. */
+/* These would wait for devices that no udev announces, undo what envd has set up, slow every boot for nothing, or work
+ * unasked in an idle guest. */
 static const char *const masked[] = {
     "getty.target",
     "serial-getty@.service",
@@ -43,6 +44,12 @@ static const char *const masked[] = {
     "chrony.service",
     "chronyd.service",
     "tmp.mount",
+    "modprobe@.service",
+    "dev-hugepages.mount",
+    "sys-kernel-debug.mount",
+    "sys-kernel-tracing.mount",
+    "ldconfig.service",
+    "systemd-journal-catalog-update.service",
     "apt-daily.timer",
     "apt-daily-upgrade.timer",
     "dnf-makecache.timer",

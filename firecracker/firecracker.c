@@ -128,11 +128,6 @@ static int firecracker_dial(struct guest *guest, struct error *err)
     return vm_dial(guest, err);
 }
 
-static void firecracker_explain(const struct guest *guest, struct error *err)
-{
-    jail_explain(&guest->jail, err);
-}
-
 static int firecracker_exit_fd(const struct guest *guest)
 {
     return guest->jail.pidfd;
@@ -173,7 +168,7 @@ const struct runtime firecracker_runtime = {
     .measure = firecracker_measure,
     .dial = firecracker_dial,
     .exit_fd = firecracker_exit_fd,
-    .explain = firecracker_explain,
+    .await_init = vm_await_init,
     .restrain_disk = vm_restrain,
     .release = firecracker_release,
     .end = firecracker_end,

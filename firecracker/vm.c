@@ -27,6 +27,7 @@
 #define LATEST_IS_BAD "failed" /* Beside the root, as is our own link to the memory file. */
 #define STATE_MAX MIB(16)
 #define GUEST_CID 3
+#define INIT_PATIENCE 3 /* Times that for a boot. */
 #define VCPUS_MAX 32
 #define KERNEL_THREADS 128
 #define RESTRAINED_WRITES_MAX MIB(64)
@@ -69,8 +70,9 @@ int vm_dial(const struct guest *vm, struct error *err)
 
 /* A connection is refused until envd listens, and after a snapshot until the guest has reset its vsock. One that is
  * made before the guest has the device at all is never answered. */
-static int await_envd(const struct guest *vm, int64_t deadline, struct error *err)
+static int await_envd(const struct guest *vm, int64_t seconds, struct error *err)
 {
+    int64_t deadline = clock_monotonic() + SECONDS(seconds);
     for (int64_t attempt = 0; clock_left(deadline) > 0; attempt++) {
         char greeting[VSOCK_GREETING_SIZE];
         cleanup_close int fd = vm_dial(vm, NULL);
@@ -82,8 +84,15 @@ static int await_envd(const struct guest *vm, int64_t deadline, struct error *er
             return error_say(err, EIO, "the VM ended before its envd was up");
     }
     return error_say(err, ETIMEDOUT,
-                     "the VM's envd was not up within %" PRId64 " seconds (firecracker.boot_timeout_seconds)",
-                     vm->jail.host->options->boot_timeout_seconds);
+                     "the VM's envd was not up within %" PRId64 " seconds (firecracker.boot_timeout_seconds)", seconds);
+}
+
+int vm_await_init(struct guest *vm, struct error *err)
+{
+    int r = await_envd(vm, INIT_PATIENCE * vm->jail.host->options->boot_timeout_seconds, err);
+    if (r < 0)
+        jail_explain(&vm->jail, err);
+    return r < 0 ? error_wrap(err, r, "start systemd") : 0;
 }
 
 /* A size of 0 means no limit. */
@@ -215,7 +224,7 @@ int vm_start(struct guest *vm, const struct guest_spec *spec, struct error *err)
         return r;
     r = made_with ? restore(vm, made_with, err) : boot(vm, spec, err);
     if (r >= 0)
-        r = await_envd(vm, boot_deadline(&vm->jail), err);
+        r = await_envd(vm, vm->jail.host->options->boot_timeout_seconds, err);
     if (r < 0)
         jail_explain(&vm->jail, err);
     return r;

@@ -25,6 +25,7 @@ int vm_stage_memory(const struct jail *jail, const char *directory, struct error
  * -ENOEXEC means that the staged memory does not load. */
 int vm_start(struct guest *vm, const struct guest_spec *spec, struct error *err);
 /* Returns a non-blocking socket, on which the greeting is still to come. Does not block. */
+int vm_await_init(struct guest *vm, struct error *err);
 int vm_dial(const struct guest *vm, struct error *err);
 
 /* As runtime.h describes restrain_disk(). Does not block. */

@@ -10,7 +10,6 @@
 
 #define REPLY_MAX KIB(4)
 #define ENTROPY_SIZE 32
-#define INIT_POLL_INTERVAL 20
 #define POSTED_TIMEOUT SECONDS(30)
 
 int guest_dial(struct guest_ref ref, enum envd_kind kind, uint32_t epoch, uint32_t name, struct error *err)
@@ -87,15 +86,7 @@ int control_ping(struct guest_ref ref, int64_t deadline, struct error *err)
 int control_init(struct guest_ref ref, int64_t deadline, struct error *err)
 {
     int r = call(ref, with_fresh_state(ref, json_pack("{s:s}", "op", "init")), deadline, err);
-    while (r >= 0 && control_ping(ref, deadline, NULL) < 0) {
-        if (poll(&(struct pollfd){ref.runtime->exit_fd(ref.guest), POLLIN, 0}, 1, INIT_POLL_INTERVAL) > 0)
-            r = error_say(err, EIO, "the VM ended while its systemd was starting");
-        else if (clock_left(deadline) == 0)
-            r = error_say(err, ETIMEDOUT, "the VM's systemd has not started envd in time");
-    }
-    if (r < 0)
-        ref.runtime->explain(ref.guest, err);
-    return r;
+    return r < 0 ? r : ref.runtime->await_init(ref.guest, err);
 }
 
 int control_claim(struct guest_ref ref, json_t *claim, int64_t deadline, struct error *err)

@@ -11,8 +11,6 @@
 #include "engine/template/settings.h"
 #include "engine/volume/internal.h"
 
-#define INIT_TIMEOUT SECONDS(180)
-
 #define MEMORY_MIN_MIB 64
 #define VM_MEMORY_MIN_MIB 128
 
@@ -183,7 +181,7 @@ int step_claim(struct operation *operation, struct error *err)
     uint32_t epoch;
     int r = 0;
     if (!operation->with_memory && json_is_true(json_object_get(operation->record.settings, "systemd"))) {
-        r = control_init(ref_of(operation, operation->born), clock_monotonic() + INIT_TIMEOUT, err);
+        r = control_init(ref_of(operation, operation->born), operation->deadline, err);
         operation->deadline = clock_monotonic() + QUICK;
     }
     if (r >= 0 && !is_itself)
