@@ -1,6 +1,7 @@
 #include "engine/image/blobs.h"
 
 #include "common/file.h"
+#include "engine/image/room.h"
 
 #define THREADS_MAX 4
 #define CANCEL_POLL_NANOSECONDS 100000000L
@@ -29,7 +30,9 @@ static int download_layer(struct blobs *blobs, const struct descriptor *layer, c
     if (fd < 0)
         return error_set(err, errno, "create %s", temporary);
     cleanup_download struct download download = {.cancelled = &blobs->stopping, .fd = fd};
-    int r = oci_get(blobs->repository, "blobs", layer, &download, err);
+    int r = room_check(fd, layer->size, err);
+    if (r >= 0)
+        r = oci_get(blobs->repository, "blobs", layer, &download, err);
     if (r >= 0 && rename(temporary, path) < 0)
         r = error_set(err, errno, "rename %s", temporary);
     if (r < 0)

@@ -15,8 +15,8 @@
 #define FIRST_DELAY 200L
 #define DELAY_MAX SECONDS(10)
 #define REDIRECTS_MAX 8
-#define CONNECT_SECONDS 15L
-#define STALL_SECONDS 60L
+#define CONNECT_SECONDS 10L
+#define STALL_SECONDS 30L
 #define STALL_BYTES_PER_SECOND 1024L
 #define COMPLAINT_MAX KIB(16)
 
@@ -30,8 +30,8 @@ struct hop {
     CURL *curl;
     EVP_MD_CTX *hash;
 
-    bool refused, dialled; /* Some address of the host's was. */
-    int failure;           /* Of ours, while taking the body. */
+    bool refused; /* Some address of the host's was. */
+    int failure;  /* Of ours, while taking the body. */
     char *location;
     int64_t retry_after;
 };
@@ -50,7 +50,6 @@ static curl_socket_t on_socket(void *data, curlsocktype purpose, struct curl_soc
         hop->refused = true;
         return CURL_SOCKET_BAD;
     }
-    hop->dialled = true;
     return socket(address->family, address->socktype | SOCK_CLOEXEC, address->protocol);
 }
 
@@ -94,8 +93,9 @@ static void set_options(struct hop *hop, struct curl_slist *headers)
     curl_easy_setopt(curl, CURLOPT_NOPROGRESS, 0L);
 
     const struct known_host *host = hop->trusted && hop->trusted->ca_file ? hop->trusted : hop->download->registry;
-    if (host && host->ca_file)
-        curl_easy_setopt(curl, CURLOPT_CAINFO, host->ca_file);
+    const char *ca_file = host && host->ca_file ? host->ca_file : getenv("SSL_CERT_FILE");
+    if (!isempty(ca_file))
+        curl_easy_setopt(curl, CURLOPT_CAINFO, ca_file);
     if (hop->trusted)
         return;
     curl_easy_setopt(curl, CURLOPT_PROXY, "");
@@ -121,12 +121,15 @@ static void read_headers(struct hop *hop)
         hop->download->claimed_digest = xstrdup(header->value);
 }
 
-/* A host that cannot be found or stays silent is not tried again: a server without internet should say so soon. */
-static bool may_pass(CURL *curl, CURLcode code)
+/* A server without internet should say so soon. So a host that is not there, or silent, is tried again only for a file,
+ * which is asked for once the registry has answered. */
+static bool may_pass(const struct hop *hop, CURLcode code)
 {
-    curl_off_t connected = 0;
-    curl_easy_getinfo(curl, CURLINFO_PRETRANSFER_TIME_T, &connected);
-    return code == CURLE_COULDNT_CONNECT || (connected > 0 && code != CURLE_UNSUPPORTED_PROTOCOL);
+    long sent = 0;
+    curl_easy_getinfo(hop->curl, CURLINFO_REQUEST_SIZE, &sent);
+    if (code == CURLE_COULDNT_CONNECT || code == CURLE_OPERATION_TIMEDOUT)
+        return hop->download->fd >= 0;
+    return sent > 0 && code != CURLE_UNSUPPORTED_PROTOCOL;
 }
 
 /* What another attempt might mend is -EAGAIN. */
@@ -138,10 +141,10 @@ static int explain(const struct hop *hop, CURLcode code, const char *problem, st
         return error_say(err, EMSGSIZE, "%s sends more than %" PRId64 " bytes", hop->origin, hop->download->size_max);
     if (hop->failure < 0)
         return error_set(err, hop->failure, "store it");
-    if (hop->refused && !hop->dialled)
+    if (hop->refused && code == CURLE_COULDNT_CONNECT)
         return error_say(err, EPERM, "%s has a private address, and the operator's images.registries does not allow it",
                          hop->origin);
-    return error_say(err, may_pass(hop->curl, code) ? EAGAIN : EHOSTUNREACH, "%s: %s", hop->origin,
+    return error_say(err, may_pass(hop, code) ? EAGAIN : EHOSTUNREACH, "%s: %s", hop->origin,
                      *problem ? problem : curl_easy_strerror(code));
 }
 

@@ -94,6 +94,10 @@ static int unpack(struct pull *pull, struct repository *repository, const struct
         if (r < 0)
             return error_wrap(err, r, "layer %zu", i + 1);
     }
+    static const char *const needed[] = {"/bin/sh", "/etc/passwd"};
+    for (size_t i = 0; r >= 0 && i < ARRAY_SIZE(needed); i++)
+        if (!root_has(&root, needed[i]))
+            return error_say(err, ENOEXEC, "it has no %s, without which no step can run", needed[i]);
     return r;
 }
 
@@ -117,7 +121,8 @@ static int make(struct pull *pull, struct repository *repository, const struct o
         r = digest_of_file(output, image->digest, err);
     if (r >= 0)
         r = shelf_put(claim, output, image, err);
-    tree_remove(work, NULL);
+    if (r < 0 || !shelf_discard(claim, work))
+        tree_remove(work, NULL);
     return r;
 }
 

@@ -34,7 +34,7 @@ struct image {
 };
 
 /* Always asks the registry what the reference means now, but fetches and unpacks nothing that it has. Pulls of one
- * image at one time share the work. */
+ * image at one time share the work. What it leaves over is for images_collect(). */
 int images_pull(struct images *images, const struct image_request *request, struct image *ret, struct error *err);
 /* Removes the images and blobs that no pull has used in the last hour, unless `keep` has the image's digest. Adds the
  * digests of the images that it removed to *ret_removed. */

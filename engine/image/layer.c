@@ -1,16 +1,14 @@
 /* libarchive only reads: its own extraction knows neither whiteouts nor a root that absolute links stay in. */
 #include "engine/image/layer.h"
 
-#include <archive.h>
 #include <archive_entry.h>
 #include <sys/xattr.h>
 
 #include "common/file.h"
+#include "engine/image/tar.h"
 
 #define WHITEOUT ".wh."
 #define OPAQUE WHITEOUT WHITEOUT ".opq"
-
-DEFINE_CLEANUP(struct archive *, archive_read_free)
 
 struct location {
     char *directory;  /* Empty at the top. */
@@ -41,11 +39,6 @@ static int locate(const char *path, struct location *ret, struct error *err)
     return 0;
 }
 
-static int damaged(struct archive *archive, struct error *err)
-{
-    return error_say(err, EINVAL, "it is no sound tar archive: %s", archive_error_string(archive) ?: "it ends early");
-}
-
 /* The others would speak to the host's kernel: to its overlay, or to its security modules. */
 static bool xattr_kept(const char *name)
 {
@@ -67,7 +60,7 @@ static int set_attributes(int fd, struct archive_entry *entry, struct error *err
     return 0;
 }
 
-static int make_file(struct root *root, const char *name, struct archive *archive, struct archive_entry *entry,
+static int make_file(struct root *root, const char *name, const struct tar *tar, struct archive_entry *entry,
                      struct error *err)
 {
     cleanup_close int fd = openat(root->directory.fd, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
@@ -75,17 +68,19 @@ static int make_file(struct root *root, const char *name, struct archive *archiv
         return error_set(err, errno, "create it");
     const void *data;
     size_t size;
-    int64_t offset, end = 0, total = archive_entry_size(entry);
-    for (int status; (status = archive_read_data_block(archive, &data, &size, &offset)) != ARCHIVE_EOF;) {
+    int64_t offset, end = 0, total = archive_entry_size(entry), holes = total;
+    for (int status; (status = archive_read_data_block(tar->entries, &data, &size, &offset)) != ARCHIVE_EOF;) {
         if (status != ARCHIVE_OK || offset < end || offset > total - (int64_t)size)
-            return damaged(archive, err);
+            return tar_explain(tar, err);
         int r = offset > end && lseek(fd, offset, SEEK_SET) < 0 ? -errno : write_all(fd, data, size);
         if (r < 0)
             return error_set(err, r, "write it");
-        if ((r = root_spend(root, 0, 0, err)) < 0)
-            return r;
         end = offset + (int64_t)size;
+        holes -= (int64_t)size;
     }
+    int r = root_spend(root, 0, holes, err);
+    if (r < 0)
+        return r;
     if (end < total && ftruncate(fd, total) < 0)
         return error_set(err, errno, "write it");
     return set_attributes(fd, entry, err);
@@ -121,7 +116,7 @@ static int make_hard_link(const struct root *root, const char *name, const char 
     return 0;
 }
 
-static int make_entry(struct root *root, const char *name, struct archive *archive, struct archive_entry *entry,
+static int make_entry(struct root *root, const char *name, const struct tar *tar, struct archive_entry *entry,
                       struct error *err)
 {
     if ((uint64_t)archive_entry_uid(entry) >= UINT32_MAX || (uint64_t)archive_entry_gid(entry) >= UINT32_MAX)
@@ -135,7 +130,7 @@ static int make_entry(struct root *root, const char *name, struct archive *archi
         return make_hard_link(root, name, target, err);
 
     if (type == AE_IFREG)
-        r = make_file(root, name, archive, entry, err);
+        r = make_file(root, name, tar, entry, err);
     else if (type == AE_IFDIR)
         r = make_directory(parent, name, r > 0, entry, err);
     else if (type == AE_IFLNK || type == AE_IFIFO)
@@ -148,7 +143,7 @@ static int make_entry(struct root *root, const char *name, struct archive *archi
     return r;
 }
 
-static int apply_entry(struct root *root, struct archive *archive, struct archive_entry *entry, struct error *err)
+static int apply_entry(struct root *root, const struct tar *tar, struct archive_entry *entry, struct error *err)
 {
     cleanup_location struct location at = {0};
     int r = locate(archive_entry_pathname(entry) ?: "", &at, err);
@@ -160,46 +155,25 @@ static int apply_entry(struct root *root, struct archive *archive, struct archiv
     if ((r = root_enter(root, at.directory, err)) < 0)
         return r;
     return hidden ? root_white_out(root, streq(at.name, OPAQUE) ? NULL : hidden, err)
-                  : make_entry(root, at.name, archive, entry, err);
-}
-
-/* Media types are often wrong. Left to guess, libarchive would also undo one compression within another, and so be
- * kept busy for ever without giving a byte. */
-static int compression_of(int fd)
-{
-    char magic[4] = "";
-    if (pread(fd, magic, sizeof(magic), 0) < 0)
-        return ARCHIVE_FILTER_NONE;
-    if (memcmp(magic, "\x1f\x8b\x08", 3) == 0)
-        return ARCHIVE_FILTER_GZIP;
-    bool skippable_frame = (magic[0] & 0xf0) == 0x50 && memcmp(magic + 1, "\x2a\x4d\x18", 3) == 0;
-    return skippable_frame || memcmp(magic, "\x28\xb5\x2f\xfd", 4) == 0 ? ARCHIVE_FILTER_ZSTD : ARCHIVE_FILTER_NONE;
+                  : make_entry(root, at.name, tar, entry, err);
 }
 
 int layer_apply(struct root *root, int fd, struct error *err)
 {
-    CLEANUP(archive_read_free) struct archive *archive = archive_read_new();
-    int compression = compression_of(fd);
-    if (archive_read_support_format_tar(archive) != ARCHIVE_OK ||
-        archive_read_support_format_empty(archive) != ARCHIVE_OK ||
-        (compression != ARCHIVE_FILTER_NONE && archive_read_append_filter(archive, compression) != ARCHIVE_OK) ||
-        archive_read_open_fd(archive, fd, KIB(256)) != ARCHIVE_OK)
-        return damaged(archive, err);
-
+    cleanup_tar struct tar tar;
+    int r = tar_open(&tar, root, fd, err);
+    if (r < 0)
+        return r;
     struct archive_entry *entry;
-    for (int status; (status = archive_read_next_header(archive, &entry)) != ARCHIVE_EOF;) {
+    for (int status; (status = archive_read_next_header(tar.entries, &entry)) != ARCHIVE_EOF;) {
         /* A warning is of a name beyond ASCII, which is then passed on as the bytes that it is. */
         if (status != ARCHIVE_OK && status != ARCHIVE_WARN)
-            return damaged(archive, err);
-        int64_t header = archive_filter_bytes(archive, 0) - archive_read_header_position(archive);
-        int r = root_spend(root, 1, header, err);
-        if (r >= 0)
-            r = root_spend(root, 0, archive_entry_size(entry), err);
-        if (r < 0)
+            return tar_explain(&tar, err);
+        if ((r = root_spend(root, 1, 0, err)) < 0)
             return r;
-        if ((r = apply_entry(root, archive, entry, err)) < 0)
+        if ((r = apply_entry(root, &tar, entry, err)) < 0)
             return error_wrap(err, r, "'%.120s'", archive_entry_pathname(entry) ?: "");
     }
     root_end_layer(root);
-    return 0;
+    return tar.failure.code ? tar_explain(&tar, err) : 0; /* libarchive can take a failure for the end. */
 }

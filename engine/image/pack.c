@@ -6,6 +6,7 @@
 
 #include "common/command.h"
 #include "common/file.h"
+#include "engine/image/room.h"
 
 #define COMPLAINT_SIZE 256
 #define BLOCK 4096
@@ -65,6 +66,10 @@ int pack_tree(const char *tree, const char *image, const atomic_bool *cancelled,
         r = measure(tree, &bytes, &inodes, err);
     if (r < 0)
         return r;
+
+    cleanup_close int fd = open(tree, O_PATH | O_CLOEXEC);
+    if (room_check(fd, bytes, err) < 0)
+        return -ENOSPC;
 
     inodes = inodes * 5 / 4;
     bytes = bytes * 17 / 16 + inodes * INODE + MIB(16);

@@ -8,11 +8,14 @@
 
 #include "common/file.h"
 #include "engine/image/download.h"
+#include "engine/image/room.h"
 
 /* Of a directory, wherever links have led. What packs and removes the tree must be able to walk it. */
 #define DEPTH_MAX 100
 #define LENGTH_MAX 1536
 #define RACES_MAX 100
+#define ENTRY_SIZE KIB(4) /* What one may take beyond its bytes. */
+#define ROOM_STEP MIB(32)
 
 int root_open(struct root *root, const char *path, struct root_limits limits, const atomic_bool *cancelled,
               struct error *err)
@@ -60,19 +63,36 @@ int root_spend(struct root *root, int64_t entries, int64_t bytes, struct error *
     if (root->entries > root->limits.max_entries)
         return error_say(err, EFBIG, "it has more than the %" PRId64 " entries of images.max_entries",
                          root->limits.max_entries);
+    root->room -= bytes + entries * ENTRY_SIZE;
+    if (root->room < 0) {
+        if (room_check(root->fd, ROOM_STEP, err) < 0)
+            return -ENOSPC;
+        root->room = ROOM_STEP;
+    }
     return check_cancelled(root->cancelled, err);
+}
+
+static int open_within(const struct root *root, const char *path, uint64_t flags)
+{
+    struct open_how how = {.flags = flags | O_CLOEXEC,
+                           .resolve = RESOLVE_IN_ROOT | RESOLVE_NO_MAGICLINKS | RESOLVE_NO_XDEV};
+    /* The kernel gives up on a ".." if anything on the host was renamed or mounted meanwhile. */
+    for (int races = 0;; races++) {
+        long fd = syscall(SYS_openat2, root->fd, path, &how, sizeof(how));
+        if (fd >= 0 || errno != EAGAIN || races == RACES_MAX)
+            return fd < 0 ? -errno : (int)fd;
+    }
 }
 
 int root_resolve(const struct root *root, const char *directory)
 {
-    struct open_how how = {.flags = O_RDONLY | O_DIRECTORY | O_CLOEXEC,
-                           .resolve = RESOLVE_IN_ROOT | RESOLVE_NO_MAGICLINKS | RESOLVE_NO_XDEV};
-    /* The kernel gives up on a ".." if anything on the host was renamed or mounted meanwhile. */
-    for (int races = 0;; races++) {
-        long fd = syscall(SYS_openat2, root->fd, isempty(directory) ? "." : directory, &how, sizeof(how));
-        if (fd >= 0 || errno != EAGAIN || races == RACES_MAX)
-            return fd < 0 ? -errno : (int)fd;
-    }
+    return open_within(root, isempty(directory) ? "." : directory, O_RDONLY | O_DIRECTORY);
+}
+
+bool root_has(const struct root *root, const char *path)
+{
+    cleanup_close int fd = open_within(root, path, O_PATH);
+    return fd >= 0;
 }
 
 /* The set holds hashes, so that long paths cost no memory. A collision could harm only the image itself. */

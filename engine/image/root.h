@@ -17,6 +17,7 @@ struct root {
     struct root_limits limits;
     const atomic_bool *cancelled;
     int64_t bytes, entries;
+    int64_t room;  /* How much may be written before the disk is asked again. */
     json_t *fresh; /* The set of what the current layer has put there. */
 
     struct { /* That of the latest entry, since the next one is mostly in the same. */
@@ -38,11 +39,12 @@ int root_open(struct root *root, const char *path, struct root_limits limits, co
 void root_close(struct root *root);
 #define cleanup_root __attribute__((cleanup(root_close)))
 
-/* Counts towards the limits, beyond which it is -EFBIG. Also notices a cancellation. */
+/* Counts towards the limits, beyond which it is -EFBIG. Also notices a cancellation and a full disk. */
 int root_spend(struct root *root, int64_t entries, int64_t bytes, struct error *err);
 
 /* Opens a directory that exists, and returns the descriptor or -errno. */
 int root_resolve(const struct root *root, const char *directory);
+bool root_has(const struct root *root, const char *path);
 /* Makes it the current directory, with what is missing of it. It keeps its mtime, whatever is done in it. */
 int root_enter(struct root *root, const char *directory, struct error *err);
 void root_end_layer(struct root *root);

@@ -13,12 +13,13 @@ int shelf_open(struct shelf *shelf, const struct datadir *datadir, struct error 
         .blobs = datadir_path(datadir, DATA_IMAGES "/blobs"),
         .made = datadir_path(datadir, DATA_IMAGES "/made"),
         .work = datadir_path(datadir, DATA_IMAGES "/work"),
+        .spent = datadir_path(datadir, DATA_IMAGES "/spent"),
         .templates = datadir_path(datadir, DATA_TEMPLATES),
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .claimed = json_object(),
     };
     int r = tree_remove(shelf->work, err);
-    const char *const directories[] = {shelf->blobs, shelf->made, shelf->work, shelf->templates};
+    const char *const directories[] = {shelf->blobs, shelf->made, shelf->work, shelf->spent, shelf->templates};
     for (size_t i = 0; r >= 0 && i < ARRAY_SIZE(directories); i++)
         r = dir_make(directories[i], 0700, (uid_t)-1, (gid_t)-1, err);
     return r;
@@ -29,6 +30,7 @@ void shelf_close(struct shelf *shelf)
     free(shelf->blobs);
     free(shelf->made);
     free(shelf->work);
+    free(shelf->spent);
     free(shelf->templates);
     json_decref(shelf->claimed);
 }
@@ -118,6 +120,26 @@ int shelf_put(const struct claim *claim, const char *path, const struct image *i
     return r < 0 ? r : publish(claim, image->digest, err);
 }
 
+bool shelf_discard(const struct claim *claim, const char *path)
+{
+    cleanup_free char *spent = xasprintf("%s/%s", claim->shelf->spent, claim->key);
+    return rename(path, spent) == 0;
+}
+
+/* Until none is left, since pulls end meanwhile. */
+static int remove_spent(const struct shelf *shelf, struct error *err)
+{
+    for (;;) {
+        cleanup_strv char **names = NULL;
+        int r = dir_list(AT_FDCWD, shelf->spent, &names, err);
+        if (r < 0 || !names[0])
+            return r;
+        cleanup_free char *path = xasprintf("%s/%s", shelf->spent, names[0]);
+        if ((r = tree_remove(path, err)) < 0)
+            return r;
+    }
+}
+
 static bool used_since(const char *path, int64_t time)
 {
     struct stat st;
@@ -163,5 +185,5 @@ int shelf_collect(struct shelf *shelf, int64_t before, char *const *keep, char *
         if (try_claim(shelf, &claim) && !used_since(path, before))
             r = tree_remove(path, err);
     }
-    return r;
+    return r < 0 ? r : remove_spent(shelf, err);
 }
