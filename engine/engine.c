@@ -133,6 +133,7 @@ static int open_parts(struct engine *engine, struct error *err)
         return r;
     network_check_templates(engine);
     egress_settle(engine->egress);
+    janitor_wake(engine->janitor, &build_chore);
     prepare_default_guest(engine);
     return 0;
 }

@@ -109,6 +109,9 @@ int step_run(struct build *build, const json_t *step, struct error *err);
 /* Writes /.e2b. */
 int step_label(struct build *build, struct error *err);
 
+/* pull.c. Blocks. It is -ECANCELED if the build is cancelled or out of time. */
+int build_pull(struct build *build, const char *reference, struct image *ret, struct error *err);
+
 /* run.c */
 void build_run(void *data);
 /* Makes the key depend on this too, which it takes. */

@@ -92,8 +92,7 @@ static const char *without_hub(const char *reference)
 static int use_registry(struct build *build, const char *reference, struct error *err)
 {
     struct image image;
-    struct image_request request = {reference, json_object_get(build->recipe, "credentials"), build_progress(build)};
-    int r = images_pull(build->engine->images, &request, &image, err);
+    int r = build_pull(build, reference, &image, err);
     if (r < 0 && r != -ECANCELED && reference_covers(DEFAULT_IMAGE, without_hub(reference))) {
         build_log(build, LEVEL_WARN, "Using the built-in template 'base' in place of this image: %s", err->message);
         return use_template(build, TEMPLATE_BASE, err);
