@@ -37,6 +37,8 @@ bundle=/etc/ssl/certs/ca-certificates.crt
 have() {
     case $1 in
     /*) [ -e "$1" ] ;;
+    # BusyBox's lacks options that COPY needs.
+    tar) tar --version 2>/dev/null | grep -q GNU ;;
     *) command -v "$1" >/dev/null ;;
     esac
 }
@@ -95,14 +97,15 @@ dnf_add() {
 
 install_packages() {
     echo "Installing $*"
-    had_sshd=$(command -v sshd || true)
+    had_sshd=$(command -v sshd || true) had_id=$(cat /etc/machine-id 2>/dev/null || true)
     case $manager in
     apt-get) install_with_apt "$@" ;;
     apk) together_or_each apk_add "$@" ;;
     *) together_or_each dnf_add "$@" && { "$manager" clean all >/dev/null || true; } ;;
     esac
-    # No key that all sandboxes would share.
+    # No key or id that all sandboxes would share.
     [ -n "$had_sshd" ] || rm -f /etc/ssh/ssh_host_*
+    [ -n "$had_id" ] || [ ! -s /etc/machine-id ] || : >/etc/machine-id
 }
 
 make_user() {
@@ -152,12 +155,12 @@ packages=$(missing_packages)
 
 for tool in $essential; do
     have "$tool" && continue
-    if [ "$manager" = none ]; then
-        echo "The image lacks $tool, and has none of apt-get, apk, dnf and yum to install it with" >&2
-    else
+    if [ "$manager" != none ]; then
         echo "The image lacks $tool, and $manager could not install it" >&2
+        exit 1
     fi
-    exit 1
+    echo "The image lacks $tool, and has none of apt-get, apk, dnf and yum to install it with" >&2
+    [ "$tool" != bash ] || exit 1
 done
 
 bash=/bin/bash
