@@ -44,6 +44,13 @@ need_server_packages() {
     fi
 }
 
+# Tests start their own. The package would also leave one running for the whole network.
+need_registry() {
+    ! command -v docker-registry >/dev/null || return 0
+    need_packages docker-registry
+    systemctl disable --now docker-registry >/dev/null 2>&1 || true
+}
+
 # Shows a command's output only if it fails.
 quietly() {
     local output

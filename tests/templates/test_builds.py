@@ -218,7 +218,7 @@ def test_a_bad_recipe_is_refused_and_the_build_still_waits(server):
         {"fromImage": "a", "fromTemplate": "b"},
         {"fromImageRegistry": {"type": "aws"}},
     ]:
-        assert refusal(server.api("POST", f"/v2{path}", body))[0] == 400
+        assert refusal(server.api("POST", f"/v2{path}", {"fromTemplate": "base", **body}))[0] == 400
     assert server.api("GET", f"{path}/status").json["status"] == "waiting"
 
     body = {"fromTemplate": "base", "steps": [{"type": "COPY", "args": ["a", "b"], "filesHash": "0" * 64}]}
