@@ -4,7 +4,7 @@ import argparse
 import os
 import sys
 
-from bench import basics, lifecycle, native, network, templates
+from bench import basics, images, lifecycle, native, network, templates
 from bench.report import Report
 
 parser = argparse.ArgumentParser(prog="bench/run", description=__doc__)
@@ -21,5 +21,6 @@ network.measure(report, max(arguments.rounds, 1), arguments.quick)
 if not arguments.quick:
     lifecycle.measure(report)
     templates.measure(report)
+    images.measure(report)
 print(f"{os.cpu_count()} CPUs, Linux {os.uname().release}\n")
 sys.exit(0 if report.show() else 1)
