@@ -365,6 +365,6 @@ int vm_freeze(struct guest *vm, bool on, int64_t deadline, struct error *err)
     if (r < 0)
         return r;
     vm->pause = VM_RUNS;
-    await_envd(vm, clock_monotonic() + SECONDS(10), NULL); /* A guest that does not answer runs all the same. */
+    await_envd(vm, 10, NULL); /* A guest that does not answer runs all the same. */
     return 0;
 }
