@@ -44,11 +44,26 @@ need_server_packages() {
     fi
 }
 
-# Tests start their own. The package would also leave one running for the whole network.
+# unpack_packages DIRECTORY PACKAGE... For servers, which an install would start as services.
+unpack_packages() {
+    local directory=$1 package
+    shift
+    [ ! -d "$directory" ] || return 0
+    say "Fetching $*"
+    rm -rf "$directory.new"
+    mkdir -p "$directory.new"
+    apt-get -qq update >&2 || true
+    (cd "$directory.new" && quietly apt-get download "$@")
+    for package in "$directory.new"/*.deb; do
+        dpkg -x "$package" "$directory.new"
+        rm "$package"
+    done
+    mv "$directory.new" "$directory"
+}
+
 need_registry() {
-    ! command -v docker-registry >/dev/null || return 0
-    need_packages docker-registry
-    systemctl disable --now docker-registry >/dev/null 2>&1 || true
+    unpack_packages "$ROOT/build/registry" docker-registry
+    PATH=$PATH:$ROOT/build/registry/usr/bin
 }
 
 # Shows a command's output only if it fails.

@@ -26,13 +26,6 @@ fill_cache() {
 # Unpacks Docker for a test to copy into a template, since the test VM reaches no registry.
 need_docker() {
     export ALCOVE_TEST_DOCKER=$ROOT/build/docker/root
-    [ ! -d "$ALCOVE_TEST_DOCKER" ] || return 0
-    say "Fetching Docker"
-    local directory=${ALCOVE_TEST_DOCKER%/*}
-    mkdir -p "$directory"
-    apt-get -qq update >&2 || true
-    (cd "$directory" && quietly apt-get download docker.io containerd runc libdevmapper1.02.1 busybox-static)
-    for package in "$directory"/*.deb; do dpkg -x "$package" "$directory/unpacked"; done
-    rm -rf "$directory"/unpacked/usr/{share,bin/{ctr,dnet,containerd-shim,containerd-shim-runc-v1},sbin/ovrouter}
-    mv "$directory/unpacked" "$ALCOVE_TEST_DOCKER"
+    unpack_packages "$ALCOVE_TEST_DOCKER" docker.io containerd runc libdevmapper1.02.1 busybox-static
+    rm -rf "$ALCOVE_TEST_DOCKER"/usr/{share,bin/{ctr,dnet,containerd-shim,containerd-shim-runc-v1},sbin/ovrouter}
 }

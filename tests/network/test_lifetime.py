@@ -142,7 +142,7 @@ def test_a_fork_inherits_the_policy_and_lookups_but_no_flow(own_server, create):
     parent = create(own_server, network=POLICY)
     flow = parent.flow(ORG)
     assert parent.lookup("example.com") == [COM]
-    for child in [Guest(own_server, sandbox) for sandbox in parent.sandbox.fork(count=2)]:
+    for child in [Guest(own_server, sandbox) for sandbox in parent.sandbox.fork(count=2, timeout=3600)]:
         assert child.echo(flow) not in ("ok", "silent")
         assert remembers_its_lookup(child)
         assert_policy_holds(child)
@@ -153,7 +153,7 @@ def test_a_fork_inherits_the_policy_and_lookups_but_no_flow(own_server, create):
 
 def test_a_fork_inherits_the_profile(own_server, create):
     parent = create(own_server, metadata={"alcove.egress": "offline"})
-    (child,) = parent.sandbox.fork()
+    (child,) = parent.sandbox.fork(timeout=3600)
     assert child.commands.run(f"curl -s http://{COM}; echo $?").stdout == "7\n"
 
 

@@ -195,7 +195,7 @@ def test_a_sandbox_and_its_fork_each_prove_who_they_are(lab, server):
 
     with (
         Caller(lab, server, network=network, iam=iam) as parent,
-        Caller(lab, server, parent.sandbox.fork()[0]) as child,
+        Caller(lab, server, parent.sandbox.fork(timeout=3600)[0]) as child,
     ):
         for caller in (parent, child):
             headers = caller.send().headers
