@@ -27,5 +27,5 @@ fill_cache() {
 need_docker() {
     export ALCOVE_TEST_DOCKER=$ROOT/build/docker/root
     unpack_packages "$ALCOVE_TEST_DOCKER" docker.io containerd runc libdevmapper1.02.1 busybox-static
-    rm -rf "$ALCOVE_TEST_DOCKER"/usr/{share,bin/{ctr,dnet,containerd-shim,containerd-shim-runc-v1},sbin/ovrouter}
+    rm -f "${ALCOVE_TEST_DOCKER:?}"/usr/{bin/{ctr,dnet,containerd-shim,containerd-shim-runc-v1},sbin/ovrouter}
 }
