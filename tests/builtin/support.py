@@ -28,5 +28,7 @@ def create(kind, template=None, **options):
 
 def run_js(name):
     """Runs a file of compat-tests/js/builtin/ against the session's server."""
-    done = subprocess.run(["node", "--test", ROOT / "compat-tests/js/builtin" / name], capture_output=True, text=True)
+    # After a refused run, the interpreter's SDK leaves a timer that would keep Node alive for a minute.
+    command = ["node", "--test", "--test-force-exit", ROOT / "compat-tests/js/builtin" / name]
+    done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr

@@ -6,8 +6,8 @@ import pytest
 from e2b_desktop import Sandbox
 from PIL import Image
 
-from tests.harness import wait_for
 from tests.builtin.support import PATIENT, create, run_js
+from tests.harness import wait_for
 
 pytestmark = PATIENT
 

@@ -9,8 +9,8 @@ import pytest
 from e2b import NotFoundException, SandboxException, Template
 from e2b_code_interpreter import Sandbox
 
-from tests.harness import wait_for
 from tests.builtin.support import PATIENT, create, run_js
+from tests.harness import wait_for
 
 pytestmark = PATIENT
 
@@ -24,7 +24,7 @@ sales
 """
 LIBRARIES = """aiohttp, bokeh, bs4, cv2, docx, gensim, imageio, joblib, kaleido, librosa, nltk, numba, openpyxl, plotly,
 pytest, pytz, requests, scipy, seaborn, skimage, sklearn, soundfile, spacy, sympy, textblob, xarray, xlrd"""
-AWKWARD = "it's \"$HOME\" `a` \\n %s !b\n\té"
+AWKWARD = 'it\'s "$HOME" `a` \\n %s !b\n\té'
 
 # How each language keeps a value, prints it, prints the variable V, fails, and announces a long wait.
 JAVASCRIPT = (
