@@ -15,12 +15,12 @@ mkdir $home
 cp -R interpreter kernels $home
 # It has an environment of its own, so that nothing that a user installs can break it.
 /usr/bin/python3 -m venv --without-pip $home/venv
-pip --python $home/venv/bin/python install --only-binary :all: jupyter_client tornado
+pip --python $home/venv/bin/python install --only-binary :all: 'jupyter_client==8.*' 'tornado==6.*'
 npm install --prefix $home/kernels --ignore-scripts typescript@5 zeromq@6
 install -m 755 start $home
 $home/venv/bin/python -m compileall -q $home/interpreter $home/kernels/*.py
 # Templates that were written for E2B's image name this as their start command.
-mkdir /root/.jupyter
+mkdir -p /root/.jupyter
 ln -s $home/start /root/.jupyter/start-up.sh
 
 mkdir -p /root/.config/matplotlib

@@ -1,20 +1,11 @@
-import asyncio
-import logging
+"""The port opens before the slow imports, so that in a sandbox that has just booted, a request waits in its queue."""
 
-from .contexts import Contexts
-from .languages import PYTHON
-from .web import application
+import socket
 
 PORT = 49999
 
+listener = socket.create_server(("", PORT))
 
-async def serve() -> None:
-    contexts = Contexts()
-    # The port opens last, so a template's snapshot holds a kernel that has already run something.
-    await contexts.default(PYTHON).start()
-    application(contexts).listen(PORT)
-    await asyncio.Event().wait()
+from .web import serve  # noqa: E402
 
-
-logging.basicConfig(format="%(asctime)s %(message)s")
-asyncio.run(serve())
+serve(listener)

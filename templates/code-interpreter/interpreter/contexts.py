@@ -5,7 +5,7 @@ import os
 import uuid
 from collections.abc import AsyncIterator, Mapping
 
-from .events import Event, error_event, event_of
+from .events import Event, error_event, event_of, split_off_newline
 from .kernel import Kernel, KernelError
 from .languages import JAVASCRIPT, PYTHON, Language
 from .sandbox import sandbox_variables
@@ -85,7 +85,8 @@ class Context:
             event = event_of(message)
             if event and not (failed and event["type"] == "error"):  # The reply repeats the error.
                 failed |= event["type"] == "error"
-                yield event
+                for piece in split_off_newline(event) if self.language.newline_apart else [event]:
+                    yield piece
 
 
 class Contexts:

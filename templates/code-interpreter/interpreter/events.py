@@ -42,7 +42,7 @@ def result_event(bundle: dict[str, Any], is_main: bool) -> Event:
 def event_of(message: Message) -> Event | None:
     content = message["content"]
     match message["msg_type"], content.get("status"):
-        case "stream", _:
+        case "stream", _ if content["text"]:
             return {"type": content["name"], "text": content["text"], "timestamp": time.time_ns()}
         case ("execute_result" | "display_data") as kind, _:
             return result_event(content["data"], is_main=kind == "execute_result")
@@ -52,6 +52,12 @@ def event_of(message: Message) -> Event | None:
         case "execute_reply", "abort" | "aborted":
             return error_event("ExecutionAborted", "The execution was interrupted")
     return None
+
+
+def split_off_newline(event: Event) -> list[Event]:
+    if event["type"] not in ("stdout", "stderr") or not event["text"][1:].endswith("\n"):
+        return [event]
+    return [{**event, "text": event["text"][:-1]}, {**event, "text": "\n"}]
 
 
 def encode(event: Event) -> str:

@@ -7,9 +7,10 @@ import time
 from collections.abc import AsyncIterator, Mapping
 from contextlib import suppress
 from queue import Empty
+from subprocess import DEVNULL
 from typing import Any
 
-import zmq
+import zmq.asyncio
 from jupyter_client.channels import AsyncZMQSocketChannel
 from jupyter_client.kernelspec import KernelSpec, KernelSpecManager
 from jupyter_client.manager import AsyncKernelManager
@@ -19,8 +20,12 @@ from .languages import Language
 Message = dict[str, Any]
 
 POLL_SECONDS = 0.1
+REPLY_POLLS = 20
 START_SECONDS = 120
 INTERRUPT_AGAIN_SECONDS = 5
+
+ZMQ = zmq.asyncio.Context()  # One for all, since each has threads of its own.
+ZMQ.setsockopt(zmq.RCVHWM, 0)  # Else a slow client would lose output, and the end of it.
 
 
 class KernelError(Exception):
@@ -40,15 +45,14 @@ class Kernel:
     def __init__(self, language: Language) -> None:
         specs = OneSpec()
         specs.language = self.language = language
-        self.manager = AsyncKernelManager(kernel_name=language.name, kernel_spec_manager=specs)
+        self.manager = AsyncKernelManager(kernel_name=language.name, kernel_spec_manager=specs, context=ZMQ)
 
     async def start(self, cwd: str, environment: Mapping[str, str]) -> None:
         try:
-            await self.manager.start_kernel(cwd=cwd, env=dict(environment))
+            await self.manager.start_kernel(cwd=cwd, env=dict(environment), stdout=DEVNULL)
         except OSError as error:
             raise KernelError(f"The {self.language.name} kernel cannot start: {error}") from error
-        self.client = self.manager.client()
-        self.client.context.setsockopt(zmq.RCVHWM, 0)  # Else a slow client would lose output, and the end of it.
+        self.client = self.manager.client(context=ZMQ)
         self.client.start_channels(stdin=False, hb=False, control=False)
 
         # What a kernel publishes before our subscription reaches it is lost, so ask until something is heard.
@@ -98,9 +102,15 @@ class Kernel:
                 break
             yield message
 
-        while not (reply := await self.receive(self.client.shell_channel)) or not answers(reply, request):
-            pass
-        yield reply
+        yield await self.reply_to(request)
+
+    async def reply_to(self, request: str) -> Message:
+        """It was sent before the kernel fell idle, unless the kernel's own code failed."""
+        for _ in range(REPLY_POLLS):
+            while reply := await self.receive(self.client.shell_channel):
+                if answers(reply, request):
+                    return reply
+        raise KernelError(f"The {self.language.name} kernel could not run this code, which may be incomplete")
 
     async def execute_quietly(self, code: str) -> None:
         async for _ in self.execute(code):

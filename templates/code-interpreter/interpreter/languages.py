@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 KERNELS = Path(__file__).parent.parent / "kernels"
-JJAVA = "/usr/local/share/jupyter/kernels/java"
+JJAVA = "/usr/local/share/jupyter/kernels/java/jjava.jar"
 PYTHON_PROGRAM = "/usr/local/bin/python3"
 CONNECTION = "{connection_file}"
 
@@ -30,6 +30,7 @@ class Language:
     block: str = "%s"
     reseed: str = ""
     interrupt_mode: str = "signal"
+    newline_apart: bool = False
 
     def code_to_change(self, variables: Mapping[str, str | None]) -> str:
         """None removes a variable."""
@@ -73,11 +74,12 @@ LANGUAGES = (
     # A JVM cannot change its environment, so the SDKs' users read properties.
     Language(
         "java",
-        ("java", "-jar", f"{JJAVA}/jjava-launcher.jar", f"{JJAVA}/jjava.jar", CONNECTION),
+        ("java", "--add-opens", "jdk.jshell/jdk.jshell=ALL-UNNAMED", "-jar", JJAVA, CONNECTION),
         put="System.setProperty(%s, %s)",
         drop="System.clearProperty(%s)",
         block="{ %s; }",
         interrupt_mode="message",
+        newline_apart=True,  # As println writes in Java 11, which E2B has. Its users compare the first piece.
     ),
 )
 ALIASES = {"js": "javascript", "ts": "typescript"}

@@ -2,10 +2,13 @@
 
 import asyncio
 import json
+import logging
 import os
+import socket
 from contextlib import suppress
 from typing import Any
 
+from tornado.httpserver import HTTPServer
 from tornado.ioloop import PeriodicCallback
 from tornado.iostream import StreamClosedError
 from tornado.web import Application, HTTPError, RequestHandler
@@ -153,3 +156,16 @@ def application(contexts: Contexts) -> Application:
         "/contexts/([^/]+)/restart": Restart,
     }
     return Application([(path, handler, {"contexts": contexts}) for path, handler in routes.items()])
+
+
+def serve(listener: socket.socket) -> None:
+    async def run() -> None:
+        contexts = Contexts()
+        # Nothing is answered before this, so a template's snapshot holds a kernel that has already run something.
+        await contexts.default(PYTHON).start()
+        HTTPServer(application(contexts)).add_socket(listener)
+        await asyncio.Event().wait()
+
+    logging.basicConfig(format="%(asctime)s %(message)s")
+    listener.setblocking(False)
+    asyncio.run(run())

@@ -1,23 +1,23 @@
 // Runs a cell as a browser's console would: V8's REPL mode allows await at the top, and declaring a name again.
+const { existsSync } = require('node:fs')
 const { Session } = require('node:inspector/promises')
 const { createRequire } = require('node:module')
 const { join } = require('node:path')
 const vm = require('node:vm')
 
 const GLOBAL_PREFIX = '/usr/local/lib' // "npm install --global" fills its node_modules.
-const NOT_FOUND = ['MODULE_NOT_FOUND', 'ERR_MODULE_NOT_FOUND']
 const session = new Session()
 session.connect()
 
-// A module is looked for as if from a file in the current directory, and then among the global ones.
+// A package is looked for as if from a file in the current directory, then among the global ones, and last among
+// Debian's. Node itself cannot be asked: it puts Debian's in front, and remembers what it has not found.
 function origin(name) {
   const local = join(process.cwd(), 'cell.js')
-  try {
-    createRequire(local).resolve(name)
-  } catch (error) {
-    if (NOT_FOUND.includes(error.code) && !name.startsWith('.')) return join(GLOBAL_PREFIX, 'cell.js')
-  }
-  return local
+  const [packageName] = /^(@[^/]+\/)?[^./#][^/]*/.exec(name) ?? []
+  if (!packageName) return local
+  const places = createRequire(local).resolve.paths(name) ?? []
+  const isLocal = places.some((place) => place.endsWith('/node_modules') && existsSync(join(place, packageName)))
+  return isLocal ? local : join(GLOBAL_PREFIX, 'cell.js')
 }
 
 function importFrom(filename, ...request) {

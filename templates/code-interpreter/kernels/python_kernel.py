@@ -67,7 +67,7 @@ def show_images() -> None:
         if isinstance(fp, str):
             display(image)
 
-    Image.Image.save = save_and_show
+    Image.Image.save = save_and_show  # type: ignore[method-assign, assignment]
 
 
 def reseed() -> None:
@@ -87,6 +87,7 @@ def main() -> None:
     app.initialize()
     shell: ZMQInteractiveShell = app.shell
     shell.reseed = reseed
+    shell.ask_exit = sys.exit  # Else exit() would go on with the cell, and end the kernel during a later one.
     add_data(shell.display_formatter)
     show_images()
     app.start()

@@ -12,9 +12,11 @@ function importAsDeclarations({ importClause, moduleSpecifier, attributes }) {
   const options = attributes ? `, { with: { ${attributes.elements.map((element) => element.getText())} } }` : ''
   const loaded = `await __import(${moduleSpecifier.getText()}${options})`
   const { name, namedBindings } = importClause ?? {}
-  const members = (namedBindings?.elements ?? []).map((it) => `${(it.propertyName ?? it.name).getText()}: ${it.name.text}`)
+  const asMember = (element) => `${(element.propertyName ?? element.name).getText()}: ${element.name.text}`
+  const members = namedBindings?.elements?.map(asMember) ?? []
   if (name) members.push(`default: ${name.text}`)
-  return `const { ${members} } = ${loaded};` + (namedBindings?.name ? `const ${namedBindings.name.text} = ${loaded};` : '')
+  const whole = namedBindings?.name ? `const ${namedBindings.name.text} = ${loaded};` : ''
+  return `const { ${members} } = ${loaded};${whole}`
 }
 
 function replacement(node) {
