@@ -6,11 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 from threading import Event
 
 import pytest
-from e2b import NotFoundException, SandboxException, Template
+from e2b import BuildException, NotFoundException, SandboxException, Template
 from e2b_code_interpreter import Sandbox
 
 from tests.builtin.support import PATIENT, create, run_js
-from tests.harness import wait_for
+from tests.harness import Server, wait_for
 
 pytestmark = PATIENT
 
@@ -69,6 +69,10 @@ def printed(execution):
     return "".join(execution.logs.stdout)
 
 
+def wait_for_end(sandbox, pid):
+    wait_for(lambda: not sandbox.files.exists(f"/proc/{pid}"), f"process {pid} to end")
+
+
 @pytest.fixture(scope="module")
 def interpreter(server):
     with create(Sandbox, envs={"V": "of the sandbox"}) as sandbox:
@@ -100,6 +104,9 @@ def test_other_results(interpreter):
     assert interpreter.run_code("display({'x/y': 'z'}, raw=True)").results[0].extra == {"x/y": "z"}
     pictures = interpreter.run_code("from PIL import Image; i = Image.new('L', (4, 4)); i.show(); i.save('i.png')")
     assert [bool(result.png) for result in pictures.results] == [True, True]
+    plot = interpreter.run_code("import plotly.express as px; px.line(y=[1, 2]).show()")
+    assert "application/vnd.plotly.v1+json" in plot.results[-1].extra
+    assert interpreter.run_code("plot(1:3)", language="r").results[0].png
 
 
 @pytest.mark.parametrize("language", CODE)
@@ -118,8 +125,20 @@ def test_a_language_keeps_state_through_errors_and_interrupts(interpreter, langu
 @pytest.mark.parametrize("language", CODE)
 def test_a_variable_lasts_for_its_run(interpreter, language):
     code = CODE[language][2]
-    assert printed(interpreter.run_code(code, language=language, envs={"V": AWKWARD})) == AWKWARD
-    assert printed(interpreter.run_code(code, language=language)) == "of the sandbox"
+    end = "\n" if language == "bash" else ""  # Its kernel ends every line.
+    assert printed(interpreter.run_code(code, language=language, envs={"V": AWKWARD})) == AWKWARD + end
+    assert printed(interpreter.run_code(code, language=language)) == "of the sandbox" + end
+
+
+def test_a_context_outlives_exit_and_incomplete_code(interpreter):
+    assert interpreter.run_code("stays = 1; exit(); stays = 2").error.name == "SystemExit"
+    assert interpreter.run_code("import time; time.sleep(0.5); stays").text == "1"
+    assert "incomplete" in interpreter.run_code("if true; then", language="bash").error.value
+    assert printed(interpreter.run_code("echo fine", language="bash")) == "fine\n"
+
+
+def test_java_prints_its_newline_apart(interpreter):
+    assert interpreter.run_code('System.out.println("line")', language="java").logs.stdout == ["line", "\n"]
 
 
 def test_javascript_imports_and_awaits(interpreter):
@@ -162,13 +181,29 @@ def test_bad_requests_are_refused_by_name(interpreter):
         interpreter.run_code("1", envs={"A=B": "c"})
 
 
-def test_a_dead_kernel_and_a_killed_service_come_back(server):
+def test_a_kernel_that_runs_out_of_memory_comes_back(server):
     with create(Sandbox) as sandbox:
-        assert sandbox.run_code("import os; os._exit(1)").error.name == "KernelError"
-        kernel, service = json.loads(sandbox.run_code("import os; [os.getpid(), os.getppid()]").text)
-        sandbox.commands.run(f"kill -9 {service}", user="root")
-        wait_for(lambda: not sandbox.files.exists(f"/proc/{kernel}"), "the kernel to end with the service")
-        wait_for(lambda: sandbox.commands.run("curl -s localhost:49999/health || true").stdout, "the service")
+        assert sandbox.get_info().memory_mb == 2048
+        assert sandbox.run_code("b'1' * (3 << 30)").error.name == "KernelError"
+        assert sandbox.run_code("1 + 1").text == "2"
+
+
+@pytest.mark.parametrize("signal", ["KILL", "TERM"])
+def test_a_killed_service_comes_back_and_leaves_no_kernel_behind(server, signal):
+    with create(Sandbox) as sandbox:
+        java = sandbox.run_code("ProcessHandle.current().pid()", language="java").text
+        for _ in range(2):
+            python, service = json.loads(sandbox.run_code("import os; [os.getpid(), os.getppid()]").text)
+            sandbox.commands.run(f"kill -{signal} {service}", user="root")
+            wait_for_end(sandbox, python)
+            wait_for_end(sandbox, java)
+            wait_for(lambda: sandbox.commands.run("ss -Hltn sport 49999").stdout, "the port")
+            assert sandbox.run_code("1 + 1").text == "2"
+
+
+@pytest.mark.container_only("a VM's memory can always be saved")
+def test_the_first_run_waits_for_a_service_that_has_to_start(interpreter):
+    with Server("snapshots: {criu: none}") as server, create(Sandbox, **server.sdk_options) as sandbox:
         assert sandbox.run_code("1 + 1").text == "2"
 
 
@@ -184,18 +219,34 @@ def test_sandboxes_start_warm_and_share_no_random_state(server):
             assert copy.run_code("numpy.random.rand()").text != one.run_code("numpy.random.rand()").text
 
 
-def test_packages_of_a_derived_template_reach_the_kernels(interpreter):
-    template = Template().from_image("e2bdev/code-interpreter:latest").pip_install("cowsay")
-    Template.build(template.npm_install(["is-number", "escape-string-regexp"], g=True), "derived", memory_mb=2048)
-    with create(Sandbox, "derived") as sandbox:
+ORIGINS = {
+    "template": lambda: Template().from_template("code-interpreter-v1"),
+    "image": lambda: Template().from_image("e2bdev/code-interpreter:latest"),
+    "dockerfile": lambda: Template().from_dockerfile("FROM e2bdev/code-interpreter:latest\nRUN true"),
+}
+
+
+@pytest.mark.parametrize("origin", ORIGINS)
+def test_packages_of_a_derived_template_reach_the_kernels(interpreter, origin):
+    # Debian has an older escape-string-regexp, which is no ES module.
+    template = ORIGINS[origin]().pip_install("cowsay").npm_install("escape-string-regexp", g=True).npm_install("dayjs")
+    if origin == "dockerfile":  # As E2B's older guides have it.
+        template = template.set_start_cmd("sudo /root/.jupyter/start-up.sh", "curl -sf localhost:49999/health")
+    Template.build(template, origin)
+    with create(Sandbox, origin) as sandbox:
         assert sandbox.run_code("import cowsay; cowsay.__name__").text == "cowsay"
-        assert sandbox.run_code("require('is-number')(5)", language="js").text == "true"
+        assert sandbox.run_code("require('dayjs')(0).year()", language="js").text == "1970"
         assert sandbox.run_code("import quote from 'escape-string-regexp'; quote('a')", language="ts").text == "a"
+
+
+def test_a_build_that_breaks_the_kernel_says_how(interpreter):
+    with pytest.raises(BuildException, match="No module named 'ipykernel'"):
+        Template.build(ORIGINS["template"]().run_cmd("pip uninstall --yes ipykernel"), "broken")
 
 
 def test_packages_that_a_sandbox_adds_reach_running_kernels(interpreter):
     with Sandbox.create(metadata={"alcove.egress": "packages"}) as sandbox:
-        assert sandbox.run_code("import cowsay").error and sandbox.run_code("require('ms')", language="js").error
-        sandbox.commands.run("pip install cowsay && npm install --no-audit ms", timeout=300)
+        assert sandbox.run_code("import cowsay").error and sandbox.run_code("require('dayjs')", language="js").error
+        sandbox.commands.run("pip install cowsay && npm install --no-audit dayjs", timeout=300)
         assert sandbox.run_code("import cowsay; cowsay.__name__").text == "cowsay"
-        assert sandbox.run_code("require('ms')('1s')", language="js").text == "1000"
+        assert sandbox.run_code("require('dayjs')(0).year()", language="js").text == "1970"

@@ -6,7 +6,8 @@ import { Sandbox } from '@e2b/desktop'
 import { chromium } from 'playwright-core'
 import { stdoutOf, until } from '../support.mjs'
 
-const desktop = await Sandbox.create({ allowInternetAccess: false, resolution: [800, 600] })
+const network = { maskRequestHost: 'localhost:${PORT}' } // Chromium's debugging port refuses other names.
+const desktop = await Sandbox.create({ allowInternetAccess: false, network, resolution: [800, 600] })
 after(() => desktop.kill())
 
 const url = process.env.E2B_SANDBOX_URL
@@ -35,7 +36,9 @@ test('Playwright drives Chromium over CDP', async () => {
   await desktop.commands.run('google-chrome --remote-debugging-port=9222', { background: true, timeoutMs: 0 })
   await until(() => listens(9222))
 
-  const browser = await chromium.connectOverCDP(url, { headers: routeTo(9222) })
+  const { webSocketDebuggerUrl } = await (await fetch(`${url}/json/version`, { headers: routeTo(9222) })).json()
+  const endpoint = url.replace('http', 'ws') + new URL(webSocketDebuggerUrl).pathname
+  const browser = await chromium.connectOverCDP(endpoint, { headers: routeTo(9222) })
   const page = await browser.contexts()[0].newPage()
   await page.goto('file:///home/user/page.html')
   await page.click('button')
