@@ -50,7 +50,8 @@ static void on_impatience(void *data)
     struct waiter *waiter = data;
     cleanup_free char *line = build_last_line(waiter->build);
     struct error err;
-    error_format(&err, EAGAIN, false,
+    /* Not EAGAIN: clients retry that by themselves, until their own timeout hides the message. */
+    error_format(&err, EBUSY, false,
                  "the template '%s' is still building, which takes some minutes on its first use: try again, or run "
                  "'alcove template build %s' to follow it. It is at: %.200s",
                  waiter->build->record.name, waiter->build->record.name, line);
