@@ -9,10 +9,21 @@
 #include "common/encoding.h"
 #include "common/file.h"
 
+#define MEMFD_EXEC 0x10U /* MFD_EXEC, from Linux 6.3. */
+
 /* mkfs lives in sbin, which the PATH of a plain "su" or of cron lacks. */
 #define SYSTEM_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 #define LINE_MAX_SIZE 4096
 #define CANCEL_POLL_TIME 100
+
+int program_load(const char *name, const void *image, size_t size, struct error *err)
+{
+    cleanup_close int fd = memfd_create(name, MFD_CLOEXEC | MEMFD_EXEC);
+    if (fd < 0 && errno == EINVAL)
+        fd = memfd_create(name, MFD_CLOEXEC);
+    int r = fd < 0 ? -errno : write_all(fd, image, size);
+    return r < 0 ? error_set(err, r, "load %s", name) : take_fd(&fd);
+}
 
 void signals_reset(void)
 {

@@ -151,6 +151,7 @@ static int read_query(const struct route *route, char **query, struct volume_req
         return -EINVAL;
     ret->depth = MAX(ret->depth, 1);
     ret->force = force;
+    ret->replace = force || !query_get(query, "force"); /* The SDKs say that a plain write overwrites. */
     ret->path = query_get(query, "path");
     return isempty(ret->path) ? error_say(err, EINVAL, "'path' is required") : 0;
 }

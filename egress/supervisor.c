@@ -2,7 +2,6 @@
 
 #include <poll.h>
 #include <signal.h>
-#include <sys/mman.h>
 #include <sys/pidfd.h>
 #include <sys/wait.h>
 
@@ -16,7 +15,6 @@
 #define QUERY_PATIENCE_SECONDS 1
 #define ANSWER_MAX KIB(4)
 #define COMPLAINT_MAX KIB(16)
-#define MEMFD_EXEC 0x10U /* MFD_EXEC, from Linux 6.3. */
 
 int supervisor_dial(int hub, struct error *err)
 {
@@ -102,20 +100,11 @@ static _Noreturn void become_gateway(int program, int hub, int complaints, const
     _exit(127);
 }
 
-static int load_program(const struct gateway_program *program, struct error *err)
-{
-    cleanup_close int fd = memfd_create("alcove-gateway", MFD_CLOEXEC | MEMFD_EXEC);
-    if (fd < 0 && errno == EINVAL)
-        fd = memfd_create("alcove-gateway", MFD_CLOEXEC);
-    int r = fd < 0 ? -errno : write_all(fd, program->image, program->size);
-    return r < 0 ? error_set(err, r, "load the gateway") : take_fd(&fd);
-}
-
 /* It says that it is ready with one NUL on stderr. */
 int supervisor_start(struct supervisor *supervisor, const struct gateway_program *program, struct error *err)
 {
     supervisor_kill(supervisor);
-    cleanup_close int image = load_program(program, err);
+    cleanup_close int image = program_load("alcove-gateway", program->image, program->size, err);
     if (image < 0)
         return image;
     int ends[2];

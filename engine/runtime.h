@@ -55,6 +55,7 @@ struct furnish_hook {
 #define GUEST_VOLUMES_MAX 16
 #define VOLUME_DEVICE_SIZE 24
 #define VOLUME_PATH_SIZE 1024
+#define VOLUME_KEY_SIZE 65
 
 /* A filesystem that the host has mounted, and that the guest shares with others. */
 struct guest_volume {
@@ -63,6 +64,9 @@ struct guest_volume {
     int root;                        /* Its top directory, with the guests' own ids. Borrowed. */
     char device[VOLUME_DEVICE_SIZE]; /* "/dev/loopN". No guest may see it. */
     bool in_memory;                  /* The memory to restore has it mounted already. */
+    /* With `own_kernel` the runtime only serves it, and envd mounts it. envd is given the key, but never the secret.
+     * Both stay the same for as long as the volume exists. */
+    char key[VOLUME_KEY_SIZE], secret[VOLUME_KEY_SIZE];
 };
 
 struct guest_spec {

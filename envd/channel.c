@@ -15,8 +15,10 @@
 #include "envd/machine_init.h"
 #include "envd/process/launch.h"
 #include "envd/protocol.h"
+#include "envd/relay.h"
 #include "envd/routes.h"
 #include "envd/tunnel.h"
+#include "envd/volumes.h"
 
 /* The host redials at once after "open". A link still parked after this long lost its client during the park. */
 #define REDIAL_TIMEOUT SECONDS(10)
@@ -93,6 +95,7 @@ static int run_control(const json_t *request, struct error *err)
 {
     const char *op = json_get_string(request, "op");
     if (streq(op, "claim") || streq(op, "open")) {
+        relays_hold(false);
         int r = machine_refresh(request, err);
         if (r < 0)
             return r;
@@ -100,10 +103,12 @@ static int run_control(const json_t *request, struct error *err)
     }
     if (streq(op, "restrain"))
         return machine_restrain(json_is_true(json_object_get(request, "on")), err);
-    if (streq(op, "park"))
-        park(json_is_true(json_object_get(request, "drop")));
-    else if (!streq(op, "ping"))
-        return error_say(err, ENOTSUP, "unknown control operation");
+    if (streq(op, "mount"))
+        return volumes_mount(request, err);
+    if (!streq(op, "park"))
+        return streq(op, "ping") ? 0 : error_say(err, ENOTSUP, "unknown control operation");
+    park(json_is_true(json_object_get(request, "drop")));
+    relays_hold(true);
     return 0;
 }
 

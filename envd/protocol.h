@@ -16,9 +16,10 @@
  *              {"op": "open", "epoch", "fresh"}  envd accepts links of that epoch; with `fresh`, the old ones end
  *              {"op": "sync"}                    the reply comes when all that was written is on the disk
  *              {"op": "restrain", "on"}          while on, a write that needs room on the disk fails with ENOSPC
+ *              {"op": "mount", "key", "path"}    in a VM, after any "init": mounts the volume that has this key
  *          "open", "init" and "claim" may also carry "time", in milliseconds since 1970, and "entropy", in lowercase
- * hex. envd sets the clock and reseeds the kernel's generator before anything else. These two, "sync" and "restrain" do
- *          nothing in a container, where the kernel and the disk are the host's to look after.
+ *          hex. envd sets the clock and reseeds the kernel's generator before anything else. These two, "sync" and
+ *          "restrain" do nothing in a container, where the kernel and the disk are the host's to look after.
  * HTTP     A link (common/link.h) that carries requests for E2B's endpoints, already authorised; and for
  *          the native API's file verbs, which the end of this file describes.
  * EVENTS   A link on which envd writes lines of JSON: {"log": {"level", "message", "fields"}} and {"metrics": {...}}.
@@ -43,6 +44,8 @@
 #pragma once
 
 #include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
 
 #define ENVD_MAGIC 0x414c4356U /* "ALCV" */
 #define ENVD_PROTOCOL 1
@@ -58,6 +61,20 @@
 /* With this among the kernel's arguments a VM needs no disk and no network, and envd answers only "ping". */
 #define ENVD_PROBE_ARGUMENT "alcove.probe"
 #define ENVD_ENTROPY_MAX 512 /* Bytes. */
+
+/* For a VM's volume it is envd that dials, and opens with the volume's key: any program of the guest's could dial. It
+ * then sends the kernel's NFS calls, each a record of one fragment (RFC 5531, section 11), and waits for each reply. */
+#define ENVD_VOLUME_KEY_SIZE 64 /* Lowercase hex digits. */
+#define ENVD_RECORD_WHOLE 0x80000000U
+#define ENVD_RECORD_MAX (260 << 10)
+
+/* It follows from the key, and so stays the same in whichever sandbox a snapshot is restored. */
+static inline uint32_t envd_volume_port(const char *key)
+{
+    char digits[9];
+    snprintf(digits, sizeof(digits), "1%.7s", key);
+    return (uint32_t)strtoul(digits, NULL, 16);
+}
 
 /* This file covers the kernel's boot id, and a claim gives it a new one. */
 #define ENVD_BOOT_ID "/dev/.alcove/boot_id"

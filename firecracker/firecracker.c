@@ -84,8 +84,6 @@ static int hand_over(struct guest *guest, int result, bool discard, struct guest
 
 static int firecracker_start(const struct guest_spec *spec, struct guest **ret, struct error *err)
 {
-    if (spec->volume_count > 0)
-        return error_say(err, ENOTSUP, "a VM cannot mount volumes");
     struct guest *guest = xzalloc(sizeof(*guest));
     guest->memory_mib = spec->resources.memory_mib;
     int r = jail_open(&guest->jail, &host, spec->slot, err);

@@ -103,34 +103,62 @@ int jail_connect(const struct jail *jail, const char *name, struct error *err)
     return take_fd(&fd);
 }
 
-struct start {
-    char **argv;
-    char *root;
-    int network, console;
-    int groups[CGROUP_COUNT]; /* To join by writing, on cgroup v1. */
-};
-
-/* The server has threads, and this child was not made by fork(), so it must take no lock and allocate nothing. */
-static _Noreturn void become_jailer(const struct start *start)
+/* `groups` are those to join by writing, on cgroup v1. */
+static _Noreturn void run_child(const int *groups, int output, void (*become)(const void *data), const void *data)
 {
     setsid();
     signals_reset();
     dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
-    dup2(start->console, STDOUT_FILENO);
-    dup2(start->console, STDERR_FILENO);
+    dup2(output, STDOUT_FILENO);
+    dup2(output, STDERR_FILENO);
     bool ready = write(open("/proc/self/oom_score_adj", O_WRONLY | O_CLOEXEC), VM_OOM_SCORE, strlen(VM_OOM_SCORE)) > 0;
     for (size_t i = 0; i < CGROUP_COUNT; i++)
-        ready = ready && (start->groups[i] < 0 || write(start->groups[i], "0", 1) == 1);
-    /* The jailer makes /dev/kvm in the jail, and the pool is mounted without devices. */
-    struct mount_attr usable = {.attr_set = MOUNT_ATTR_NOSUID, .attr_clr = MOUNT_ATTR_NODEV | MOUNT_ATTR_NOEXEC};
-    if (ready && setns(start->network, CLONE_NEWNET) == 0 && mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) == 0 &&
-        mount(start->root, start->root, NULL, MS_BIND, NULL) == 0 &&
-        mount_setattr(AT_FDCWD, start->root, 0, &usable, sizeof(usable)) == 0)
-        execve(start->argv[0], start->argv, (char *[]){NULL});
-    const char *why = strerrordesc_np(errno), *what = "cannot run the jailer: ";
+        ready = ready && (groups[i] < 0 || write(groups[i], "0", 1) == 1);
+    if (ready)
+        become(data);
+    const char *why = strerrordesc_np(errno), *what = "cannot run the program: ";
     _exit(writev(STDERR_FILENO, (struct iovec[]){{(char *)what, strlen(what)}, {(char *)why, strlen(why)}}, 2) < 0
               ? 126
               : 127);
+}
+
+int jail_spawn(const struct jail *jail, uint64_t flags, int output, void (*become)(const void *data), const void *data,
+               int *ret_pidfd, struct error *err)
+{
+    cleanup_close int group = -1;
+    int groups[CGROUP_COUNT];
+    int r = cgroups_open_entry(&jail->host->cgroups, jail->slot, &group, groups, err);
+    struct clone_args arguments = {
+        .flags = flags | CLONE_PIDFD | (group >= 0 ? CLONE_INTO_CGROUP : 0),
+        .pidfd = (uintptr_t)ret_pidfd,
+        .exit_signal = SIGCHLD,
+        .cgroup = (uint64_t)MAX(group, 0),
+    };
+    long pid = r < 0 ? -1 : syscall(SYS_clone3, &arguments, sizeof(arguments));
+    if (pid == 0)
+        run_child(groups, output, become, data);
+    if (r >= 0 && pid < 0)
+        r = error_set(err, errno, "start a process in slot %s", jail->slot);
+    for (size_t i = 0; i < CGROUP_COUNT; i++)
+        close_fd(&groups[i]);
+    return r;
+}
+
+struct start {
+    char **argv;
+    char *root;
+    int network;
+};
+
+static void become_jailer(const void *data)
+{
+    const struct start *start = data;
+    /* The jailer makes /dev/kvm in the jail, and the pool is mounted without devices. */
+    struct mount_attr usable = {.attr_set = MOUNT_ATTR_NOSUID, .attr_clr = MOUNT_ATTR_NODEV | MOUNT_ATTR_NOEXEC};
+    if (setns(start->network, CLONE_NEWNET) == 0 && mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) == 0 &&
+        mount(start->root, start->root, NULL, MS_BIND, NULL) == 0 &&
+        mount_setattr(AT_FDCWD, start->root, 0, &usable, sizeof(usable)) == 0)
+        execve(start->argv[0], start->argv, (char *[]){NULL});
 }
 
 static char **jailer_arguments(const struct jail *jail, const char *program, const struct resources *resources)
@@ -177,26 +205,11 @@ int jail_start(struct jail *jail, const char *program, int network, const struct
                                VMM_THREADS};
     cleanup_strv char **argv = jailer_arguments(jail, program, resources);
     cleanup_free char *root = xasprintf("%s/root", jail->path);
-    struct start start = {argv, root, network, jail->console = open_console(jail, err), {0}};
+    jail->console = open_console(jail, err);
     int r = jail->console < 0 ? jail->console : cgroups_make(cgroups, jail->slot, &limits, err);
-    if (r < 0)
-        return r;
-    cleanup_close int group = -1;
-    r = cgroups_open_entry(cgroups, jail->slot, &group, start.groups, err);
-    struct clone_args arguments = {
-        .flags = CLONE_NEWPID | CLONE_NEWNS | CLONE_NEWIPC | CLONE_PIDFD | (group >= 0 ? CLONE_INTO_CGROUP : 0),
-        .pidfd = (uintptr_t)&jail->pidfd,
-        .exit_signal = SIGCHLD,
-        .cgroup = (uint64_t)MAX(group, 0),
-    };
-    long pid = r < 0 ? -1 : syscall(SYS_clone3, &arguments, sizeof(arguments));
-    if (pid == 0)
-        become_jailer(&start);
-    if (r >= 0 && pid < 0)
-        r = error_set(err, errno, "start the jailer");
-    for (size_t i = 0; i < CGROUP_COUNT; i++)
-        close_fd(&start.groups[i]);
-    return r;
+    return r < 0 ? r
+                 : jail_spawn(jail, CLONE_NEWPID | CLONE_NEWNS | CLONE_NEWIPC, jail->console, become_jailer,
+                              &(struct start){argv, root, network}, &jail->pidfd, err);
 }
 
 int jail_adopt(struct jail *jail, struct error *err)

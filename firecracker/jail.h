@@ -37,6 +37,10 @@ int jail_connect(const struct jail *jail, const char *name, struct error *err);
 /* Runs `program` under the jailer, as pid 1 of a pid namespace, in that network namespace and the slot's cgroup. */
 int jail_start(struct jail *jail, const char *program, int network, const struct resources *resources,
                struct error *err);
+/* Runs `become` in a child with those flags of clone3(), in the slot's cgroup. The server has threads, and the child is
+ * not made by fork(), so it must take no lock and allocate nothing. If it returns, errno is explained on `output`. */
+int jail_spawn(const struct jail *jail, uint64_t flags, int output, void (*become)(const void *data), const void *data,
+               int *ret_pidfd, struct error *err);
 /* Finds the process that an earlier server started; -ESRCH if there is none. */
 int jail_adopt(struct jail *jail, struct error *err);
 /* Waits that long for the process to die, and returns whether it has. */

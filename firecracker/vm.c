@@ -17,6 +17,7 @@
 #include "egress/addresses.h"
 #include "envd/protocol.h"
 #include "firecracker/api.h"
+#include "firecracker/exports.h"
 #include "firecracker/provenance.h"
 #include "firecracker/stock.h"
 #include "firecracker/tap.h"
@@ -207,7 +208,7 @@ static int launch(struct guest *vm, const struct guest_spec *spec, struct error 
     /* While the jailer does its part. */
     if (r >= 0 && spec->network.connect && (r = spec->network.connect(spec->network.data, network, err)) >= 0)
         r = tap_join(network, GUEST_DEVICE, err);
-    return r;
+    return r < 0 ? r : exports_start(&vm->jail, spec, err);
 }
 
 int vm_start(struct guest *vm, const struct guest_spec *spec, struct error *err)

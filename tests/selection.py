@@ -46,7 +46,7 @@ FIRECRACKER = [
     [
         "tests/firecracker",
         *whole(SDK, "commands", "background", "pty", "filesystem", "transfer", "watch", "async"),
-        *whole(SDK, "lifecycle", "pause", "snapshots", "carried_over"),
+        *whole(SDK, "lifecycle", "pause", "snapshots", "carried_over", "volumes"),
         *whole(BLACKBOX, "ports", "recovery", "reboot", "crash_matrix"),
         *whole(NATIVE, "stats"),
     ],

@@ -13,7 +13,8 @@ from tests.harness import Server, resident_bytes, wait_for
 
 MIB = 2**20
 
-# Works in the volume with a file open there. For each client it adds a line to that, and tells what it sees.
+# Works in the volume with a file open there. For each client it adds a line to that, and tells what it sees. In a
+# VM, it has to drop what it has cached of a file that it keeps open for writing.
 HOLDER = """
 import os, socket
 os.chdir("/data/work")
@@ -21,8 +22,10 @@ file = open("held", "r+b", buffering=0)
 listener = socket.create_server(("127.0.0.1", 7001))
 while True:
     with listener.accept()[0] as client:
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
         file.seek(0, os.SEEK_END)
         file.write(b"+")
+        os.fsync(file.fileno())
         client.sendall(os.pread(file.fileno(), 100, 0) + b" " + open("beside", "rb").read())
 """
 
@@ -93,8 +96,8 @@ def test_files_and_directories(volume):
     )
     assert volume.get_info(made.path) == made
     with pytest.raises(VolumeException, match=r"409.*exists"):
-        volume.write_file(made.path, "two")
-    volume.write_file(made.path, b"", force=True)
+        volume.write_file(made.path, "two", force=False)
+    volume.write_file(made.path, b"")
     assert volume.read_file(made.path, format="bytes") == b""
 
     changed = volume.update_metadata("/a/b", gid=9, mode=0o750)

@@ -114,6 +114,12 @@ int control_sync(struct guest_ref ref, int64_t deadline, struct error *err)
     return call(ref, json_pack("{s:s}", "op", "sync"), deadline, err);
 }
 
+int control_mount(struct guest_ref ref, const char *key, const char *path, int64_t deadline, struct error *err)
+{
+    json_t *request = json_pack("{s:s, s:s, s:s}", "op", "mount", "key", key, "path", path);
+    return call(ref, request, deadline, err);
+}
+
 /* A request whose reply nobody waits for. The connection must still stand until envd has read it. */
 struct posted {
     struct watch *watch;

@@ -23,5 +23,7 @@ int control_park(struct guest_ref ref, bool drop, int64_t deadline, struct error
 int control_open(struct guest_ref ref, bool fresh, uint32_t *ret_epoch, int64_t deadline, struct error *err);
 /* Has a guest with a kernel of its own write out what that has cached. */
 int control_sync(struct guest_ref ref, int64_t deadline, struct error *err);
+/* Has it mount a volume that the runtime serves to it. */
+int control_mount(struct guest_ref ref, const char *key, const char *path, int64_t deadline, struct error *err);
 /* Has it make its disk read as full, or no longer. On the loop; does not block. */
 int control_restrain(struct guest_ref ref, bool on, struct error *err);

@@ -131,6 +131,11 @@ void undo_boot(struct operation *operation)
     operation_clear_slot(operation, TAKE(operation->born), operation->record.slot);
 }
 
+static const json_t *volumes_in_memory(const struct operation *operation)
+{
+    return operation->with_memory ? operation->source->stored.record.volumes : NULL;
+}
+
 int step_prepare(struct operation *operation, struct error *err)
 {
     cleanup_free char *memory = operation->with_memory ? source_path(operation) : NULL;
@@ -140,8 +145,7 @@ int step_prepare(struct operation *operation, struct error *err)
     struct network_link link = network_link_for(operation->engine, &operation->record,
                                                 memory ? operation->source->stored.record.sandbox : NULL);
     slot.spec.network = (struct network_hook){network_connect, &link};
-    int r = mounts_open(operation->engine, operation->record.volumes,
-                        memory ? operation->source->stored.record.volumes : NULL, &slot, err);
+    int r = mounts_open(operation->engine, operation->record.volumes, volumes_in_memory(operation), &slot, err);
     if (r < 0)
         return r;
     r = operation->engine->runtime->start(&slot.spec, &operation->born, err);
@@ -182,6 +186,11 @@ int step_claim(struct operation *operation, struct error *err)
     int r = 0;
     if (!operation->with_memory && json_is_true(json_object_get(operation->record.settings, "systemd"))) {
         r = control_init(ref_of(operation, operation->born), operation->deadline, err);
+        operation->deadline = clock_monotonic() + QUICK;
+    }
+    if (r >= 0 && operation->engine->runtime->own_kernel && operation->record.volumes) {
+        r = mounts_attach(operation->engine, ref_of(operation, operation->born), operation->record.volumes,
+                          volumes_in_memory(operation), err);
         operation->deadline = clock_monotonic() + QUICK;
     }
     if (r >= 0 && !is_itself)

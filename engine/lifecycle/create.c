@@ -36,15 +36,10 @@ static struct operation *submit(struct engine *engine, struct sandbox_record rec
     record.changed_at = record.started_at = clock_wall();
     record.ends_at = record.started_at + (record.lifecycle.lifetime ?: engine_max_lifetime(engine));
 
-    /* Processes cannot go on without the volumes that they had. */
-    bool has_memory = source && source->stored.record.has_memory;
-    bool lacks_volumes = has_memory && !mounts_include(record.volumes, source->stored.record.volumes);
-    record.memory_lost |= lacks_volumes;
-
     struct operation *operation = operation_submit(sandbox_new(engine, record), &create_type, completion);
     operation->lifetime = record.lifecycle.lifetime;
     operation->source = snapshot_hold(source);
-    operation->with_memory = has_memory && !lacks_volumes;
+    operation->with_memory = source && source->stored.record.has_memory;
     return operation;
 }
 
@@ -149,13 +144,17 @@ int engine_create(struct engine *engine, const struct create_request *request, s
     use_template(&record, engine, snapshot);
     cleanup_json json_t *policy = network_complete_policy(engine, request->policy, &record);
     bool with_memory = snapshot && snapshot->has_memory && !must_boot(engine, request, snapshot);
-    r = choose_size(engine, request, with_memory, &record.makeup.resources, err);
+    cleanup_json json_t *volumes = NULL;
+    r = mounts_resolve(engine, request->tenant, request->volumes, &volumes, err);
+    /* Processes cannot go on without the volumes that they had. */
+    record.memory_lost = with_memory && !mounts_include(volumes, snapshot->volumes);
+    with_memory &= !record.memory_lost;
+    if (r >= 0)
+        r = choose_size(engine, request, with_memory, &record.makeup.resources, err);
     if (r >= 0)
         r = choose_disk(request, snapshot, &record.makeup.resources, err);
     if (r >= 0)
         r = policy_check(policy, egress_settings(engine->egress), err);
-    if (r >= 0)
-        r = mounts_resolve(engine, request->tenant, request->volumes, &record.volumes, err);
     if (r < 0)
         return r;
 
@@ -165,6 +164,7 @@ int engine_create(struct engine *engine, const struct create_request *request, s
     record.settings = snapshot ? json_incref(snapshot->settings) : NULL;
     json_incref(record.lifecycle.idle);
     record.policy = TAKE(policy);
+    record.volumes = TAKE(volumes);
     record.ingress.https_ports =
         request->ingress.https_ports ? json_incref(request->ingress.https_ports) : json_array();
     TEXT_COPY(record.ingress.traffic_token, request->ports_private ? "wanted" : "");

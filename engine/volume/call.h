@@ -25,7 +25,8 @@ struct volume_request {
     const char *path;       /* From the volume's root, whether or not it begins with a slash. */
     int64_t uid, gid, mode; /* -1: as it is, or the default for something new. */
     int64_t depth;          /* Of a list. */
-    bool force;             /* Make missing parents, and accept or replace what is there. */
+    bool force;             /* Make missing parents, and accept a directory that is there. */
+    bool replace;           /* Of a write. */
 };
 
 struct volume_entry {

@@ -261,7 +261,7 @@ static int begin_write(struct volume_call *call)
     if (fstatat(call->parent, last_name(call), &st, AT_SYMLINK_NOFOLLOW) < 0) {
         if (errno != ENOENT)
             return -errno;
-    } else if (S_ISDIR(st.st_mode) || !call->request.force) {
+    } else if (S_ISDIR(st.st_mode) || !call->request.replace) {
         return S_ISDIR(st.st_mode) ? -EISDIR : -EEXIST;
     }
     return call->file = checked(openat(call->parent, ".", O_TMPFILE | O_WRONLY | O_CLOEXEC, 0600));
@@ -270,7 +270,7 @@ static int begin_write(struct volume_call *call)
 static int give_name(const struct volume_call *call)
 {
     int r = checked(linkat(call->file, "", call->parent, last_name(call), AT_EMPTY_PATH));
-    if (r != -EEXIST || !call->request.force)
+    if (r != -EEXIST || !call->request.replace)
         return r;
     char digits[17];
     cleanup_free char *temporary = xasprintf(".upload-%s", hex_random(digits, sizeof(digits)));

@@ -153,9 +153,10 @@ int volume_image_remove(const struct pool *pool, const char *id, struct error *e
     if (mounted)
         move_to(&unwanted, mounted);
     /* The descriptor puts off the freeing of its blocks until the lock is given back. */
-    cleanup_close int image = open(path, O_PATH | O_CLOEXEC);
+    int image = open(path, O_PATH | O_CLOEXEC);
     int r = tree_remove(path, err);
     pthread_mutex_unlock(&lock);
     unmount(&unwanted);
+    close_fd(&image);
     return r;
 }

@@ -1,6 +1,7 @@
 /* What the rest of the engine needs of volumes, and what their files share. */
 #pragma once
 
+#include "engine/guest/control.h"
 #include "engine/internal.h"
 #include "engine/volume/volume.h"
 
@@ -19,9 +20,12 @@ int mounts_resolve(const struct engine *engine, const char *tenant, const json_t
 bool mounts_have_volume(const json_t *mounts, const char *id);
 /* Whether each of `some` is among `all`, at the same path. */
 bool mounts_include(const json_t *all, const json_t *some);
-/* These two block. This one adds them to a slot's spec; `in_memory` are those of the memory that it will restore. */
+/* These three block. This one adds them to a slot's spec; `in_memory` are those of the memory that it will restore. */
 int mounts_open(const struct engine *engine, const json_t *mounts, const json_t *in_memory, struct slot *slot,
                 struct error *err);
+/* Has a guest with a kernel of its own mount those that its memory lacks. */
+int mounts_attach(const struct engine *engine, struct guest_ref ref, const json_t *mounts, const json_t *in_memory,
+                  struct error *err);
 int mounts_sync(const struct engine *engine, const json_t *mounts, struct error *err);
 
 /* call.c */

@@ -1,7 +1,12 @@
+#include "common/clock.h"
 #include "common/file.h"
 #include "engine/volume/files.h"
 #include "engine/volume/image.h"
 #include "engine/volume/internal.h"
+
+#define MOUNT_TIMEOUT SECONDS(30)
+#define KEY "mount key"
+#define SECRET "mount secret"
 
 /* Whether `path` is `directory` or lies below it. */
 static bool is_within(const char *path, const char *directory)
@@ -76,6 +81,12 @@ bool mounts_include(const json_t *all, const json_t *some)
     return true;
 }
 
+static void derive(const struct engine *engine, const char *purpose, const char *id, char ret[static VOLUME_KEY_SIZE])
+{
+    cleanup_free char *text = xasprintf("%s of volume %s", purpose, id);
+    engine_sign(engine, text, ret);
+}
+
 int mounts_open(const struct engine *engine, const json_t *mounts, const json_t *in_memory, struct slot *slot,
                 struct error *err)
 {
@@ -85,10 +96,28 @@ int mounts_open(const struct engine *engine, const json_t *mounts, const json_t 
         volume->id = json_get_string(mount, "id");
         volume->path = json_get_string(mount, "path");
         volume->in_memory = mounts_have(in_memory, mount);
+        derive(engine, KEY, volume->id, volume->key);
+        derive(engine, SECRET, volume->id, volume->secret);
         volume->root = volume_image_open(&engine->pool, volume->id, volume->device, err);
         if (volume->root < 0)
             return error_wrap(err, volume->root, "volume '%s'", json_get_string(mount, "name"));
         slot->spec.volume_count++;
+    }
+    return 0;
+}
+
+int mounts_attach(const struct engine *engine, struct guest_ref ref, const json_t *mounts, const json_t *in_memory,
+                  struct error *err)
+{
+    for (size_t i = 0; i < json_array_size(mounts); i++) {
+        const json_t *mount = json_array_get(mounts, i);
+        const char *path = json_get_string(mount, "path");
+        char key[VOLUME_KEY_SIZE];
+        derive(engine, KEY, json_get_string(mount, "id"), key);
+        int r =
+            mounts_have(in_memory, mount) ? 0 : control_mount(ref, key, path, clock_monotonic() + MOUNT_TIMEOUT, err);
+        if (r < 0)
+            return error_wrap(err, r, "mount a volume at %s", path);
     }
     return 0;
 }
