@@ -41,8 +41,10 @@ void waiters_answer(struct build *build)
                  build->record.name, build->record.failure ?: "");
     if (build->record.failure && builtin_find(build->record.name) && !TAILQ_EMPTY(&build->waiters))
         log_error("%s", err.message);
-    while (!TAILQ_EMPTY(&build->waiters))
-        waiter_answer(TAILQ_FIRST(&build->waiters), build->record.failure ? &err : NULL);
+    for (struct waiter *waiter = TAILQ_FIRST(&build->waiters), *next; waiter; waiter = next) {
+        next = TAILQ_NEXT(waiter, link);
+        waiter_answer(waiter, build->record.failure ? &err : NULL);
+    }
 }
 
 static void on_impatience(void *data)
