@@ -6,8 +6,11 @@ from pathlib import Path
 import pytest
 from e2b import Sandbox, wait_for_url
 
-from tests.harness import PATIENCE
+from tests.harness import PATIENCE, Server
 from tests.templates.building import build, on_base
+from tests.templates.mock_registry import MockRegistry
+from tests.templates.oci import tiny
+from tests.templates.pulling import allowing, version_of
 
 pytestmark = pytest.mark.firecracker_only
 
@@ -15,6 +18,11 @@ WEB_UNIT = """
 [Service]
 ExecStart=/usr/bin/python3 -m http.server 8000 --directory /srv
 """
+
+
+def test_an_image_without_systemd():
+    with MockRegistry() as registry, Server(allowing(registry.host)) as server:
+        assert version_of(server, registry.offer(tiny("pulled"))) == "pulled"
 
 
 def test_a_start_command_starts_a_unit(server, tmp_path):

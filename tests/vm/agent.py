@@ -70,14 +70,15 @@ def main() -> None:
     wire = Wire(open_port())
     commands: dict[int, Command] = {}
     copied: list[str] = []
+    all_images = False
     for number, kind, body in wire:
         if kind is Kind.SET_UP:
-            shared, copied, venv = json.loads(body)
+            shared, copied, venv, all_images = json.loads(body)
             mounts.set_up(shared, copied, venv)
             wire.send(number, Kind.READY)
         elif kind is Kind.RUN:
             try:
-                mounts.refresh(copied)
+                mounts.refresh(copied, all_images)
                 commands[number] = Command(wire, number, body)
             except OSError as error:
                 wire.send(number, Kind.STDERR, f"in the VM: {error}\n".encode())

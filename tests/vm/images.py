@@ -9,9 +9,12 @@ import sys
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
+from tests.vm.mounts import cache_parts
+
 HERE = Path(__file__).resolve().parent
 KEPT = Path(os.environ.get("ALCOVE_VM_CACHE", HERE.parent.parent / "build" / "vm"))
 HOST_CACHE = Path("/var/cache/alcove")
+ALL_IMAGES = bool(os.environ.get("ALCOVE_FIRECRACKER"))  # Only that suite uses more templates than "base".
 SCRATCH_BYTES = 64 << 30  # Sparse.
 FILL_SCRATCH = """
     mount -o loop,nodatacow "$0" /mnt
@@ -72,7 +75,7 @@ def scratch() -> Path:
     Files in a pool are not copy-on-write, and btrfs reflinks only between files that agree on that. So none here is.
     """
     HOST_CACHE.mkdir(parents=True, exist_ok=True)
-    large = sorted(str(path.relative_to(HOST_CACHE)) for name in ("criu", "images/*") for path in HOST_CACHE.glob(name))
+    large = [name for name in cache_parts(HOST_CACHE, ALL_IMAGES) if name.startswith(("criu", "images/"))]
 
     def make(directory: Path) -> None:
         with (directory / "disk").open("w") as disk:

@@ -80,7 +80,7 @@ def running(shared: Sequence[Path], copied: Sequence[Path], cpus: int) -> Iterat
             )
         try:
             wire = Wire(ours.fileno())
-            wire.send(0, Kind.SET_UP, json.dumps([shared, copied, sys.prefix], default=str).encode())
+            wire.send(0, Kind.SET_UP, json.dumps([shared, copied, sys.prefix, images.ALL_IMAGES], default=str).encode())
             if not select.select([ours], [], [], BOOT_SECONDS)[0] or not next(iter(wire), None):
                 raise LostError("the VM did not come up")
             yield wire

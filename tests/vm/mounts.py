@@ -7,8 +7,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 CACHE = Path("/var/cache/alcove")
-# The rest of the host's cache is verdicts, which need not hold here, and builds in progress, which are huge.
-CACHE_PARTS = {"criu", "images", "kernels", "recipes"}
 SCRATCH = Path("/var/tmp")
 ORIGINALS = Path("/run/host")
 
@@ -54,11 +52,21 @@ def copy_tree(source: Path, target: Path) -> None:
         shutil.copy2(source, target)
 
 
-def refresh(copied: Sequence[str]) -> None:
-    """Brings the copies up to date. To be quick, it enters a directory at the top only if that has changed."""
+def cache_parts(cache: Path, all_images: bool) -> list[str]:
+    """The rest is verdicts on the host, which need not hold here, and builds in progress, which are huge.
+
+    Only the images of "base" have a list of registries.
+    """
+    images = [path for path in cache.glob("images/*") if all_images or path.with_suffix(".registries").exists()]
+    parts = [*cache.glob("criu"), *cache.glob("kernels/" + "?" * 64), *cache.glob("recipes/*"), *images]
+    return sorted(str(path.relative_to(cache)) for path in parts)
+
+
+def refresh(copied: Sequence[str], all_images: bool) -> None:
+    """Brings the copies up to date. To be quick, it enters a directory only if that has changed."""
     for index, path in enumerate(map(Path, copied)):
-        path.mkdir(parents=True, exist_ok=True)
-        for entry in (ORIGINALS / str(index)).iterdir():
-            wanted = path != CACHE or entry.name in CACHE_PARTS
-            if wanted and stamp(entry) != stamp(path / entry.name):
-                copy_tree(entry, path / entry.name)
+        original = ORIGINALS / str(index)
+        for name in cache_parts(original, all_images) if path == CACHE else os.listdir(original):
+            if stamp(original / name) != stamp(path / name):
+                (path / name).parent.mkdir(parents=True, exist_ok=True)
+                copy_tree(original / name, path / name)
