@@ -236,7 +236,9 @@ def test_forks_share_it(criu, volume, create):
     [child] = parent.fork()
     try:
         assert [ask_holder(one) for one in (child, parent)] == ["++ old", "+++ old"]
-        assert run(child, "cat /run/again/work/held") == "+++"
+        assert volume.read_file("/work/held") == "+++"
+        run(parent, "echo new >/data/work/beside")
+        assert run(child, "cat /run/again/work/beside") == "new"
     finally:
         child.kill()
 
