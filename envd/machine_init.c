@@ -43,6 +43,8 @@ static const char *const masked[] = {
     "systemd-timesyncd.service",
     "chrony.service",
     "chronyd.service",
+    "rpcbind.service",
+    "rpcbind.socket",
     "tmp.mount",
     "modprobe@.service",
     "dev-hugepages.mount",
