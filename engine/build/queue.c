@@ -68,13 +68,24 @@ static void file(struct filing *filing)
     workers_run(filing->engine->crews[CREW_CLERK], file_work, on_filed, filing);
 }
 
+/* By when they finished, or the client of a long build would never hear how it ended. */
+static bool is_outdated(const struct build *build)
+{
+    const struct build_record *record = &build->record;
+    if (record->finished_at == 0)
+        return record->started_at == 0 && clock_wall() - record->created_at > RECIPE_PATIENCE;
+    size_t later = 0;
+    const struct build *other;
+    TAILQ_FOREACH(other, &build->engine->builder->builds, link)
+        later += other->record.finished_at > record->finished_at;
+    return later >= FINISHED_KEPT;
+}
+
 void builds_forget_oldest(struct engine *engine)
 {
-    size_t finished = 0;
     for (struct build *build = TAILQ_FIRST(&engine->builder->builds), *next; build; build = next) {
         next = TAILQ_NEXT(build, link);
-        bool expired = build->record.started_at == 0 && clock_wall() - build->record.created_at > RECIPE_PATIENCE;
-        if (!expired && (build->record.finished_at == 0 || ++finished <= FINISHED_KEPT))
+        if (!is_outdated(build))
             continue;
         struct filing *filing = filing_new(build);
         filing->removal = true;

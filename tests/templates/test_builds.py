@@ -172,6 +172,21 @@ def test_builds_queue_time_out_and_leave_no_layers_behind():
         wait_for(lambda: not snapshots(), "the template to go")
 
 
+def test_a_build_that_a_hundred_have_overtaken_is_still_known_when_it_ends(server):
+    def ask():
+        asked = server.api("POST", "/v3/templates", {"name": fresh_name()}).json
+        return asked["templateID"], asked["buildID"]
+
+    def fail(ids):
+        assert server.api("POST", "/v2/templates/{}/builds/{}".format(*ids), {"fromTemplate": "missing"}).status == 202
+        return follow(server, *ids)["status"]
+
+    slow, *others = (ask() for _ in range(102))
+    assert [fail(ids) for ids in [*others, slow]] == ["error"] * 102
+    path = "/templates/{}/builds/{}/status"
+    assert [server.api("GET", path.format(*ids)).status for ids in (slow, others[0])] == [200, 404]
+
+
 def test_endless_output_is_cut_and_its_end_is_still_shown():
     log = []
     with pytest.raises(BuildException, match=r"199999\n200000$"):
