@@ -63,7 +63,7 @@ static int use_template(struct build *build, const char *text, struct error *err
     TEXT_COPY(build->makeup.template_digest, parent->makeup.template_digest);
     build->variables = json_incref(parent->variables);
     build_set(build, json_incref(parent->settings));
-    build_mix_key(build, json_string(parent->id));
+    build_mix_key(build, json_pack("[s, O]", parent->id, build->settings));
     return 0;
 }
 

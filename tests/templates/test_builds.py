@@ -269,6 +269,15 @@ def test_the_operator_maps_old_ids_and_images():
         derived = build(Template().from_image("registry.test/team/app:1.2"), **server.sdk_options)
         assert output(derived.name, "cat version", **server.sdk_options) == "mine"
 
+        body = {"fromImage": "registry.test/team/app", "steps": [{"type": "RUN", "args": ["whoami > /tmp/who"]}]}
+        for version, user in ("2.2.0", "root"), ("2.3.0", "user"):
+            asked = server.api("POST", "/v3/templates", {"name": fresh_name()}).json
+            ids = asked["templateID"], asked["buildID"]
+            headers = {"publisher": "e2b", "package_version": version}
+            server.api("POST", "/v2/templates/{}/builds/{}".format(*ids), body, headers)
+            assert follow(server, *ids)["status"] == "ready"
+            assert output(ids[0], "cat /tmp/who", **server.sdk_options) == user
+
 
 @pytest.mark.container_only("a VM runs systemd")
 def test_systemd_in_a_container_fails_by_name():
