@@ -2,6 +2,7 @@
 # What the builder runs as root inside a build's sandbox, for the steps other than RUN: steps.sh STEP ARGUMENT...
 # A step's result, if it has one, is its standard output.
 set -eu
+export PATH="/usr/sbin:/usr/bin:/sbin:/bin${PATH:+:$PATH}" # An ENV step may have left these out.
 
 fail() {
     printf '%s\n' "$*" >&2

@@ -71,6 +71,12 @@ def test_variables_reach_later_steps_and_no_further():
     assert output(derived.name, "cat derived") == "one-user"
 
 
+def test_steps_do_not_depend_on_the_recipes_path(tmp_path):
+    write(tmp_path, {"a": "a"})
+    built = build(on_base(tmp_path).set_envs({"PATH": "/opt/bin"}).set_user("app").set_workdir("/srv/x").copy("a", "a"))
+    assert output(built.name, "stat -c %U /srv/x/a") == "app"
+
+
 def test_the_operator_can_keep_variables():
     with Server("templates: {keep_env: true}") as own:
         name = build(with_variables(), **own.sdk_options).name
