@@ -114,13 +114,14 @@ static int run_user(struct build *build, const json_t *step, struct error *err)
 static const struct step_type {
     const char *names, *usage;
     size_t least, most;
+    const char *expanded; /* The indexes of the arguments in which variables are expanded first. */
     int (*run)(struct build *build, const json_t *step, struct error *err);
 } step_types[] = {
-    {"RUN", "a command, and perhaps a user", 1, 2, run_command},
-    {"COPY ADD", "a source and a destination, and perhaps an owner and a mode", 2, 4, run_copy},
-    {"ENV ARG", "pairs of a name and a value", 2, ARGUMENTS_MAX, run_env},
-    {"WORKDIR", "a path", 1, 1, run_workdir},
-    {"USER", "a name, and perhaps \"true\" for sudo", 1, 2, run_user},
+    {"RUN", "a command, and perhaps a user", 1, 2, "", run_command},
+    {"COPY ADD", "a source and a destination, and perhaps an owner and a mode", 2, 4, "12", run_copy},
+    {"ENV ARG", "pairs of a name and a value", 2, ARGUMENTS_MAX, "", run_env},
+    {"WORKDIR", "a path", 1, 1, "0", run_workdir},
+    {"USER", "a name, and perhaps \"true\" for sudo", 1, 2, "0", run_user},
     {0},
 };
 
@@ -157,7 +158,17 @@ int step_check(const json_t *step, struct error *err)
 
 int step_run(struct build *build, const json_t *step, struct error *err)
 {
-    return type_of(step)->run(build, step, err);
+    const struct step_type *type = type_of(step);
+    cleanup_json json_t *copy = json_deep_copy(step);
+    for (const char *digit = type->expanded; *digit; digit++) {
+        size_t index = (size_t)(*digit - '0');
+        cleanup_buf struct buf value = {0};
+        int r = expand(build, argument(step, index), &value, err);
+        if (r < 0)
+            return error_wrap(err, r, "failed to expand '%.200s'", argument(step, index));
+        json_array_set_new(json_object_get(copy, "args"), index, json_text(buf_string(&value)));
+    }
+    return type->run(build, copy, err);
 }
 
 int step_label(struct build *build, struct error *err)

@@ -71,6 +71,13 @@ def test_variables_reach_later_steps_and_no_further():
     assert output(derived.name, "cat derived") == "one-user"
 
 
+def test_variables_are_expanded_in_paths_and_users(tmp_path):
+    write(tmp_path, {"a": "a"})
+    template = on_base(tmp_path).set_envs({"APP": "/srv/app", "WHO": "app"}).set_user("$WHO").set_workdir("$APP")
+    built = build(template.copy("a", "${APP}/b", user="$WHO:root"))
+    assert output(built.name, "whoami; pwd; stat -c %U:%G b").split() == ["app", "/srv/app", "app:root"]
+
+
 def test_steps_do_not_depend_on_the_recipes_path(tmp_path):
     write(tmp_path, {"a": "a"})
     built = build(on_base(tmp_path).set_envs({"PATH": "/opt/bin"}).set_user("app").set_workdir("/srv/x").copy("a", "a"))
