@@ -13,7 +13,6 @@
 #define FRAME_LAST 0x02
 #define FRAME_MAX ((size_t)MIB(1))
 #define LINE_MAX_BYTES ((size_t)KIB(2))
-#define RESULT_MAX ((size_t)KIB(128))
 #define PART_SIZE KIB(256)
 
 struct command {

@@ -83,6 +83,8 @@ int machine_save(struct build *build, bool with_memory, struct error *err);
 bool machine_recall(struct build *build);
 
 /* command.c. These block. */
+#define RESULT_MAX ((size_t)KIB(128)) /* A longer one is cut, though not exactly there. */
+
 struct command_spec {
     const char *const *argv; /* NULL to follow the start command. */
     const char *user, *workdir;

@@ -73,6 +73,16 @@ static int expand(struct build *build, const char *text, struct buf *ret, struct
     return command_complete(build, &spec, err);
 }
 
+static size_t size_of_variables(json_t *variables)
+{
+    size_t size = 0;
+    const char *name;
+    json_t *value;
+    json_object_foreach(variables, name, value)
+        size += strlen(name) + json_string_length(value);
+    return size;
+}
+
 static int run_env(struct build *build, const json_t *step, struct error *err)
 {
     json_t *earlier = json_object_get(build->settings, "build_variables");
@@ -83,6 +93,10 @@ static int run_env(struct build *build, const json_t *step, struct error *err)
         if (r < 0)
             return error_wrap(err, r, "failed to set '%.200s'", argument(step, i));
         json_object_set_new(variables, argument(step, i), json_text(buf_string(&value)));
+        /* The guest decides how long they are, and every later layer stores them. */
+        if (size_of_variables(variables) >= RESULT_MAX)
+            return error_say(err, E2BIG, "failed to set '%.200s': a build's variables must stay under %zu KiB in all",
+                             argument(step, i), RESULT_MAX >> 10);
     }
     build_set(build, json_pack("{s:O}", "build_variables", variables));
     return 0;

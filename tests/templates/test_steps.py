@@ -181,11 +181,12 @@ def test_a_start_command_may_leave_its_service_in_the_background():
         (lambda t: t.copy("a", "a", user="nobody-here"), "1", ["nobody-here"]),
         (lambda t: t.set_workdir("/etc/passwd"), "1", ["/etc/passwd"]),
         (lambda t: t.set_user("bad name"), "1", ["bad name"]),
+        (lambda t: t.set_envs({"A": "a" * 50_000}).set_envs({"B": "$A$A$A$A"}), "2", ["'B'", "128 KiB"]),
         (lambda t: t.set_start_cmd("echo broken; exit 7", "sleep 600"), "finalize", ["start command", "7", "broken"]),
         (lambda t: t.run_cmd("sudo kill -9 1; sudo rm -rf /bin /usr").run_cmd("true"), None, ["failed"]),
         (lambda t: Template().from_template("missing"), "base", ["'missing' not found"]),
     ],
-    ids=["status", "user", "copy", "owner", "workdir", "name", "start", "ruin", "template"],
+    ids=["status", "user", "copy", "owner", "workdir", "name", "variables", "start", "ruin", "template"],
 )
 def test_a_failure_names_its_step_and_shows_its_output(server, tmp_path, change, step, words):
     write(tmp_path, {"a": "a"})
