@@ -1,4 +1,3 @@
-#include "common/clock.h"
 #include "engine/build/internal.h"
 
 static void on_errands(uv_async_t *handle)
@@ -42,9 +41,9 @@ void errand_finish(struct build *build, const struct error *error)
 
 int build_check(const struct build *build, struct error *err)
 {
+    if (!build->abandoned)
+        return 0;
     if (build->cancelled)
         return error_say(err, ECANCELED, "the server stopped");
-    if (clock_monotonic() >= build->deadline)
-        return error_say(err, ETIMEDOUT, "the build has taken all of its time (templates.build_timeout_seconds)");
-    return 0;
+    return error_say(err, ETIMEDOUT, "the build has taken all of its time (templates.build_timeout_seconds)");
 }

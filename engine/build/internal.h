@@ -16,7 +16,9 @@ struct build {
     struct build_record record; /* First, so that a pointer to one is a pointer to the other. */
     struct engine *engine;
     json_t *recipe;
-    atomic_bool cancelled;
+    atomic_bool cancelled; /* The server is stopping. */
+    atomic_bool abandoned; /* That, or it is out of time. */
+    struct timer *time_limit;
     TAILQ_HEAD(, waiter) waiters;
     TAILQ_ENTRY(build) link;
 
@@ -31,7 +33,6 @@ struct build {
     void *errand_data;
     sem_t errand_done;
     struct error errand_error, error;
-    int64_t deadline;       /* Monotonic. */
     struct makeup makeup;   /* Of its sandboxes. */
     json_t *variables;      /* The image's. */
     json_t *settings;       /* As far as the steps have come. Replaced, never changed. */
@@ -110,9 +111,6 @@ int step_check(const json_t *step, struct error *err);
 int step_run(struct build *build, const json_t *step, struct error *err);
 /* Writes /.e2b. */
 int step_label(struct build *build, struct error *err);
-
-/* pull.c. Blocks. It is -ECANCELED if the build is cancelled or out of time. */
-int build_pull(struct build *build, const char *reference, struct image *ret, struct error *err);
 
 /* run.c */
 void build_run(void *data);

@@ -80,7 +80,7 @@ static void log_progress(void *data, const char *line)
 
 struct progress build_progress(struct build *build)
 {
-    return (struct progress){log_progress, build, &build->cancelled};
+    return (struct progress){log_progress, build, &build->abandoned};
 }
 
 json_t *build_read_log(const struct build_record *record, enum log_level level, size_t offset, size_t limit)

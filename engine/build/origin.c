@@ -31,7 +31,7 @@ static int use_builtin(struct build *build, const struct builtin *builtin, struc
         log_info("building the template '%s'; this takes some minutes, once per host", builtin->name);
         int r = builtin_make(builtin, cache, &progress, digest, err);
         if (r < 0)
-            return r;
+            return build_check(build, err) < 0 ? error_wrap(err, r, "cannot make the image") : r;
     }
     build_set(build, json_pack("{s:o*, s:o*}", "start", as_root(builtin->start), "ready", as_root(builtin->ready)));
     use_image(build, digest, builtin->variables ? json_loads(builtin->variables, 0, NULL) : NULL);
@@ -89,11 +89,21 @@ static const char *without_hub(const char *reference)
     return startswith(reference, "docker.io/") ?: reference;
 }
 
+static void sweep_after_pull(struct build *build, void *data)
+{
+    janitor_wake(build->engine->janitor, &build_chore);
+    errand_finish(build, NULL);
+}
+
 static int use_registry(struct build *build, const char *reference, struct error *err)
 {
+    struct image_request request = {reference, json_object_get(build->recipe, "credentials"), build_progress(build)};
     struct image image;
-    int r = build_pull(build, reference, &image, err);
-    if (r < 0 && r != -ECANCELED && reference_covers(DEFAULT_IMAGE, without_hub(reference))) {
+    int r = images_pull(build->engine->images, &request, &image, err);
+    errand_await(build, sweep_after_pull, NULL, NULL);
+    if (r < 0 && build_check(build, err) < 0)
+        return error_wrap(err, r, "cannot pull the image");
+    if (r < 0 && reference_covers(DEFAULT_IMAGE, without_hub(reference))) {
         build_log(build, LEVEL_WARN, "Using the built-in template 'base' in place of this image: %s", err->message);
         return use_template(build, TEMPLATE_BASE, err);
     }

@@ -96,6 +96,7 @@ void builds_forget_oldest(struct engine *engine)
 
 static void conclude(struct build *build)
 {
+    timer_free(TAKE(build->time_limit));
     snapshot_release(build->engine, TAKE(build->layer));
     json_decref(TAKE(build->recipe));
     json_decref(TAKE(build->variables));
@@ -284,8 +285,10 @@ int builder_open(struct engine *engine, struct error *err)
 void builder_stop(struct engine *engine)
 {
     for (struct build *build = engine->builder ? TAILQ_FIRST(&engine->builder->builds) : NULL; build;
-         build = TAILQ_NEXT(build, link))
+         build = TAILQ_NEXT(build, link)) {
         build->cancelled = true;
+        build->abandoned = true;
+    }
 }
 
 static void free_builder(uv_handle_t *handle)

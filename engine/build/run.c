@@ -155,11 +155,22 @@ static int finalize(struct build *build, struct error *err)
     return r < 0 ? r : machine_save(build, with_memory, err);
 }
 
+static void on_time_limit(void *data)
+{
+    ((struct build *)data)->abandoned = true;
+}
+
+static void limit_time(struct build *build, void *data)
+{
+    build->time_limit = timer_new(on_time_limit, build);
+    timer_start(build->time_limit, SECONDS(build->engine->options.builds.timeout_seconds));
+    errand_finish(build, NULL);
+}
+
 void build_run(void *data)
 {
     struct build *build = data;
     struct error *err = &build->error;
-    build->deadline = clock_monotonic() + SECONDS(build->engine->options.builds.timeout_seconds);
     build->makeup = engine_base(build->engine);
     build->makeup.resources = build->record.size;
     build->settings = json_pack("{s:o*}", "systemd", build->engine->runtime->own_kernel ? json_true() : NULL);
@@ -168,7 +179,9 @@ void build_run(void *data)
     build_enter_step(build, "base");
     if (json_object_get(build->recipe, "about"))
         build_log(build, LEVEL_INFO, "%s", json_get_string(build->recipe, "about"));
-    int r = build_check(build, err);
+    int r = errand_await(build, limit_time, NULL, err);
+    if (r >= 0)
+        r = build_check(build, err);
     if (r >= 0)
         r = origin_prepare(build, err);
     if (r >= 0)

@@ -62,6 +62,15 @@ def test_a_long_first_use_says_so_and_the_build_goes_on(cache):
             assert sandbox.files.exists("/usr/local/bin/codex")
 
 
+def test_making_an_image_counts_against_the_builds_time(cache):
+    config = f"cache_dir: {cache}\ntemplates: {{build_timeout_seconds: 1}}"
+    with Server(config) as server, (cache / "alcove-build-codex.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        done = subprocess.run(command(server, "build", "codex"), capture_output=True, text=True, timeout=60)
+        assert done.returncode != 0 and "build_timeout_seconds" in done.stderr
+        assert server.stop() == 0
+
+
 def test_progress_is_shown_and_a_server_that_stops_leaves_nothing_half_made(cache):
     images = set(cache.glob("images/*"))
     with (
