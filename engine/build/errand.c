@@ -17,11 +17,15 @@ void errands_open(struct builder *builder)
 {
     uv_async_init(uv_default_loop(), &builder->errands, on_errands);
     builder->errands.data = builder;
+    builder->loop = pthread_self();
 }
 
 int errand_await(struct build *build, errand *run, void *data, struct error *err)
 {
     struct builder *builder = build->engine->builder;
+    /* Workers that can get no thread work on the loop, which would then wait for itself. */
+    if (pthread_equal(pthread_self(), builder->loop))
+        return error_say(err, EAGAIN, "the server cannot start a thread");
     pthread_mutex_lock(&builder->lock);
     build->errand = run;
     build->errand_data = data;

@@ -44,6 +44,7 @@ struct build {
 
 struct builder {
     TAILQ_HEAD(, build) builds; /* Newest first. */
+    pthread_t loop;
     pthread_mutex_t lock;
     uv_async_t errands;
 };
