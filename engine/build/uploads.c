@@ -8,6 +8,7 @@
 #include "engine/build/internal.h"
 
 #define KEPT_AT_LEAST SECONDS(24 * 3600) /* A build may be long in the queue. */
+#define PART_KEPT SECONDS(3600)          /* One that a crash has cut short. */
 
 struct upload {
     struct engine *engine;
@@ -155,9 +156,10 @@ void uploads_collect(const struct engine *engine)
     cleanup_strv char **names = NULL;
     if (dir < 0 || dir_list(dir, ".", &names, NULL) < 0)
         return;
-    int64_t before = clock_wall() - MAX(SECONDS(engine->options.builds.cache_seconds), KEPT_AT_LEAST);
+    int64_t whole_kept = MAX(SECONDS(engine->options.builds.cache_seconds), KEPT_AT_LEAST);
     struct stat st;
     for (char **name = names; *name; name++)
-        if (fstatat(dir, *name, &st, AT_SYMLINK_NOFOLLOW) == 0 && SECONDS(st.st_mtime) < before)
+        if (fstatat(dir, *name, &st, AT_SYMLINK_NOFOLLOW) == 0 &&
+            clock_wall() - SECONDS(st.st_mtime) > (strchr(*name, '.') ? PART_KEPT : whole_kept))
             unlinkat(dir, *name, 0);
 }

@@ -1,6 +1,8 @@
 """Builds as a whole: the cache, names and tags, the queue, and what a failure or a crash leaves."""
 
+import os
 import signal
+import time
 import uuid
 from contextlib import suppress
 from urllib.parse import urlsplit
@@ -260,6 +262,14 @@ def test_an_upload_link_opens_only_its_own_upload():
         assert link("a" * 64)[0] and not link("b" * 64)[0]
         assert len(list(server.data_dir.glob("uploads/*"))) == 1
         assert refusal(server.api("GET", "/templates/any/files/abc"))[0] == 400
+
+        server.stop()
+        [whole] = server.data_dir.glob("uploads/*")
+        for file, hours in (whole, 2), (whole.with_suffix(".cut"), 2), (whole.with_name("unused"), 8 * 24):
+            file.touch()
+            os.utime(file, (time.time() - hours * 3600,) * 2)
+        server.start()
+        wait_for(lambda: list(server.data_dir.glob("uploads/*")) == [whole], "the unused and the cut upload to go")
 
 
 def test_the_operator_maps_old_ids_and_images():
