@@ -1,4 +1,5 @@
 /* Deleting snapshots and templates. They only become passing ones, and the curator removes those that nothing needs. */
+#include "engine/build/build.h"
 #include "engine/internal.h"
 #include "engine/template/entry.h"
 
@@ -63,6 +64,15 @@ int engine_delete_snapshot(struct engine *engine, const struct snapshot_record *
     return 0;
 }
 
+/* Its end would bring the template back. */
+static bool is_being_built(const struct engine *engine, const char *tenant, const char *name)
+{
+    for (const struct build_record *build = NULL; (build = build_next(engine, tenant, build));)
+        if (streq(build->name, name) && build->started_at != 0 && build->finished_at == 0)
+            return true;
+    return false;
+}
+
 int engine_delete_template(struct engine *engine, const char *tenant, const char *text, struct completion completion,
                            struct error *err)
 {
@@ -73,6 +83,8 @@ int engine_delete_template(struct engine *engine, const char *tenant, const char
     const struct snapshot *snapshot = valid ? template_find(engine, tenant, &reference, true) : NULL;
     if (!snapshot && !json_object_get(template_entries(engine, tenant), text))
         return error_say(err, ENOENT, "template '%.200s' not found", text);
+    if (is_being_built(engine, tenant, snapshot ? snapshot->stored.record.name : text))
+        return error_say(err, EBUSY, "cannot delete template '%s': a build of it is under way", text);
     if (!snapshot) {
         struct snapshot_record unbuilt = {0};
         TEXT_COPY(unbuilt.tenant, tenant);

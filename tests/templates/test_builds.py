@@ -144,6 +144,7 @@ def test_an_interrupted_build_leaves_the_previous_one_and_nothing_else(how):
         if how != "build:0":
             wait_for_line(server, info, "blocked")
             assert server.api("GET", "/v2/sandboxes").json == []
+            assert "a build of it is under way" in server.api("DELETE", f"/templates/{first.name}").json["message"]
             server.process.send_signal(how)
         server.process.wait(60)
         server.start()
