@@ -68,7 +68,7 @@ step_copy() {
     rm "$archive"
 
     # The client has expanded the globs, so what comes before the first is the directory to take.
-    case $source in *[*?[{]*) source=$(dirname -- "${source%%[*?[{]*}x") ;; esac
+    case $source in *[*?[\{]*) source=$(dirname -- "${source%%[*?[{]*}x") ;; esac
     source=$tree/${source%/}
     [ -e "$source" ] || [ -L "$source" ] || fail "the upload has no '$4'"
     case $target in
@@ -83,7 +83,7 @@ step_copy() {
         # Directories that exist keep their owner and mode, and links to directories, such as /lib, stay links.
         { tar -cf - -C "$source" . || touch "$tree.failed"; } |
             tar -xpf - -C "$target" --same-owner --numeric-owner --no-overwrite-dir --keep-directory-symlink
-        ! rm "$tree.failed" 2>/dev/null
+        ! rm "$tree.failed" 2>/dev/null || fail "cannot read '$4' from the upload"
         return
     fi
     case $target in */) target=$target${source##*/} ;; esac

@@ -31,7 +31,7 @@ int build_new(struct engine *engine, const struct build_request *request, const 
               struct error *err);
 int build_check_recipe(const json_t *recipe, struct error *err);
 /* Queues it. Fails with -EINVAL for a bad recipe, or if it has had one. */
-int build_start(const struct build_record *build, json_t *recipe, struct error *err);
+int build_start(const struct build_record *record, json_t *recipe, struct error *err);
 /* Walks a tenant's latest, newest first. Start with NULL. */
 const struct build_record *build_next(const struct engine *engine, const char *tenant,
                                       const struct build_record *previous);
@@ -44,7 +44,7 @@ typedef void build_callback(void *data, const struct error *error);
 void build_await(const struct build_record *build, int64_t patience, build_callback *done, void *data);
 
 /* An array of {"time", "level", "step", "message"}, from those lines that have that level or a higher one. */
-json_t *build_read_log(const struct build_record *build, enum log_level level, size_t offset, size_t limit);
+json_t *build_read_log(const struct build_record *record, enum log_level level, size_t offset, size_t limit);
 
 /* NULL if no built-in template has that name, or is meant by that reference. */
 const struct builtin *builtin_find(const char *name);
