@@ -60,16 +60,23 @@ done >"$lent/ca-certificates.crt"
 printf '#!/bin/sh\nexit 101\n' >"$root/usr/sbin/policy-rc.d" # No package may start its daemon.
 chmod +x "$root/usr/sbin/policy-rc.d"
 
-mkdir "$root/tmp/recipe" "$root/tmp/home"
+mkdir "$root/tmp/recipe"
+mkdir -m 777 "$root/tmp/home"
 tar --extract --touch --file "$work/recipe.tar" --directory "$root/tmp/recipe"
+# A chroot does not hold root. So recipes run nothing from PyPI or npm except through this, and only its path has
+# the directory in which those install.
+# shellcheck disable=SC2016 # The recipe's shell expands it.
+helper='unprivileged() {
+    PATH=/usr/local/bin:$PATH /usr/bin/setpriv --reuid=user --regid=user --clear-groups --no-new-privs -- "$@"
+}'
 bundle=/etc/alcove/ca-certificates.crt
-env -i PATH="$PATH" LC_ALL=C.UTF-8 HOME=/tmp/home DEBIAN_FRONTEND=noninteractive \
+env -i PATH=/usr/sbin:/usr/bin:/sbin:/bin LC_ALL=C.UTF-8 HOME=/tmp/home DEBIAN_FRONTEND=noninteractive \
     http_proxy="${http_proxy:-${HTTP_PROXY:-}}" https_proxy="${https_proxy:-${HTTPS_PROXY:-}}" \
     no_proxy="${no_proxy:-${NO_PROXY:-}}" SSL_CERT_FILE=$bundle PIP_CERT=$bundle NODE_EXTRA_CA_CERTS=$bundle \
     PIP_CONFIG_FILE=/etc/alcove/pip.conf PIP_NO_CACHE_DIR=1 PIP_PROGRESS_BAR=off PIP_ROOT_USER_ACTION=ignore \
     PIP_DISABLE_PIP_VERSION_CHECK=1 PIP_DEFAULT_TIMEOUT=120 \
     NPM_CONFIG_GLOBALCONFIG=/etc/alcove/npmrc NPM_CONFIG_AUDIT=false NPM_CONFIG_FUND=false \
-    chroot "$root" sh -euc 'cd /tmp/recipe && . ./install.sh'
+    chroot "$root" sh -euc "$helper; cd /tmp/recipe && . ./install.sh"
 
 for target in $mounts; do
     umount --lazy "$root$target"

@@ -1,5 +1,5 @@
 # shellcheck shell=sh
 # The template "claude". ../derive.sh runs this.
 echo "I: installing Claude Code..."
-npm install --global @anthropic-ai/claude-code
-claude --version
+unprivileged npm install --global @anthropic-ai/claude-code
+unprivileged claude --version

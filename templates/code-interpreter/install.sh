@@ -8,21 +8,23 @@ apt-get update
 apt-get install --yes r-base-core r-recommended r-cran-irkernel default-jdk-headless fonts-noto-cjk
 
 echo "I: installing Python's libraries..."
-pip install --only-binary :all: --requirement requirements.txt
+unprivileged pip install --only-binary :all: --requirement requirements.txt
 
 echo "I: installing the service..."
 mkdir $home
 cp -R interpreter kernels $home
-# It has an environment of its own, so that nothing that a user installs can break it.
-/usr/bin/python3 -m venv --without-pip $home/venv
-pip --python $home/venv/bin/python install --only-binary :all: 'jupyter_client==8.*' 'tornado==6.*'
-npm install --prefix $home/kernels --ignore-scripts typescript@5 zeromq@6
 install -m 755 start $home
-$home/venv/bin/python -m compileall -q $home/interpreter $home/kernels/*.py
-# Templates that were written for E2B's image name this as their start command.
-mkdir -p /root/.jupyter
-ln -s $home/start /root/.jupyter/start-up.sh
+chown -R user $home
+# It has an environment of its own, so that nothing that a user installs can break it.
+unprivileged /usr/bin/python3 -m venv --without-pip $home/venv
+unprivileged pip --python $home/venv/bin/python install --only-binary :all: 'jupyter_client==8.*' 'tornado==6.*'
+unprivileged npm install --prefix $home/kernels --ignore-scripts typescript@5 zeromq@6
+unprivileged $home/venv/bin/python -m compileall -q $home/interpreter $home/kernels/*.py
+unprivileged python3 -c 'import matplotlib.pyplot' # Its first import lists the fonts, which takes seconds.
 
-mkdir -p /root/.config/matplotlib
+chown -Rh root: $home
+mkdir -p /root/.cache /root/.config/matplotlib /root/.jupyter
+cp -R "$HOME/.cache/matplotlib" /root/.cache
 echo 'font.family: sans-serif, Noto Sans CJK JP' >/root/.config/matplotlib/matplotlibrc
-HOME=/root python3 -c 'import matplotlib.pyplot' # Its first import lists the fonts, which takes seconds.
+# Templates that were written for E2B's image name this as their start command.
+ln -s $home/start /root/.jupyter/start-up.sh

@@ -1,5 +1,5 @@
 # shellcheck shell=sh
 # The template "codex". ../derive.sh runs this.
 echo "I: installing the Codex CLI..."
-npm install --global --ignore-scripts @openai/codex
-codex --version
+unprivileged npm install --global --ignore-scripts @openai/codex
+unprivileged codex --version
