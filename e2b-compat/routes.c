@@ -9,7 +9,7 @@
 
 #define CREATE_FIELDS                                                                                               \
     "templateID timeout metadata envVars cpuCount memoryMB secure allow_internet_access autoPause autoPauseMemory " \
-    "autoResume pausedRetentionSeconds network iam volumeMounts"
+    "autoResume pausedRetentionSeconds network iam volumeMounts mcp"
 #define BUILD_FIELDS "name alias tags cpuCount memoryMB minFreeDiskMb"
 /* Clients join their items with commas, or repeat the name. */
 #define LIST_PARAMETERS "state sandbox_ids"
@@ -164,7 +164,7 @@ static int refuse_unserved(const struct route *route, const struct request *requ
     json_object_foreach(request->body, name, value) {
         /* SDKs spell "not set" in all of these ways. */
         bool unset = json_is_null(value) || (json_is_array(value) && json_array_size(value) == 0) ||
-                     (json_is_object(value) && json_object_size(value) == 0 && !streq(name, "mcp"));
+                     (json_is_object(value) && json_object_size(value) == 0);
         if (!unset && !words_contain(route->fields, name))
             return error_say(err, EINVAL, "this release of alcove does not support the field '%.100s'", name);
     }

@@ -90,6 +90,7 @@ static int create_sandbox(const struct request *request, int64_t timeout, struct
     const json_t *body = request->body;
     struct create_request create = {.tenant = request->tenant, .token_required = true};
     char fingerprint[DIGEST_SIZE];
+    json_t *mcp = NULL; /* Asks nothing of the server: the SDK gives it to the template's `mcp-gateway` itself. */
     timeout = MIN(timeout, longest_timeout(request));
     if (json_read_string(body, "templateID", &create.template, err) < 0 ||
         json_read_int(body, "timeout", 1, longest_timeout(request), &timeout, err) < 0 ||
@@ -98,7 +99,8 @@ static int create_sandbox(const struct request *request, int64_t timeout, struct
         json_read_string_map(body, "metadata", &create.metadata, err) < 0 ||
         json_read_variables(body, "envVars", &create.variables, err) < 0 ||
         json_read_bool(body, "secure", &create.token_required, err) < 0 ||
-        read_lifecycle(body, &create.lifecycle, err) < 0 || volume_mounts_read(body, &create.volumes, err) < 0 ||
+        json_read_object(body, "mcp", &mcp, err) < 0 || read_lifecycle(body, &create.lifecycle, err) < 0 ||
+        volume_mounts_read(body, &create.volumes, err) < 0 ||
         read_idempotency_key(request, &create.idempotency, fingerprint, err) < 0)
         return -EINVAL;
     if (!create.template)

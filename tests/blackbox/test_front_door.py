@@ -191,7 +191,6 @@ def test_unserved_route(server, method, path, status, message):
         ({"autoResume": {"enabled": False, "after": 5}}, "autoResume.after"),
         ({"network": {"allowIn": []}}, "network.allowIn"),
         ({"volumeMounts": [{"name": "a", "path": "/a", "ro": True}]}, "volumeMounts.ro"),
-        ({"mcp": {}}, "mcp"),
     ],
     ids=str,
 )
