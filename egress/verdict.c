@@ -31,20 +31,24 @@ static bool matches(const struct target *target, const struct destination *desti
 
 static bool grants(const struct targets *targets, const struct destination *destination, enum proof needed)
 {
-    for (const struct target *target = targets->items; target != targets->items + targets->count; target++)
+    for (size_t i = 0; i < targets->count; i++) {
+        const struct target *target = &targets->items[i];
         if ((destination->port == PORT_ANY || target_has_port(target, destination->port)) &&
             matches(target, destination, needed))
             return true;
+    }
     return false;
 }
 
 static bool forbids(const struct targets *targets, const struct destination *destination)
 {
-    for (const struct target *target = targets->items; target != targets->items + targets->count; target++)
+    for (size_t i = 0; i < targets->count; i++) {
+        const struct target *target = &targets->items[i];
         if ((destination->port == PORT_ANY ? target_has_all_ports(target)
                                            : target_has_port(target, destination->port)) &&
             matches(target, destination, PROOF_NONE))
             return true;
+    }
     return false;
 }
 

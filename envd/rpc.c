@@ -6,6 +6,7 @@
 #include "common/encoding.h"
 
 #define MESSAGE_MAX MIB(32)
+#define VALUES_MAX 500000 /* More than execve() takes of arguments and variables. */
 #define FRAME_HEADER 5
 #define FRAME_END 0x02
 #define STREAM_TYPE "application/connect+json"
@@ -193,6 +194,8 @@ static int next_message(struct rpc *rpc, struct error *err)
     if (framed <= 0)
         return framed < 0 ? framed : error_say(err, EINVAL, "the request ends in the middle of a message");
 
+    if (json_has_more_values(buf_data(&rpc->in) + header, size, VALUES_MAX))
+        return error_say(err, ENOBUFS, "the message has more than %d values", VALUES_MAX);
     json_decref(TAKE(rpc->request));
     int r = json_parse_object(buf_data(&rpc->in) + header, size, &rpc->request, err);
     buf_consume(&rpc->in, header + size);

@@ -17,10 +17,11 @@ static int build_argv(const json_t *config, char ***ret, struct error *err)
     if (isempty(program))
         return error_say(err, EINVAL, "'cmd' is required");
 
-    strv_push(ret, xstrdup(program));
+    char **argv = *ret = xzalloc((json_array_size(arguments) + 2) * sizeof(char *));
+    argv[0] = xstrdup(program);
     size_t i;
     json_array_foreach(arguments, i, argument)
-        strv_push(ret, xstrdup(json_string_value(argument)));
+        argv[i + 1] = xstrdup(json_string_value(argument));
     return 0;
 }
 
@@ -63,8 +64,9 @@ int launch(struct spawn_request request, const struct process_options *options, 
 
     const char *name;
     json_t *value;
+    char **next = environment = xzalloc((json_object_size(variables) + 1) * sizeof(char *));
     json_object_foreach(variables, name, value)
-        strv_push(&environment, xasprintf("%s=%s", name, json_string_value(value)));
+        *next++ = xasprintf("%s=%s", name, json_string_value(value));
     request.argv = argv;
     request.environment = environment;
     request.search_path = json_get_string(variables, "PATH");
