@@ -2,6 +2,8 @@ cmake_minimum_required(VERSION 3.20)
 project(alcove VERSION 0.1.0 LANGUAGES C)
 
 option(ALCOVE_UNIT_TESTS "Build the Criterion tests, and everything under them with ASan and UBSan" OFF)
+option(ALCOVE_FUZZ "Build the libFuzzer targets, likewise. It needs clang" OFF)
+set(ALCOVE_SANITIZE "" CACHE STRING "Build the server and the gateway with sanitizers: address (with UBSan) or thread")
 option(ALCOVE_WERROR "Treat warnings as errors" OFF)
 
 set(CMAKE_C_STANDARD 17)
@@ -16,17 +18,18 @@ set(CMAKE_C_FLAGS_OPTIMISED "-O2 -g")
 add_compile_definitions(_GNU_SOURCE)
 add_compile_options(-fstack-protector-strong -fstack-clash-protection -ffunction-sections -fdata-sections
                     -ffile-prefix-map=${PROJECT_SOURCE_DIR}/=)
-add_link_options(-Wl,-z,relro,-z,now,--gc-sections)
+add_link_options(-Wl,-z,relro,-z,now,-z,noexecstack,--gc-sections)
 # Callbacks have the parameters that their caller gives them, and most need only some.
 set(WARNINGS -Wall -Wextra -Wno-unused-parameter -Wshadow -Wformat=2 -Wstrict-prototypes -Wmissing-prototypes -Wvla
              $<$<BOOL:${ALCOVE_WERROR}>:-Werror>)
 
 include(cmake/dependencies.cmake)
+include(cmake/sanitizers.cmake)
 include(cmake/parts.cmake)
 
 # Each part lists what it uses, and can include nothing else of ours.
-add_part(common USES llhttp PkgConfig::jansson PkgConfig::libuv PkgConfig::libh2o PkgConfig::libssl PkgConfig::libcrypto
-         PkgConfig::libmnl ${WSLAY_LIBRARY})
+add_part(common USES ${LLHTTP_FOR_PARTS} PkgConfig::jansson PkgConfig::libuv PkgConfig::libh2o PkgConfig::libssl
+         PkgConfig::libcrypto PkgConfig::libmnl ${WSLAY_LIBRARY})
 add_part(envd USES common PkgConfig::zlib SEES egress/addresses.h)
 add_part(egress USES common PkgConfig::libnftnl PkgConfig::libcares PkgConfig::libseccomp)
 add_part(engine USES egress PkgConfig::sqlite3 PkgConfig::libxxhash PkgConfig::libcurl PkgConfig::libzstd
@@ -42,19 +45,21 @@ add_part(server USES e2b-compat native-api container firecracker PkgConfig::yaml
 
 # envd runs in any image, so it is static. It is compiled by itself, since that rules out the sanitizers.
 file(GLOB_RECURSE ENVD_SOURCES CONFIGURE_DEPENDS common/*.c envd/*.c)
-list(FILTER ENVD_SOURCES EXCLUDE REGEX "common/(http/(call|relay|websocket)|loopdev|ext4|command|netlink|tls|authority)\\.c$")
+list(FILTER ENVD_SOURCES EXCLUDE REGEX
+     "common/(http/(call|relay|websocket)|loopdev|ext4|command|netlink|tls|authority)\\.c$")
 add_executable(envd-program ${ENVD_SOURCES})
 target_include_directories(envd-program PRIVATE ${VIEWS}/common ${VIEWS}/envd)
 target_compile_options(envd-program PRIVATE ${WARNINGS} -D_FORTIFY_SOURCE=2)
 target_link_libraries(envd-program PRIVATE llhttp jansson uv_a z)
-target_link_options(envd-program PRIVATE -static -s -Wl,--wrap=getpwuid_r,--defsym=__wrap_getpwuid_r=without_nss)
+target_link_options(envd-program PRIVATE -static-pie -s -Wl,--wrap=getpwuid_r,--defsym=__wrap_getpwuid_r=without_nss)
 set_target_properties(envd-program PROPERTIES OUTPUT_NAME envd)
 
 # The gateway parses what guests send, so it is a small program of its own, which the server carries inside it.
 add_executable(gateway-program egress/gateway/main.c)
 use_project_options(gateway-program)
+collect_reports(gateway-program)
 target_link_libraries(gateway-program PRIVATE egress)
-target_link_options(gateway-program PRIVATE -Wl,--as-needed $<$<NOT:$<BOOL:${ALCOVE_UNIT_TESTS}>>:-s>)
+target_link_options(gateway-program PRIVATE -Wl,--as-needed $<$<NOT:$<BOOL:${ALCOVE_SANITIZE}>>:-s>)
 set_target_properties(gateway-program PROPERTIES OUTPUT_NAME alcove-gateway)
 
 # So is the exporter of VMs' volumes. The sanitizers could not run where it confines itself.
@@ -65,7 +70,7 @@ add_executable(exporter-program ${EXPORTER_SOURCES} common/base.c common/buf.c c
 target_include_directories(exporter-program PRIVATE ${VIEWS}/common ${VIEWS}/nfs)
 target_compile_options(exporter-program PRIVATE ${WARNINGS} -D_FORTIFY_SOURCE=2)
 target_link_libraries(exporter-program PRIVATE PkgConfig::libcrypto PkgConfig::libseccomp)
-target_link_options(exporter-program PRIVATE -s)
+target_link_options(exporter-program PRIVATE -pie -s)
 set_target_properties(exporter-program PROPERTIES OUTPUT_NAME alcove-nfs)
 
 embed(firecracker/exports.c EXPORTER_PATH ${PROJECT_BINARY_DIR}/alcove-nfs)
@@ -83,10 +88,14 @@ embed_recipes(engine/template/builtin.c claude codex code-interpreter desktop)
 
 add_executable(alcove server/main.c)
 use_project_options(alcove)
+collect_reports(alcove)
 target_compile_definitions(alcove PRIVATE ALCOVE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(alcove PRIVATE server)
 install(TARGETS alcove)
 
 if(ALCOVE_UNIT_TESTS)
     add_subdirectory(tests/unit)
+endif()
+if(ALCOVE_UNIT_TESTS OR ALCOVE_FUZZ)
+    add_subdirectory(tests/fuzz)
 endif()

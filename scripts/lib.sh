@@ -80,13 +80,17 @@ give_back_build_dir() {
     [ "$(id -u)" != 0 ] || [ ! -d "$ROOT/build" ] || chown -hR --reference="$ROOT" "$ROOT/build"
 }
 
+need_build_packages() {
+    need_packages build-essential cmake ninja-build pkgconf libarchive-dev libc-ares-dev libcurl4-openssl-dev \
+        libh2o-dev libjansson-dev libmnl-dev libnftnl-dev libseccomp-dev libsqlite3-dev libssl-dev libuv1-dev \
+        libwslay-dev libxxhash-dev libyaml-dev libzstd-dev node-llhttp zlib1g-dev
+}
+
 # build_into DIRECTORY [CMAKE_OPTION...]
 build_into() {
     local directory=$1
     shift
-    need_packages build-essential cmake ninja-build pkgconf libarchive-dev libc-ares-dev libcurl4-openssl-dev \
-        libh2o-dev libjansson-dev libmnl-dev libnftnl-dev libseccomp-dev libsqlite3-dev libssl-dev libuv1-dev \
-        libwslay-dev libxxhash-dev libyaml-dev libzstd-dev node-llhttp zlib1g-dev
+    need_build_packages
     [ -e "$directory/alcove" ] || say "Building ${directory#"$ROOT"/}/alcove"
     quietly cmake -S "$ROOT" -B "$directory" -G Ninja -DALCOVE_WERROR="${ALCOVE_WERROR:-OFF}" "$@"
     quietly cmake --build "$directory"

@@ -21,6 +21,7 @@ CGROUP_ROOT = Path("/sys/fs/cgroup")
 RUNTIME = os.environ.get("ALCOVE_TEST_RUNTIME", "container")
 FIRECRACKER = os.environ.get("ALCOVE_FIRECRACKER")
 EMULATED = bool(os.environ.get("ALCOVE_TEST_EMULATED"))  # Set by tests.vm.
+SANITIZED = bool(os.environ.get("ALCOVE_TEST_SANITIZED"))  # Set by scripts/sanitize.
 PATIENCE = 4 if EMULATED else 1  # Multiplies every wait.
 
 T = TypeVar("T")

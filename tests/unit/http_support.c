@@ -42,6 +42,6 @@ void receive_pattern(int to, int from, size_t sent, size_t total)
         buf_clear(&piece);
         run_until(receive_some(to, &piece) || piece.size > 0);
         require(piece.size > 0 && received + piece.size <= total);
-        require(pattern_matches(buf_data(&piece), received, piece.size));
+        require(pattern_follows(buf_data(&piece), received, piece.size));
     }
 }

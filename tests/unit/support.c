@@ -224,7 +224,7 @@ __attribute__((no_sanitize("address", "undefined"))) static bool same_bytes(cons
     return difference == 0 && memcmp(a + i, b + i, size - i) == 0;
 }
 
-bool pattern_matches(const char *data, uint64_t offset, size_t size)
+bool pattern_follows(const char *data, uint64_t offset, size_t size)
 {
     for (size_t done = 0, piece; done < size; done += piece) {
         piece = size - done;

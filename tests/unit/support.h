@@ -68,7 +68,7 @@ size_t random_below(size_t limit);
 
 /* An endless text in which a lost or repeated stretch shows. */
 void pattern_append(struct buf *out, uint64_t offset, size_t size);
-bool pattern_matches(const char *data, uint64_t offset, size_t size);
+bool pattern_follows(const char *data, uint64_t offset, size_t size);
 
 /* A path in a directory that is removed when the test's process exits. Valid until the next call. */
 const char *scratch_path(const char *name);

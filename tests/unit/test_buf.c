@@ -17,7 +17,7 @@ TEST(buf, is_a_queue_whose_memory_follows_its_content)
     random_seed(1);
     for (int round = 0; round < 20000; round++) {
         pattern_append(&buf, consumed + buf.size, random_below(4097 - buf.size));
-        require(pattern_matches(buf_data(&buf), consumed, buf.size));
+        require(pattern_follows(buf_data(&buf), consumed, buf.size));
         size_t size = random_below(buf.size + 1);
         buf_consume(&buf, size);
         consumed += size;

@@ -71,7 +71,7 @@ static void advance(struct transfer *transfer)
 
 static void check_bytes(struct transfer *transfer, struct buf *bytes)
 {
-    require(pattern_matches(buf_data(bytes), transfer->checked, bytes->size));
+    require(pattern_follows(buf_data(bytes), transfer->checked, bytes->size));
     transfer->checked += bytes->size;
     buf_clear(bytes);
 }

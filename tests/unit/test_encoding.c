@@ -21,7 +21,7 @@ TEST(encoding, base64_round_trips_any_bytes)
         base64_encode(&text, buf_data(&bytes), size);
         require_int(base64_decode(&decoded, buf_data(&text), text.size), 0);
         require_int(decoded.size, size);
-        require(pattern_matches(buf_data(&decoded), size, size));
+        require(pattern_follows(buf_data(&decoded), size, size));
     }
 }
 

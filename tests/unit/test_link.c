@@ -53,7 +53,7 @@ static void work(size_t side, size_t write_max, size_t take_max)
     stream->shutdown = end->written == end->total;
 
     size = MIN(take_max, stream->in.size);
-    require(pattern_matches(buf_data(&stream->in), peer->origin + end->taken, size));
+    require(pattern_follows(buf_data(&stream->in), peer->origin + end->taken, size));
     buf_consume(&stream->in, size);
     end->taken += size;
     stream_kick(stream);
@@ -205,7 +205,7 @@ TEST(link, a_reader_that_takes_nothing_holds_one_window_and_still_sees_the_hang_
     require_int(ends[1].stream->in.size, STREAM_WINDOW);
     stream_free(TAKE(ends[0].stream));
     run_until(ends[1].stream->broken);
-    require(pattern_matches(buf_data(&ends[1].stream->in), 0, STREAM_WINDOW));
+    require(pattern_follows(buf_data(&ends[1].stream->in), 0, STREAM_WINDOW));
     free_ends();
 }
 
@@ -277,7 +277,7 @@ static void require_last_frame_breaks(const struct frame *frames, size_t count)
     }
     settle();
     require(stream->broken && stream->eof && stream->gone && !link_parked(ends[0].link));
-    require(stream->in.size <= STREAM_WINDOW && pattern_matches(buf_data(&stream->in), 0, stream->in.size));
+    require(stream->in.size <= STREAM_WINDOW && pattern_follows(buf_data(&stream->in), 0, stream->in.size));
     free_ends();
 }
 

@@ -23,7 +23,7 @@ static void require_rest(struct output_reader *reader, uint64_t offset)
 {
     for (struct output_piece piece; output_read(&output, reader, &piece); offset += piece.size) {
         require_int(piece.kind, offset / PIECE % 2 ? OUTPUT_STDERR : OUTPUT_STDOUT);
-        require(pattern_matches(piece.data, offset, piece.size));
+        require(pattern_follows(piece.data, offset, piece.size));
     }
     require_int(offset, produced);
     output_settle(&output);

@@ -72,7 +72,7 @@ static bool transfer(struct stream *from, struct stream *to, size_t counts[stati
     require(!to->broken && to->in.size <= STREAM_WINDOW + KIB(16));
     size = random_below(KIB(100));
     size = MIN(size, to->in.size);
-    require(pattern_matches(buf_data(&to->in), counts[1], size));
+    require(pattern_follows(buf_data(&to->in), counts[1], size));
     buf_consume(&to->in, size);
     counts[1] += size;
     stream_kick(from);
