@@ -4,7 +4,7 @@ import argparse
 import os
 import sys
 
-from bench import basics, images, lifecycle, native, network, templates
+from bench import basics, images, lifecycle, native, network, scaling, templates
 from bench.report import Report
 
 parser = argparse.ArgumentParser(prog="bench/run", description=__doc__)
@@ -12,13 +12,16 @@ parser.add_argument("--rounds", type=int, default=100, help="small sandboxes to 
 parser.add_argument(
     "--quick", action="store_true", help="leave out snapshots, which write 20 GiB, and most of the crowd"
 )
+parser.add_argument("--scaling", action="store_true", help="measure only how time and memory grow with the input")
 arguments = parser.parse_args()
 
 report = Report()
-basics.measure(report, max(arguments.rounds, 1))
-native.measure(report, max(arguments.rounds, 1))
-network.measure(report, max(arguments.rounds, 1), arguments.quick)
-if not arguments.quick:
+scaling.measure(report)
+if not arguments.scaling:
+    basics.measure(report, max(arguments.rounds, 1))
+    native.measure(report, max(arguments.rounds, 1))
+    network.measure(report, max(arguments.rounds, 1), arguments.quick)
+if not (arguments.quick or arguments.scaling):
     lifecycle.measure(report)
     templates.measure(report)
     images.measure(report)

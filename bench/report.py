@@ -42,7 +42,8 @@ class Report:
 
     def show(self) -> bool:
         """Returns whether every target was met."""
-        print(f"{'':34}{'runs':>6}{'median':>13}{'slowest':>13}{'x ' + self.short_name:>9}")
+        if self.samples:
+            print(f"{'':34}{'runs':>6}{'median':>13}{'slowest':>13}{'x ' + self.short_name:>9}")
         for name, samples in self.samples.items():
             median = self.median(name)
             ratio = median / self.median(self.baseline)
