@@ -1,6 +1,10 @@
 /* Linked into the server and the gateway when they are built with a sanitizer. Reports go to files that begin with
  * REPORTS_PATH, since the gateway and the spawner keep neither the server's environment nor its stderr. */
+#include <dlfcn.h>
 #include <sanitizer/common_interface_defs.h>
+#include <stdarg.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
 
 #include "common/base.h"
 
@@ -26,6 +30,39 @@ const char *__tsan_default_options(void)
 {
     return COMMON_OPTIONS "report_thread_leaks=0:atexit_sleep_ms=0";
 }
+
+#ifdef __SANITIZE_THREAD__
+pid_t __real_fork(void);
+pid_t __wrap_fork(void);
+
+/* TSan's own fork() gives the child a second thread, and a launcher must have one alone to change its ids. */
+pid_t __wrap_fork(void)
+{
+    char name[16] = "";
+    prctl(PR_GET_NAME, name);
+    return streq(name, "alcove-spawner") ? _Fork() : __real_fork();
+}
+
+static long (*next_syscall)(long number, ...);
+
+__attribute__((constructor)) static void find_syscall(void)
+{
+    next_syscall = dlsym(RTLD_NEXT, "syscall");
+}
+
+/* libuv closes descriptors this way. TSan must see that, or it takes each reuse of the number for a race. */
+long syscall(long number, ...)
+{
+    long words[6];
+    va_list arguments;
+    va_start(arguments, number);
+    for (size_t i = 0; i < ARRAY_SIZE(words); i++)
+        words[i] = va_arg(arguments, long);
+    va_end(arguments);
+    return number == SYS_close ? close((int)words[0])
+                               : next_syscall(number, words[0], words[1], words[2], words[3], words[4], words[5]);
+}
+#endif
 // NOLINTEND(bugprone-reserved-identifier)
 
 /* Once it has confined itself the gateway can make no file. Asking for the path opens it, and it may stay empty. */
