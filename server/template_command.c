@@ -24,7 +24,7 @@ static size_t collect(char *data, size_t size, size_t count, void *reply)
 static int call(const struct client *client, const char *method, const char *path, json_t **ret, struct error *err)
 {
     cleanup_free char *url = xasprintf("%s%s", query_get(client->variables, "E2B_API_URL"), path);
-    const char *authorities = query_get(client->variables, "SSL_CERT_FILE");
+    const char *authorities = query_get(client->variables, "SSL_CERT_FILE") ?: getenv("SSL_CERT_FILE");
     CLEANUP(curl_slist_free_all) struct curl_slist *headers = NULL;
     cleanup_buf struct buf text = {0};
     web_add_header(&headers, "X-API-Key", query_get(client->variables, "E2B_API_KEY"));

@@ -215,3 +215,10 @@ def test_the_manuals_proxy_settings_work(lab, tmp_path, name):
                 connection.read_head()
                 assert next(connection.chunks()) == b"data: first\n\n"
             site.await_leaving("/events")
+
+
+def test_the_template_command_trusts_what_its_caller_does(lab):
+    settings = "tls: {{certificate: {}, key: {}}}".format(*lab.ca.issue("alcove.test", "*.alcove.test"))
+    with lab.server(settings, ["--public-url", "https://alcove.test:8445"], listen=False) as server:
+        listed = alcove("template", "--data-dir", server.data_dir, "list")
+    assert (listed.returncode, listed.stderr) == (0, "")
