@@ -179,3 +179,16 @@ def test_an_unknown_pid(sandbox):
     ):
         with pytest.raises(NotFoundException):
             call()
+
+
+@pytest.mark.parametrize("size", [(128 << 10) - 1, 128 << 10, 1 << 20])
+def test_a_command_may_be_longer_than_an_argument_of_linuxs(sandbox, size):
+    head, tail = "cat <<'END'\n", "\nEND\necho $0 $#"
+    room, line = size - len(head + tail), "'$1' \"`é`\" \\ 🙂 *\n"
+    text = line * (room // len(line.encode())) + "x" * (room % len(line.encode()))
+    assert sandbox.commands.run(head + text + tail, envs={"LC_ALL": "C.UTF-8"}).stdout == f"{text}\n/bin/bash 0\n"
+
+
+def test_a_command_beyond_all_arguments_together_fails_with_the_reason(sandbox):
+    with pytest.raises(CommandExitException, match="Argument list too long"):
+        sandbox.commands.run(": " + "x" * (8 << 20))

@@ -2,10 +2,38 @@
 
 #include <sys/stat.h>
 
+#include "common/buf.h"
 #include "envd/events.h"
 #include "envd/identity.h"
 
 #define DEFAULT_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+#define ARGUMENT_MAX (KIB(128) - 1) /* Linux's limit on one. All together may have a quarter of the stack's. */
+
+/* How the SDKs run a command. */
+static bool is_shell_script(char *const *argv)
+{
+    return strv_length(argv) == 4 && streq(argv[0], "/bin/bash") && streq(argv[1], "-l") && streq(argv[2], "-c");
+}
+
+/* A script that is too long for one argument goes as several, which the shell joins and forgets before it runs them. */
+static void spread_script(char ***argv)
+{
+    cleanup_free char *script = (*argv)[3];
+    cleanup_buf struct buf joiner = {0};
+    (*argv)[3] = xstrdup("");
+    strv_push(argv, xstrdup((*argv)[0]));
+    size_t count = 0;
+    for (const char *rest = script; *rest;) {
+        size_t size = strnlen(rest, ARGUMENT_MAX);
+        for (int i = 0; i < 3 && (rest[size] & 0xc0) == 0x80; i++) /* Keeps each character whole. */
+            size--;
+        strv_push(argv, xasprintf("%.*s", (int)size, rest));
+        buf_printf(&joiner, "${%zu}", ++count);
+        rest += size;
+    }
+    free((*argv)[3]);
+    (*argv)[3] = xasprintf("eval \"set --;%s\"", buf_string(&joiner));
+}
 
 static int build_argv(const json_t *config, char ***ret, struct error *err)
 {
@@ -60,6 +88,8 @@ int launch(struct spawn_request request, const struct process_options *options, 
         r = find_directory(options->config, &request, &directory, err);
     if (r < 0)
         return r;
+    if (!request.strict && is_shell_script(argv) && strlen(argv[3]) > ARGUMENT_MAX)
+        spread_script(&argv);
 
     const char *name;
     json_t *value;
