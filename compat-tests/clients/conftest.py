@@ -32,7 +32,7 @@ def environment(name, python, *installs):
     if not (own.exists() and stamp.exists() and stamp.read_text() == repr(installs)):
         call(python, "-m", "venv", "--clear", "--without-pip", HOME / name)
         for arguments in installs:
-            call(sys.executable, "-m", "pip", "--python", own, "install", "--no-compile", *arguments)
+            call(python, "-m", "pip", "--python", own, "install", "--no-compile", *arguments)
         stamp.write_text(repr(installs))
     return own
 
@@ -41,13 +41,13 @@ def recent_python():
     """Inspect's provider needs 3.12, which Debian 12 lacks."""
     conda = HOME / "python-conda"
     for python in (sys.executable, conda / "bin" / "python", *(f"python3.{minor}" for minor in (12, 13, 14))):
-        probe = [python, "-c", "import sys; exit(sys.version_info < (3, 12))"]
+        probe = [python, "-c", "import pip, sys; exit(sys.version_info < (3, 12))"]
         if shutil.which(python) and subprocess.run(probe, capture_output=True).returncode == 0:
             return python
     if not shutil.which("micromamba"):
         return None
     channel = ["--override-channels", "--channel", "conda-forge"]
-    call("micromamba", "create", "--yes", "--always-copy", "--prefix", conda, *channel, "python=3.13")
+    call("micromamba", "create", "--yes", "--always-copy", "--prefix", conda, *channel, "python=3.13", "pip")
     return conda / "bin" / "python"
 
 
@@ -62,6 +62,11 @@ def install_js():
     packages = [f"e2b-{name}@npm:e2b@{release}" for name, release in JS.items()]
     call("npm", "--prefix", HOME / "js", "install", "--no-audit", "--no-fund", "--ignore-scripts", *packages)
     return HOME / "js"
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        item.add_marker(pytest.mark.timeout(900))  # Whichever comes first waits for the installs.
 
 
 def pytest_generate_tests(metafunc):
