@@ -7,6 +7,7 @@
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
+#include <uv.h>
 
 #include "common/clock.h"
 #include "common/command.h"
@@ -109,6 +110,8 @@ static void serve_request(const struct request *request, const int fds[static FD
 
 static _Noreturn void helper_main(int socket)
 {
+    /* At every fork libuv closes a pipe of its own, whose numbers would by then be those of a request's descriptors. */
+    uv_library_shutdown();
     /* It keeps nothing of the server's: not the lock on its data directory, nor its terminal or its output. */
     int null = open("/dev/null", O_RDWR);
     socket = fcntl(socket, F_DUPFD, REQUEST_FD + 1);
