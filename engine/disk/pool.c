@@ -8,6 +8,7 @@
 #include <sys/mount.h>
 #include <sys/statfs.h>
 
+#include "common/buf.h"
 #include "common/clock.h"
 #include "common/command.h"
 #include "common/file.h"
@@ -21,6 +22,8 @@
 #define GROW_BELOW GIB(3)
 #define RESERVE MIB(512)    /* Of the pool, kept from guests. */
 #define HOST_RESERVE GIB(1) /* Of the host's filesystem, kept from the pool. */
+#define METADATA_MIN MIB(32)
+#define COMMIT_INTERVAL SECONDS(1) /* While it is full. */
 #define UNMOUNT_TIMEOUT SECONDS(10)
 
 #define DISKS "disks"
@@ -113,9 +116,67 @@ static int make_image_directory(const struct pool *pool, const char *name, struc
     return 0;
 }
 
+/* Where sysfs has the filesystem's accounts. */
+static int find_accounts(struct pool *pool, struct error *err)
+{
+    struct btrfs_ioctl_fs_info_args info = {0};
+    cleanup_close int root = open(pool->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (root < 0 || ioctl(root, BTRFS_IOC_FS_INFO, &info) < 0)
+        return error_set(err, errno, "identify %s", pool->path);
+    cleanup_buf struct buf path = {0};
+    buf_puts(&path, "/sys/fs/btrfs/");
+    for (size_t i = 0; i < sizeof(info.fsid); i++)
+        buf_printf(&path, "%s%02x", i >= 4 && i <= 10 && i % 2 == 0 ? "-" : "", info.fsid[i]);
+    buf_puts(&path, "/allocation");
+    pool->accounts = buf_take_string(&path);
+    return 0;
+}
+
+/* 0 if it is not known. */
+static int64_t allocation(const struct pool *pool, const char *account)
+{
+    cleanup_free char *path = xasprintf("%s/%s", pool->accounts, account);
+    int64_t bytes = 0;
+    file_read_number(AT_FDCWD, path, "", &bytes);
+    return bytes;
+}
+
+/* statfs() takes up to a commit interval, 30 s, to count what has been written. */
+static int64_t room(const struct pool *pool, int64_t unwritten)
+{
+    int64_t uncounted = allocation(pool, "data/bytes_reserved");
+    return free_bytes(pool->path) - uncounted - unwritten;
+}
+
+/* It takes as long to count what has been freed. */
+static void hasten_commit(struct pool *pool)
+{
+    if (clock_monotonic() < pool->committed_at + COMMIT_INTERVAL)
+        return;
+    pool->committed_at = clock_monotonic();
+    cleanup_close int root = open(pool->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    ioctl(root, BTRFS_IOC_START_SYNC, NULL);
+}
+
+/* btrfs sets space aside for data or for metadata as each needs it, and begins with 8 MiB for metadata. Were data to
+ * take all the rest, not even a directory could be made, however much is free. So before a pool that cannot grow fills
+ * up, a balance moves its metadata to a chunk of the full size. */
+static void secure_metadata(struct pool *pool)
+{
+    if (!pool->image || pool->metadata_secured)
+        return;
+    pool->metadata_secured = true;
+    cleanup_close int root = open(pool->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (allocation(pool, "metadata/total_bytes") < METADATA_MIN &&
+        ioctl(root, BTRFS_IOC_BALANCE_V2, &(struct btrfs_ioctl_balance_args){.flags = BTRFS_BALANCE_METADATA}) < 0)
+        log_warn("cannot set space aside for the pool's metadata: %s", strerror(errno));
+}
+
 int pool_open(struct pool *pool, const struct datadir *datadir, int64_t size_max, struct error *err)
 {
-    *pool = (struct pool){datadir_path(datadir, DATA_POOL), datadir_path(datadir, DATA_POOL_IMAGE), size_max};
+    *pool = (struct pool){.path = datadir_path(datadir, DATA_POOL),
+                          .image = datadir_path(datadir, DATA_POOL_IMAGE),
+                          .size_max = size_max};
     if (is_btrfs(datadir->path) && access(pool->image, F_OK) < 0)
         free(TAKE(pool->image));
     if (!pool->image && size_max > 0)
@@ -125,6 +186,10 @@ int pool_open(struct pool *pool, const struct datadir *datadir, int64_t size_max
     int r = dir_make(pool->path, 0700, (uid_t)-1, (gid_t)-1, err);
     if (r >= 0 && pool->image)
         r = mount_image(pool, datadir, err);
+    if (r >= 0)
+        r = find_accounts(pool, err);
+    if (r >= 0 && size_max > 0)
+        secure_metadata(pool);
     if (r >= 0 && chmod(pool->path, 0700) < 0)
         r = error_set(err, errno, "protect %s", pool->path);
     if (r >= 0)
@@ -140,6 +205,7 @@ void pool_close(struct pool *pool)
 {
     free(TAKE(pool->path));
     free(TAKE(pool->image));
+    free(TAKE(pool->accounts));
 }
 
 int pool_unmount(const struct datadir *datadir, struct error *err)
@@ -182,11 +248,14 @@ static int grow(const struct pool *pool, struct error *err)
 
 int pool_maintain(struct pool *pool, int64_t unwritten, struct error *err)
 {
-    if (free_bytes(pool->path) - unwritten >= GROW_BELOW)
+    if (room(pool, unwritten) >= GROW_BELOW)
         return 0;
     int r = pool->image ? grow(pool, err) : 0;
-    if (free_bytes(pool->path) - unwritten >= RESERVE)
+    if (room(pool, unwritten) < GROW_BELOW)
+        secure_metadata(pool);
+    if (room(pool, unwritten) >= RESERVE)
         return 0;
+    hasten_commit(pool);
     if (r < 0)
         return error_wrap(err, -ENOSPC, "the disk pool is full and cannot grow");
     return error_say(err, ENOSPC, "the disk pool is full and cannot grow");

@@ -12,6 +12,9 @@ struct pool {
     char *path;
     char *image;      /* NULL if the data directory is btrfs. */
     int64_t size_max; /* Of the image, or 0. */
+    char *accounts;
+    int64_t committed_at;
+    bool metadata_secured;
 };
 
 int pool_open(struct pool *pool, const struct datadir *datadir, int64_t size_max, struct error *err);

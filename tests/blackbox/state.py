@@ -6,6 +6,7 @@ import os
 import secrets
 import signal
 import sqlite3
+import subprocess
 from contextlib import closing, suppress
 from pathlib import Path
 
@@ -113,6 +114,18 @@ def kill_guests(server: Server, slot: str = "*") -> None:
             with suppress(OSError):
                 state.write_text("THAWED")
     wait_for(lambda: not any(map(alive, pids)), "the guests to die")
+
+
+def fill_pool(server: Server, leaving: int) -> Path:
+    """Returns the file that takes the space. The pool must be an image."""
+    ballast = server.data_dir / "pool/ballast"
+    with ballast.open("wb") as file:
+        while True:
+            subprocess.run(["sync", "--file-system", ballast], check=True)  # Only then is the free space right.
+            space = os.statvfs(ballast)
+            if (surplus := space.f_bavail * space.f_frsize - leaving) <= 0:
+                return ballast
+            os.posix_fallocate(file.fileno(), ballast.stat().st_size, max(surplus // 2, 32 << 20))
 
 
 def criu_runs(server: Server, action: str = "") -> list[int]:

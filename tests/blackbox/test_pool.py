@@ -1,9 +1,11 @@
 """The pool that holds all disks: it grows, and when it cannot, nothing is lost."""
 
 import os
+import subprocess
 
 import pytest
 
+from tests.blackbox.state import fill_pool
 from tests.blackbox.wire import GIB, MIB, Box, refusal, settles
 from tests.harness import Server, wait_for
 
@@ -28,7 +30,7 @@ def test_pool_grows_ahead_of_need_and_stays_preallocated(own_server):
 
 
 def test_writes_elsewhere_on_the_host_do_not_count_against_the_pool():
-    with Server("host: {max_pool_mib: 1024}") as server, Box(server) as box:
+    with Server("host: {max_pool_mib: 1024, queue_seconds: 0}") as server, Box(server) as box:
         with (server.directory / "unrelated").open("wb", buffering=0) as file:
             for _ in range(250):
                 file.write(bytes(4 * MIB))
@@ -36,12 +38,29 @@ def test_writes_elsewhere_on_the_host_do_not_count_against_the_pool():
         Box(server).kill()
 
 
+def test_a_pause_works_when_data_has_taken_all_that_btrfs_had_not_set_aside():
+    with Server("host: {max_pool_mib: 4096}") as server, Box(server) as box:
+        image_of(server)
+        fill_pool(server, leaving=128 * MIB)
+        assert [box.post("pause").status, box.post("connect", timeout=60).status] == [204, 201]
+
+
+def test_writes_that_pass_the_cache_leave_the_reserve():
+    with Server("host: {max_pool_mib: 1024}") as server, Box(server) as box:
+        image_of(server)
+        write = "for n in $(seq 60); do dd if=/dev/zero of=/$n bs=16M count=1 oflag=direct || break; sleep 0.02; done"
+        assert "No space left on device" in box.run(write).stderr
+        subprocess.run(["sync", "--file-system", server.data_dir / "pool"], check=True)
+        pool = os.statvfs(server.data_dir / "pool")
+        assert pool.f_bavail * pool.f_frsize > 256 * MIB
+
+
 @pytest.mark.parametrize("remedy", ["kill", "delete"])
 def test_full_pool_refuses_cleanly_and_recovers(remedy):
     def create():
         return server.api("POST", "/v2/sandboxes", {"templateID": "base"})
 
-    with Server("host: {max_pool_mib: 1024}") as server:
+    with Server("host: {max_pool_mib: 1024, queue_seconds: 0}") as server:
         filler, neighbour = Box(server), Box(server)
         neighbour.upload("/kept", b"whole")
         assert "No space left on device" in filler.run("dd if=/dev/zero of=/fill bs=1M count=1500").stderr
