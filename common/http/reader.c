@@ -29,9 +29,20 @@ static int on_head_complete(llhttp_t *parser)
     return HPE_PAUSED;
 }
 
+/* Chunks' extensions and trailers count against no limit on the body, so they have one of their own. */
+static bool framing_fits(struct http_reader *reader, const char *end)
+{
+    reader->framing_size += (size_t)(end - reader->framing);
+    return reader->framing_size <= HTTP_HEAD_MAX;
+}
+
 static int on_body(llhttp_t *parser, const char *data, size_t size)
 {
     struct http_reader *reader = parser->data;
+    if (!framing_fits(reader, data))
+        return -1;
+    reader->framing_size = 0;
+    reader->framing = data + size;
     buf_append(reader->body, data, size);
     return 0;
 }
@@ -137,6 +148,9 @@ static int finish_head(struct http_reader *reader, struct error *err)
             return error_say(err, EBADMSG, "the only transfer encoding served is chunked");
     }
 
+    if (parser->http_minor == 0 && (parser->flags & F_CHUNKED))
+        return error_say(err, EBADMSG, "HTTP/1.0 has no chunks");
+
     head->status = parser->status_code;
     head->http10 = parser->http_minor == 0;
     head->keep_alive = !head->http10 && llhttp_should_keep_alive(parser);
@@ -164,7 +178,12 @@ int http_read_body(struct http_reader *reader, struct buf *in, struct buf *body,
     if (reader->complete)
         return 1;
     reader->body = body;
-    return feed(reader, in, in->size, err);
+    const char *end = (reader->framing = buf_data(in)) + in->size;
+    int r = feed(reader, in, in->size, err);
+    if (r < 0 ? reader->framing_size > HTTP_HEAD_MAX : !framing_fits(reader, end - in->size))
+        return error_say(err, EBADMSG, "a chunk's extensions, or the trailers, are larger than %d KiB",
+                         (int)(HTTP_HEAD_MAX >> 10));
+    return r;
 }
 
 bool http_body_ends_at_eof(const struct http_reader *reader)

@@ -84,6 +84,14 @@ def test_refusal_reaches_a_client_that_sends_its_whole_body_first(server):
         pytest.param(head("POST", "/sandboxes", {"Content-Length": 2, "content-length": 3}), 400, id="two-lengths"),
         pytest.param(head("POST", "/sandboxes", {"Content-Length": 2, **CHUNKED}), 400, id="length-and-chunks"),
         pytest.param(head("POST", "/sandboxes", {"Transfer-Encoding": "gzip"}), 400, id="encoding"),
+        pytest.param(head("POST", "/sandboxes", {"Transfer-Encoding": "chunked, chunked"}), 400, id="chunked-twice"),
+        pytest.param(head("POST", "/sandboxes", {**CHUNKED, "transfer-encoding": "chunked"}), 400, id="two-encodings"),
+        pytest.param(head("POST", "/sandboxes", {"Content-Length": "+2"}), 400, id="signed-length"),
+        pytest.param(head("POST", "/sandboxes", {"Content-Length": "2, 2"}), 400, id="listed-length"),
+        pytest.param(head("POST", "/sandboxes", {"Content-Length ": 2}), 400, id="space-before-colon"),
+        pytest.param(head("POST", "/sandboxes", {"X-A": "a\nContent-Length: 2"}), 400, id="bare-line-feed"),
+        pytest.param(head("POST", "/sandboxes", {"X-A": "a\rContent-Length: 2"}), 400, id="bare-return"),
+        pytest.param(b"POST /sandboxes HTTP/1.0\r\nTransfer-Encoding: chunked\r\n\r\n", 400, id="chunks-in-1.0"),
         pytest.param(head("GET", "/health", {"X-Long": "a" * 70_000}), 431, id="long-header"),
         pytest.param(head("GET", "/" + "a" * 70_000), 431, id="long-path"),
         pytest.param(head("GET", "/health", {f"X-{n}": n for n in range(200)}), 431, id="many-headers"),
@@ -134,6 +142,14 @@ def test_one_header_too_many(server):
 def test_malformed_chunk(server):
     with Connection(server, head("POST", "/sandboxes", {"X-API-Key": server.key, **CHUNKED}) + b"zz\r\n") as connection:
         assert refusal(connection.reply())[0] == 400
+
+
+@pytest.mark.parametrize(
+    "framing", [b"2;" + b"x" * 65536, b"2\r\n{}\r\n0\r\nX: " + b"x" * 65536], ids=["extension", "trailer"]
+)
+def test_chunk_framing_has_a_limit(server, framing):
+    with Connection(server, head("POST", "/sandboxes", {"X-API-Key": server.key, **CHUNKED}) + framing) as connection:
+        assert refusal(connection.reply()) == (400, "a chunk's extensions, or the trailers, are larger than 64 KiB")
 
 
 def test_counted_body_over_the_limit(server):
