@@ -24,6 +24,9 @@ struct workers {
     unsigned queued_count, threads, idle_threads, max_threads;
 };
 
+static __thread struct workers *employer;
+static __thread bool standing_aside;
+
 static struct job *pop(struct job_queue *queue)
 {
     struct job *job = TAILQ_FIRST(queue);
@@ -35,11 +38,13 @@ static struct job *pop(struct job_queue *queue)
 /* Called and returns with the lock held. */
 static void run_queued(struct workers *workers)
 {
-    for (struct job *job; (job = pop(&workers->queued));) {
+    for (struct job *job; workers->threads <= workers->max_threads && (job = pop(&workers->queued));) {
         workers->queued_count--;
         pthread_mutex_unlock(&workers->lock);
         job->work(job->data);
         pthread_mutex_lock(&workers->lock);
+        workers->max_threads -= standing_aside;
+        standing_aside = false;
         TAILQ_INSERT_TAIL(&workers->finished, job, link);
         uv_async_send(&workers->finished_signal);
     }
@@ -47,10 +52,14 @@ static void run_queued(struct workers *workers)
 
 static void *thread_main(void *data)
 {
-    struct workers *workers = data;
+    struct workers *workers = employer = data;
     pthread_mutex_lock(&workers->lock);
     for (int waited = 0; waited != ETIMEDOUT || workers->queued_count > 0;) {
         run_queued(workers);
+        if (workers->threads > workers->max_threads) { /* Another took the place of one that stood aside. */
+            pthread_cond_signal(&workers->job_queued);
+            break;
+        }
         struct timespec until;
         clock_gettime(CLOCK_MONOTONIC, &until);
         until.tv_sec += IDLE_SECONDS;
@@ -76,6 +85,24 @@ static bool start_thread(struct workers *workers)
     int r = pthread_create(&thread, &attributes, thread_main, workers);
     pthread_attr_destroy(&attributes);
     return r == 0;
+}
+
+/* Called with the lock held. */
+static void hire_if_needed(struct workers *workers)
+{
+    if (workers->queued_count > workers->idle_threads && workers->threads < workers->max_threads)
+        workers->threads += start_thread(workers);
+}
+
+void workers_stand_aside(void)
+{
+    if (!employer || standing_aside)
+        return;
+    standing_aside = true;
+    pthread_mutex_lock(&employer->lock);
+    employer->max_threads++;
+    hire_if_needed(employer);
+    pthread_mutex_unlock(&employer->lock);
 }
 
 static void on_finished(uv_async_t *handle)
@@ -116,8 +143,7 @@ void workers_run(struct workers *workers, callback *work, callback *done, void *
     pthread_mutex_lock(&workers->lock);
     TAILQ_INSERT_TAIL(&workers->queued, job, link);
     workers->queued_count++;
-    if (workers->queued_count > workers->idle_threads && workers->threads < workers->max_threads)
-        workers->threads += start_thread(workers);
+    hire_if_needed(workers);
     if (workers->threads == 0)
         run_queued(workers);
     pthread_mutex_unlock(&workers->lock);

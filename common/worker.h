@@ -12,5 +12,9 @@ struct workers *workers_new(unsigned max_threads);
  * had, as in a guest that is out of pids, the work is done on the spot. */
 void workers_run(struct workers *workers, callback *work, callback *done, void *data);
 
+/* From within `work` that is being kept waiting: until it returns, its thread does not count against the limit, so
+ * that the jobs behind it go ahead. Does nothing on any other thread. */
+void workers_stand_aside(void);
+
 /* Whether some `done` is still to come. */
 bool workers_busy(const struct workers *workers);

@@ -53,14 +53,16 @@ static void keep_paths(json_t *paths, const char *tiers)
 
 static int describe(struct request *request, enum tier tier, struct error *err)
 {
-    static json_t *documents[TIER_COUNT];
-    if (!documents[tier]) {
-        int r = discovery_load(&documents[tier], err);
+    static struct buf texts[TIER_COUNT]; /* Anyone may ask, and writing one takes the loop milliseconds. */
+    if (texts[tier].size == 0) {
+        cleanup_json json_t *document = NULL;
+        int r = discovery_load(&document, err);
         if (r < 0)
             return r;
-        keep_paths(json_object_get(documents[tier], "paths"), tiers_up_to[tier]);
+        keep_paths(json_object_get(document, "paths"), tiers_up_to[tier]);
+        json_write(&texts[tier], document);
     }
-    reply_json(request, 200, json_incref(documents[tier]));
+    reply_bytes(request, "application/json", &texts[tier]);
     return 0;
 }
 

@@ -85,7 +85,7 @@ static int on_reply(struct request *request, int status, const struct buf *reply
     if (!render) {
         if (reply->size > (size_t)json_get_count(request->body, "length", 0))
             return files_refuse_reply(err);
-        reply_bytes(request, reply);
+        reply_bytes(request, "application/octet-stream", reply);
         return 0;
     }
     json_t *body;

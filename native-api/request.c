@@ -188,11 +188,11 @@ void reply_json(struct request *request, int status, json_t *body)
     mark_answered(request);
 }
 
-void reply_bytes(struct request *request, const struct buf *body)
+void reply_bytes(struct request *request, const char *type, const struct buf *body)
 {
     if (request->exchange) {
         http_reply_header(request->exchange, "X-Content-Type-Options", "nosniff");
-        http_reply_buffer(request->exchange, 200, "application/octet-stream", body);
+        http_reply_buffer(request->exchange, 200, type, body);
     }
     mark_answered(request);
 }

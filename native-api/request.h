@@ -105,7 +105,7 @@ struct http_exchange *request_surrender(struct request *request);
 
 /* These answer. Do not touch the request afterwards, unless it is followed. */
 void reply_json(struct request *request, int status, json_t *body); /* Takes the body. With NULL there is none. */
-void reply_bytes(struct request *request, const struct buf *body);
+void reply_bytes(struct request *request, const char *type, const struct buf *body);
 /* The errno picks the status and the code:
  *
  *     EINVAL 400   EDOM 422 (JSON of the wrong shape)   EACCES 401   EKEYREJECTED, EPERM 403   ENOENT 404

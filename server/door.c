@@ -1,8 +1,12 @@
 /* Clients come in by the port, over TLS if there is a certificate. Sandboxes come in through the gateway, in plain
- * HTTP, and for them there is nothing here but other sandboxes. */
+ * HTTP, and for them there is nothing here but other sandboxes.
+ *
+ * Nobody can shut the API's clients out by holding connections. One that only waits for its client gives way to a new
+ * one, and requests to sandboxes, which may last for ever, are refused before they take the last quarter. */
 #include "server/door.h"
 
 #include <netinet/tcp.h>
+#include <sys/queue.h>
 
 #include "common/clock.h"
 #include "common/http/relay.h"
@@ -24,6 +28,7 @@ struct door {
     struct call_server *api;
     struct e2b *e2b;
     struct native *native;
+    TAILQ_HEAD(, connection) by_age; /* Of their latest requests, oldest first. */
     size_t connections, max_connections;
     size_t visitors; /* Those of the connections that sandboxes have made. */
 };
@@ -33,6 +38,8 @@ struct connection {
     struct http_service service;
     struct e2b_client client;
     char address[INET6_ADDRSTRLEN];
+    struct http_exchange *http; /* NULL while it is undecided. */
+    TAILQ_ENTRY(connection) link;
 
     /* Until its first byte shows whether it speaks TLS. */
     struct stream *undecided;
@@ -73,11 +80,33 @@ static void relay_to_api(struct door *door, struct http_exchange *exchange)
         http_relay(exchange, stream_new_socket(fd), &(struct http_relay_options){.on_failure = reply_api_failed});
 }
 
+static bool is_waiting(const struct connection *connection)
+{
+    return !connection->http || http_awaits_client(connection->http);
+}
+
+static void make_youngest(struct connection *connection)
+{
+    TAILQ_REMOVE(&connection->door->by_age, connection, link);
+    TAILQ_INSERT_TAIL(&connection->door->by_age, connection, link);
+}
+
+static bool is_too_busy_for_sandboxes(const struct door *door)
+{
+    size_t most = door->max_connections / 4 * 3, busy = 0;
+    const struct connection *connection;
+    if (door->connections > most)
+        TAILQ_FOREACH(connection, &door->by_age, link)
+            busy += !is_waiting(connection);
+    return busy > most;
+}
+
 static void route(struct http_exchange *exchange, void *data)
 {
     struct connection *connection = data;
     struct door *door = connection->door;
     const struct http_head *head = http_request(exchange);
+    make_youngest(connection);
     enum e2b_target target = e2b_target_of(door->e2b, &connection->client, head);
     if (target == E2B_CONTROL_PLANE && !connection->client.address) {
         http_reply_error(exchange, 421, "from a sandbox, only <port>-<id>.%s can be reached", door->e2b->domain);
@@ -94,6 +123,8 @@ static void route(struct http_exchange *exchange, void *data)
         http_reply_error(exchange, 503, "the server is stopping");
     else if (head->header_count > HEADERS_MAX)
         http_reply_error(exchange, 431, "more than %d headers", HEADERS_MAX);
+    else if (target != E2B_CONTROL_PLANE && is_too_busy_for_sandboxes(door))
+        http_reply_error(exchange, 503, "the server is overloaded: too many requests to sandboxes are open");
     else if (target != E2B_CONTROL_PLANE) /* First, since a sandbox has a /health too. */
         e2b_serve_sandbox(door->e2b, &connection->client, exchange);
     else if (streq(head->path, "/health") && (streq(head->method, "GET") || streq(head->method, "HEAD")))
@@ -115,6 +146,7 @@ static void refuse_plain_http(struct http_exchange *exchange, void *data)
 static void connection_free(void *data)
 {
     struct connection *connection = data;
+    TAILQ_REMOVE(&connection->door->by_age, connection, link);
     connection->door->connections--;
     connection->door->visitors -= !connection->client.address;
     stream_free(connection->undecided);
@@ -127,8 +159,29 @@ static struct connection *connection_new(struct door *door)
     struct connection *connection = xzalloc(sizeof(*connection));
     connection->door = door;
     connection->service = (struct http_service){route, connection, HEAD_TIMEOUT, IDLE_TIMEOUT, connection_free, false};
+    TAILQ_INSERT_TAIL(&door->by_age, connection, link);
     door->connections++;
     return connection;
+}
+
+/* Returns whether there is room for another connection now. */
+static bool make_room(struct door *door)
+{
+    if (door->connections < door->max_connections)
+        return true;
+    for (size_t i = 0; i < door->connections; i++) {
+        struct connection *oldest = TAILQ_FIRST(&door->by_age);
+        if (!is_waiting(oldest)) {
+            make_youngest(oldest); /* So that the next search need not pass it again. */
+            continue;
+        }
+        if (oldest->http)
+            http_disconnect(oldest->http);
+        else
+            connection_free(oldest);
+        return true;
+    }
+    return false;
 }
 
 static void on_first_byte(void *data)
@@ -142,20 +195,20 @@ static void on_first_byte(void *data)
         stream = tls_accept(stream, certificate_context(connection->door->certificate, clock_wall()));
     else
         connection->service.handle = refuse_plain_http;
-    http_serve(&connection->service, stream);
+    connection->http = http_serve(&connection->service, stream);
 }
 
 static void on_client(void *data, int fd)
 {
     struct door *door = data;
-    if (door->connections >= door->max_connections) {
+    if (!make_room(door)) {
         close(fd);
         return;
     }
     struct connection *connection = connection_new(door);
     connection->client = (struct e2b_client){address_of_peer(fd, connection->address), door->behind_proxy};
     if (!door->certificate) {
-        http_serve(&connection->service, stream_new_socket(fd));
+        connection->http = http_serve(&connection->service, stream_new_socket(fd));
         return;
     }
     connection->undecided = stream_new_socket(fd);
@@ -168,12 +221,13 @@ static void on_client(void *data, int fd)
 static void on_visitor(void *data, int fd)
 {
     struct door *door = data;
-    if (door->connections >= door->max_connections || door->visitors >= door->max_connections / 2) {
+    if (door->visitors >= door->max_connections / 2 || !make_room(door)) {
         close(fd);
         return;
     }
     door->visitors++;
-    http_serve(&connection_new(door)->service, stream_new_socket(fd));
+    struct connection *connection = connection_new(door);
+    connection->http = http_serve(&connection->service, stream_new_socket(fd));
 }
 
 struct door *door_open(int fd, struct e2b *e2b, struct native *native, struct certificate *certificate,
@@ -186,6 +240,7 @@ struct door *door_open(int fd, struct e2b *e2b, struct native *native, struct ce
     setsockopt(fd, IPPROTO_TCP, TCP_KEEPINTVL, &(int){KEEPALIVE_SECONDS / 6}, sizeof(int));
 
     struct door *door = xzalloc(sizeof(*door));
+    TAILQ_INIT(&door->by_age);
     door->listener = listener_new(fd, on_client, door);
     door->certificate = certificate;
     door->behind_proxy = behind_proxy;

@@ -84,6 +84,11 @@ void http_finish(struct http_exchange *connection)
     http_wake(connection);
 }
 
+bool http_awaits_client(const struct http_exchange *connection)
+{
+    return timer_left(connection->timer) > 0;
+}
+
 static void next_exchange(struct http_exchange *exchange)
 {
     bool keep_alive = exchange->keep_alive;

@@ -27,6 +27,9 @@ void http_disconnect(struct http_exchange *connection);
 /* Takes no further request on it: it closes in good order, after the reply under way. */
 void http_finish(struct http_exchange *connection);
 
+/* Whether it only waits for its client, against a deadline: between requests, or for the rest of one. */
+bool http_awaits_client(const struct http_exchange *connection);
+
 const struct http_head *http_request(const struct http_exchange *exchange);
 
 /* `progress`, which may be NULL, runs right after the handler, and whenever body has arrived or output has drained.

@@ -6,10 +6,11 @@
 
 #include "common/clock.h"
 #include "common/encoding.h"
-#include "common/loop.h"
+#include "common/worker.h"
 
 #define REPLY_MAX KIB(4)
 #define ENTROPY_SIZE 32
+#define PROMPT 200 /* A guest that is slower than this holds up nobody else's work. */
 #define POSTED_TIMEOUT SECONDS(30)
 
 int guest_dial(struct guest_ref ref, enum envd_kind kind, uint32_t epoch, uint32_t name, struct error *err)
@@ -27,10 +28,15 @@ int guest_dial(struct guest_ref ref, enum envd_kind kind, uint32_t epoch, uint32
 /* Sends `out`, and receives until envd closes. */
 static int converse(int fd, struct buf *out, struct buf *in, int64_t deadline)
 {
-    for (;;) {
+    for (int64_t until = MIN(clock_monotonic() + PROMPT, deadline);;) {
         bool sending = out->size > 0;
-        if (poll(&(struct pollfd){fd, sending ? POLLOUT : POLLIN, 0}, 1, clock_left(deadline)) == 0)
-            return -ETIMEDOUT;
+        if (poll(&(struct pollfd){fd, sending ? POLLOUT : POLLIN, 0}, 1, clock_left(until)) == 0) {
+            if (until == deadline)
+                return -ETIMEDOUT;
+            workers_stand_aside();
+            until = deadline;
+            continue;
+        }
         ssize_t size = sending ? send(fd, buf_data(out), out->size, MSG_NOSIGNAL)
                                : recv(fd, buf_reserve(in, REPLY_MAX), REPLY_MAX, 0);
         if (size == 0)
