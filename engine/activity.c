@@ -47,7 +47,7 @@ bool engine_admits(const struct sandbox_record *sandbox, enum use use)
     }
 }
 
-struct admission {
+struct entry {
     struct task task;
     struct engine *engine;
     char sandbox[ID_SIZE];
@@ -67,13 +67,13 @@ static bool runs_on(const struct sandbox *sandbox)
 
 static void admit(void *data)
 {
-    cleanup_free struct admission *admission = data;
+    cleanup_free struct entry *entry = data;
     /* Even if it has been deleted in this turn of the loop, it is still there. */
-    struct sandbox *sandbox = sandbox_of(engine_find(admission->engine, NULL, admission->sandbox));
+    struct sandbox *sandbox = sandbox_of(engine_find(entry->engine, NULL, entry->sandbox));
     if (!runs_on(sandbox))
-        lifecycle_use(sandbox, admission->use, admission->completion);
-    else if (admission->completion.run)
-        admission->completion.run(admission->completion.data, &(struct outcome){.sandbox = &sandbox->record});
+        lifecycle_use(sandbox, entry->use, entry->completion);
+    else if (entry->completion.run)
+        entry->completion.run(entry->completion.data, &(struct outcome){.sandbox = &sandbox->record});
 }
 
 void engine_use(const struct sandbox_record *sandbox, enum use use, struct completion completion)
@@ -84,11 +84,10 @@ void engine_use(const struct sandbox_record *sandbox, enum use use, struct compl
         lifecycle_use(sandbox_of(sandbox), use, completion);
         return;
     }
-    struct admission *admission = xzalloc(sizeof(*admission));
-    *admission =
-        (struct admission){{.run = admit, .data = admission}, sandbox_of(sandbox)->engine, "", use, completion};
-    TEXT_COPY(admission->sandbox, sandbox->id);
-    task_queue(&admission->task);
+    struct entry *entry = xzalloc(sizeof(*entry));
+    *entry = (struct entry){{.run = admit, .data = entry}, sandbox_of(sandbox)->engine, "", use, completion};
+    TEXT_COPY(entry->sandbox, sandbox->id);
+    task_queue(&entry->task);
 }
 
 static bool has_streams(const struct sandbox *sandbox)

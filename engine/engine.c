@@ -149,6 +149,7 @@ int engine_open(const struct engine_options *options, struct engine **ret, struc
     TAILQ_INIT(&engine->volumes);
     TAILQ_INIT(&engine->orders.known);
     TAILQ_INIT(&engine->orders.watches);
+    admission_open(engine);
     int r = open_parts(engine, err);
     if (r < 0)
         engine_close(engine);
@@ -218,6 +219,7 @@ size_t engine_close(struct engine *engine)
         snapshot_free(snapshot);
     }
     volumes_close(engine);
+    admission_close(engine);
     janitor_free(engine->janitor);
     strv_free(engine->quarantine);
     if (engine->runtime)

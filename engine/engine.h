@@ -38,6 +38,7 @@ struct engine_options {
     int64_t volume_mib;    /* The size of a new volume. */
     int64_t memory_reserve_mib;
     int64_t memory_overcommit;
+    int64_t queue_seconds; /* How long a guest waits for room on the host. */
     struct snapshot_options snapshots;
     struct build_options builds;
     json_t *network, *secrets;      /* The operator's sections of those names. Either may be NULL. */

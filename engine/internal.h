@@ -4,6 +4,7 @@
 #include "common/worker.h"
 #include "egress/egress.h"
 #include "engine/activity.h"
+#include "engine/admission.h"
 #include "engine/datadir.h"
 #include "engine/disk/pool.h"
 #include "engine/engine.h"
@@ -87,6 +88,7 @@ struct engine {
 
     struct workers *crews[CREW_COUNT];
     struct janitor *janitor;
+    struct admission admission;
     struct error pool_full;
     char **quarantine;
     bool sweep_due, closing;
@@ -167,7 +169,10 @@ void slot_done(struct slot *slot);
 int slot_end(const struct engine *engine, const char *slot, struct error *err);
 /* And removes its disk. */
 int slot_clear(const struct engine *engine, const char *slot, struct error *err);
-/* Fails with -ENOMEM unless that much is free beyond the reserve. */
+/* What is free beyond the reserve. This and the next two do not block. */
+int host_spare_memory(const struct engine *engine, int64_t *ret_mib, struct error *err);
+/* Both fail with -ENOMEM unless that much is spare. */
+int host_check_memory(int64_t spare_mib, int64_t mib, struct error *err);
 int host_has_memory(const struct engine *engine, int64_t mib, struct error *err);
 
 /* recovery.c */

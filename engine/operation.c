@@ -210,6 +210,7 @@ static void on_worked(void *data)
     struct sandbox *sandbox = operation->sandbox;
     take_result(operation);
     take_guest(operation);
+    admission_leave(operation);
     if (operation->leftover.code != 0)
         quarantine(sandbox->engine, operation->leftover_slot, &operation->leftover);
     if (operation->type->conclude)
@@ -233,7 +234,14 @@ const struct operation_type *operation_refuse(struct operation *operation, const
     return NULL;
 }
 
-/* Returns whether a worker has it now. */
+void operation_dispatch(struct operation *operation)
+{
+    const struct snapshot *source = operation->source;
+    enum crew crew = !source ? operation->type->crew : source->local ? CREW_RESTORERS : CREW_FETCHERS;
+    workers_run(operation->engine->crews[crew], work, on_worked, operation);
+}
+
+/* Returns whether it is under way now. */
 static bool begin(struct operation *operation)
 {
     struct sandbox *sandbox = operation->sandbox;
@@ -256,8 +264,10 @@ static bool begin(struct operation *operation)
     if (type->begin)
         type->begin(operation);
     orders_note_operation(operation, false);
-    enum crew crew = !operation->source ? type->crew : operation->source->local ? CREW_RESTORERS : CREW_FETCHERS;
-    workers_run(sandbox->engine->crews[crew], work, on_worked, operation);
+    if (type->boots)
+        admission_enter(operation);
+    else
+        operation_dispatch(operation);
     return true;
 }
 

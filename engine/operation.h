@@ -1,6 +1,6 @@
 /* Runs operations, one at a time for each sandbox:
  *
- *     loop    the state table's first move, and begin()
+ *     loop    the state table's first move, begin(), and admission if it starts a guest
  *     worker  the intent is stored, the steps run or are undone, the result is stored
  *     loop    the table's second move, conclude(), and the caller's completion
  *
@@ -28,6 +28,7 @@ struct operation_type {
     int64_t timeout;          /* For each step. */
     enum crew crew;
     bool synced;         /* Its success survives a power cut. */
+    bool boots;          /* It starts a guest, and so needs admission. */
     bool removal;        /* Goes ahead even if the database cannot be written. */
     const char *message; /* For the sandbox's journal, after success. */
 
@@ -69,21 +70,29 @@ struct operation {
     uint32_t epoch, born_epoch; /* The latest that their envds have opened. */
     bool links_dropped;         /* The sandbox's streams have ended, even if this fails. */
     struct timespec disk_changed;
-    int64_t deadline; /* Monotonic, for the step under way. */
+    int64_t deadline; /* Monotonic, for the step under way or the wait for admission. */
     bool replayed, release_key;
     int crash_points;
     struct error error;
     struct error leftover; /* Why `leftover_slot` could not be cleared. */
     char leftover_slot[SLOT_SIZE];
 
+    enum {
+        ADMISSION_NONE,
+        ADMISSION_WAITING,
+        ADMISSION_GRANTED,
+        ADMISSION_REFUSED
+    } admission;
     struct task start;
-    TAILQ_ENTRY(operation) link;
+    TAILQ_ENTRY(operation) link, in_line;
 };
 
 /* Queues it. The caller may fill in the arguments until it returns to the loop. From the completion of a part of an
  * order, it becomes the next part, and so nothing comes between the two. */
 struct operation *operation_submit(struct sandbox *sandbox, const struct operation_type *type,
                                    struct completion completion);
+/* Hands one that has begun to a worker. */
+void operation_dispatch(struct operation *operation);
 /* For choose(). */
 const struct operation_type *operation_refuse(struct operation *operation, const char *verb);
 

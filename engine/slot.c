@@ -66,15 +66,27 @@ int slot_clear(const struct engine *engine, const char *slot, struct error *err)
     return r < 0 ? r : tree_remove(disk, err);
 }
 
-int host_has_memory(const struct engine *engine, int64_t mib, struct error *err)
+int host_spare_memory(const struct engine *engine, int64_t *ret_mib, struct error *err)
 {
     int64_t available_kib = 0;
     int r = file_read_number(AT_FDCWD, "/proc/meminfo", "MemAvailable:", &available_kib);
     if (r < 0)
         return error_set(err, r, "read /proc/meminfo");
-    int64_t spare = available_kib / 1024 - engine->options.memory_reserve_mib;
-    if (spare < mib)
-        return error_say(err, ENOMEM, "the host has %" PRId64 " MiB of memory to spare, and this needs %" PRId64,
-                         MAX(spare, 0), mib);
+    *ret_mib = available_kib / 1024 - engine->options.memory_reserve_mib;
     return 0;
+}
+
+int host_check_memory(int64_t spare_mib, int64_t mib, struct error *err)
+{
+    if (spare_mib < mib)
+        return error_say(err, ENOMEM, "the host has %" PRId64 " MiB of memory to spare, and this needs %" PRId64,
+                         MAX(spare_mib, 0), mib);
+    return 0;
+}
+
+int host_has_memory(const struct engine *engine, int64_t mib, struct error *err)
+{
+    int64_t spare = 0;
+    int r = host_spare_memory(engine, &spare, err);
+    return r < 0 ? r : host_check_memory(spare, mib, err);
 }

@@ -24,6 +24,7 @@ void config_init(struct config *config)
                 .volume_mib = 10240,
                 .memory_reserve_mib = 256,
                 .memory_overcommit = 8,
+                .queue_seconds = 5,
                 .builds =
                     {.at_once = 2, .timeout_seconds = 7200, .cache_seconds = 7L * 24 * 3600, .max_upload_mib = 10240},
                 .sharing = SHARE_TRUST,

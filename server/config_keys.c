@@ -130,6 +130,7 @@ const struct config_key config_keys[] = {
     NUMBER("host.max_pool_mib", FIELD(engine.max_pool_mib), POOL_MIN_MIB, INT32_MAX),
     NUMBER("host.memory_reserve_mib", FIELD(engine.memory_reserve_mib), 0, INT32_MAX),
     NUMBER("host.memory_overcommit", FIELD(engine.memory_overcommit), 1, 1024),
+    NUMBER("host.queue_seconds", FIELD(engine.queue_seconds), 0, 50),
 
     PLAIN("network.profile", TEXT, IN_SECTION),
     PLAIN("network.templates.*", TEXT, IN_SECTION),

@@ -14,27 +14,6 @@
 #define MEMORY_MIN_MIB 64
 #define VM_MEMORY_MIN_MIB 128
 
-/* `self`, which may be NULL, does not count. */
-static int check_quota(const struct engine *engine, const struct sandbox *self, struct error *err)
-{
-    int64_t count = 0, limit = engine->options.max_sandboxes;
-    if (limit == 0)
-        return 0;
-    const struct sandbox *sandbox;
-    TAILQ_FOREACH(sandbox, &engine->live, link) {
-        enum sandbox_state state = sandbox->record.state;
-        bool waiting = state == STATE_CREATING && TAILQ_FIRST(&sandbox->operations)->start.queued;
-        count +=
-            sandbox != self && !waiting && state != STATE_SUSPENDED && state != STATE_STOPPED && state != STATE_FAILED;
-    }
-    return count < limit ? 0 : error_say(err, EDQUOT, "the limit of %" PRId64 " sandboxes is reached", limit);
-}
-
-int engine_check_quota(const struct engine *engine, struct error *err)
-{
-    return check_quota(engine, NULL, err);
-}
-
 int host_gives(const struct engine *engine, const struct resources *size, struct error *err)
 {
     if (size->cpus > engine->host_cpus)
@@ -66,25 +45,10 @@ static struct resources size_at_boot(const struct operation *operation)
     return operation->engine->runtime->own_kernel ? *saved : size;
 }
 
-static int check_admission(const struct operation *operation, struct error *err)
-{
-    const struct engine *engine = operation->engine;
-    const struct error *full = operation->type->event == EVENT_CREATE ? pool_is_full(engine) : NULL;
-    if (check_quota(engine, operation->sandbox, err) < 0)
-        return -EDQUOT;
-    if (full)
-        return error_say(err, full->code, "%s", full->message);
-    if (operation->with_memory && engine->no_memory.code != 0)
-        return error_say(err, EIO, "memory cannot be restored here: %s", engine->no_memory.message);
-    return 0;
-}
-
-/* A refusal waits for the worker, because a create may turn out to repeat one that succeeded. */
 void boot_begin(struct operation *operation)
 {
     const struct engine *engine = operation->engine;
     struct sandbox_record *record = &operation->record;
-    check_admission(operation, &operation->refusal);
     record->makeup.resources = size_at_boot(operation);
     hex_random(record->slot, sizeof(record->slot));
     TEXT_COPY(record->host_boot, engine->host_boot);
@@ -94,14 +58,15 @@ void boot_begin(struct operation *operation)
         operation->source->used_at = clock_wall();
 }
 
-/* Memory is a limit, not a reservation: a share of it has to be really free now. */
+/* A refusal waits for the worker, because a create may turn out to repeat one that succeeded. */
 int step_admit(struct operation *operation, struct error *err)
 {
     if (operation->refusal.code != 0)
         return error_say(err, operation->refusal.code, "%s", operation->refusal.message);
     const struct engine *engine = operation->engine;
-    return host_has_memory(engine, operation->record.makeup.resources.memory_mib / engine->options.memory_overcommit,
-                           err);
+    if (operation->with_memory && engine->no_memory.code != 0)
+        return error_say(err, EIO, "memory cannot be restored here: %s", engine->no_memory.message);
+    return host_has_memory(engine, admission_memory_mib(operation), err);
 }
 
 static char *source_path(const struct operation *operation)

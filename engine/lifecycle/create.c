@@ -16,6 +16,7 @@ static const struct operation_type create_type = {
     .steps = (const struct step[]){BOOT_STEPS, {0}},
     .timeout = QUICK,
     .message = "Sandbox created",
+    .boots = true,
     .begin = boot_begin,
 };
 

@@ -71,6 +71,7 @@ static const struct operation_type restore_type = {
     .steps = boot_steps,
     .timeout = QUICK,
     .message = "Sandbox restored from a snapshot, with its memory",
+    .boots = true,
     .begin = begin_boot,
 };
 
@@ -80,6 +81,7 @@ static const struct operation_type start_type = {
     .steps = boot_steps,
     .timeout = QUICK,
     .message = "Sandbox started from its disk alone",
+    .boots = true,
     .begin = begin_boot,
 };
 

@@ -94,7 +94,7 @@ def test_max_lifetime():
 
 def test_max_sandboxes():
     key = {"Idempotency-Key": "second"}
-    with Server("host: {max_sandboxes: 2}") as server:
+    with Server("host: {max_sandboxes: 2, queue_seconds: 0}") as server:
         first = Box(server)
         second = server.api("POST", "/v2/sandboxes", BASE, key)
         assert refusal(server.api("POST", "/v2/sandboxes", BASE)) == (429, "admit: the limit of 2 sandboxes is reached")
@@ -115,7 +115,7 @@ def test_memory_reserve_bounds_all_sandboxes_together():
 def test_memory_overcommit():
     """No host has all of its memory free, so only overcommit admits a sandbox of that size."""
     everything = {**BASE, "memoryMB": HOST_MIB}
-    with Server("host: {memory_reserve_mib: 0, memory_overcommit: 1}") as server:
+    with Server("host: {memory_reserve_mib: 0, memory_overcommit: 1, queue_seconds: 1}") as server:
         status, message = refusal(server.api("POST", "/v2/sandboxes", everything))
         assert status == 503
         assert message.endswith(f"of memory to spare, and this needs {HOST_MIB}")

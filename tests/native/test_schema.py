@@ -14,7 +14,7 @@ from tests.native.fuzzing import Guide
 
 DOCUMENT = (ROOT / "native-api/openapi.json").read_text()
 SETTINGS = """
-host: {max_sandboxes: 4, memory_overcommit: 1024}
+host: {max_sandboxes: 4, memory_overcommit: 1024, queue_seconds: 0}
 network: {profile: offline}
 """
 ENDLESS = ["GET /v1/sandboxes/{id}/lifecycle-events", "GET /v1/sandboxes/{id}/metrics-stream"]

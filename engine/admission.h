@@ -1,0 +1,28 @@
+/* Decides whether the host has room for one more guest: under the limit of sandboxes, and in memory, disk and
+ * descriptors. An operation that finds none waits in a line for a little while, and is then refused. Loop thread only.
+ */
+#pragma once
+
+#include <sys/queue.h>
+
+#include "common/loop.h"
+
+struct engine;
+struct operation;
+
+struct admission {
+    TAILQ_HEAD(, operation) line; /* Oldest first. */
+    int64_t waiting;
+    int64_t starting, starting_mib; /* Admitted, but what they will take does not show yet. */
+    struct timer *timer;
+};
+
+void admission_open(struct engine *engine);
+void admission_close(struct engine *engine);
+
+/* How much of the host's memory must be free for its guest. */
+int64_t admission_memory_mib(const struct operation *operation);
+/* For an operation that has begun, and will start a guest. It is dispatched now or later, perhaps with a `refusal`. */
+void admission_enter(struct operation *operation);
+/* For any operation that a worker has finished, since it may have made room. */
+void admission_leave(struct operation *operation);

@@ -1,0 +1,118 @@
+"""At each of the host's limits a create waits a little and is then refused, and running sandboxes are unharmed."""
+
+import resource
+from contextlib import ExitStack
+
+from tests.blackbox.state import Keeper, assert_empties
+from tests.blackbox.wire import Box, Connection, create_request, head, listed, refusal, settles, shell
+from tests.harness import Server, wait_for
+from tests.native.client import Client
+
+LINE = 256
+
+
+def waiting(server, state="creating"):
+    pages, path = [], f"/v1/sandboxes?state={state}&limit=100"
+    while not pages or pages[-1]["next_cursor"]:
+        pages.append(Client(server).get(path + (f"&cursor={pages[-1]['next_cursor']}" if pages else "")))
+    return sum(len(page["data"]) for page in pages)
+
+
+def join_the_line(server, stack, request=None, state="creating"):
+    before = waiting(server, state)
+    connection = stack.enter_context(Connection(server, request or create_request(server)))
+    settles(lambda: waiting(server, state), before + 1)
+    return connection
+
+
+def test_places_go_to_those_who_wait_in_their_order():
+    with Server("host: {max_sandboxes: 1, queue_seconds: 50}") as server, ExitStack() as stack:
+        resting = Keeper(server)
+        resting.pause(memory=False)
+        first = Box(server)
+        wake = head("POST", f"{resting.path}/connect", {"X-API-Key": server.key}, b'{"timeout": 300}')
+        second, third = join_the_line(server, stack, wake, "starting"), join_the_line(server, stack)
+        assert first.output("echo fine") == "fine"
+
+        first.kill()
+        assert second.reply().status == 201
+        resting.assert_whole(memory=False)
+        assert waiting(server) == 1
+        resting.kill()
+        assert [third.reply().json["sandboxID"]] == listed(server)
+
+
+def test_the_wait_ends_in_a_refusal():
+    with Server("host: {max_sandboxes: 1, queue_seconds: 1}") as server, Box(server) as box:
+        with Connection(server, create_request(server)) as connection:
+            assert refusal(connection.reply()) == (429, "admit: the limit of 1 sandboxes is reached")
+        assert listed(server) == [box.id]
+
+
+def test_the_line_is_bounded_and_a_stop_does_not_wait_for_it():
+    with Server("host: {max_sandboxes: 1, queue_seconds: 50}") as server, ExitStack() as stack:
+        box = Keeper(server)
+        line = [stack.enter_context(Connection(server, create_request(server))) for _ in range(LINE)]
+        settles(lambda: waiting(server), LINE)
+        with Connection(server, create_request(server)) as one_more:
+            assert one_more.reply().status == 429
+        assert waiting(server) == LINE
+
+        assert server.stop() == 0
+        assert line[0].reply().status == 429
+        server.start()
+        assert listed(server) == [box.id]
+        box.assert_whole()
+
+
+def test_a_create_waits_for_room_in_the_pool():
+    with Server("host: {max_pool_mib: 1024, queue_seconds: 50}") as server, ExitStack() as stack:
+        filler = Box(server)
+        assert "No space left on device" in filler.run("dd if=/dev/zero of=/fill bs=1M count=1500").stderr
+        connection = join_the_line(server, stack)
+        filler.kill()
+        assert connection.reply().status == 201
+
+
+def test_the_last_descriptors_are_kept_for_running_sandboxes():
+    with Server("host: {queue_seconds: 1, memory_overcommit: 1024}") as server, ExitStack() as stack:
+        box = Keeper(server)
+        resource.prlimit(server.process.pid, resource.RLIMIT_NOFILE, (260, 260))
+        replies = []
+        while all(reply.status == 201 for reply in replies):
+            assert len(replies) < 260
+            burst = [Connection(server, create_request(server)) for _ in range(8)]
+            replies += [stack.enter_context(connection).reply() for connection in burst]
+            stack.close()
+        refusals = {refusal(reply) for reply in replies if reply.status != 201}
+        assert refusals == {(503, "admit: the server has too few file descriptors left: raise its limit")}
+
+        box.pause()
+        box.assert_wakes()
+        assert_empties(server)
+        assert Box(server).output("echo fine") == "fine"
+
+
+def test_a_sandbox_that_floods_takes_down_no_neighbour():
+    """Each flood ends by itself."""
+    floods = [
+        "for n in 1 2 3 4; do timeout 60 sh -c 'while :; do :; done' & done; wait",
+        "for n in $(seq 200); do timeout 60 sleep 60 & done 2>/dev/null; wait",
+        "timeout 60 sh -c 'while :; do head -c 128M /dev/zero >/fill; rm /fill; done'",
+    ]
+    with Server("sandbox: {memory_mib: 128, disk_mib: 64, processes: 64}") as server:
+        neighbour, flooder = Keeper(server), Box(server)
+        with flooder.stream("Start", shell("timeout 60 yes")) as unread:
+            next(unread.frames())
+            for flood in (floods[0], floods[2], floods[1]):
+                flooder.start(flood)
+            events = (f"/sys/fs/cgroup/{place}pids.events" for place in ("", "pids/"))
+            path = next(path for path in events if flooder.download(path).status == 200)
+            wait_for(lambda: not flooder.download(path).body.startswith(b"max 0"), "forks to be refused")
+
+            neighbour.write()
+            neighbour.pause()
+            neighbour.assert_wakes()
+            assert Box(server).output("echo fine") == "fine"
+            assert flooder.kill() == 204
+        assert_empties(server)
