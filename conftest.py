@@ -1,6 +1,7 @@
 """Fixtures and markers for every suite that pytest runs."""
 
 import os
+import signal
 
 import pytest
 from e2b import Sandbox, connection_config
@@ -8,6 +9,7 @@ from e2b import Sandbox, connection_config
 from tests.harness import EMULATED, PATIENCE, RUNTIME, Server, read_or_empty
 
 connection_config.REQUEST_TIMEOUT *= PATIENCE
+signal.signal(signal.SIGHUP, signal.SIG_DFL)  # Under nohup, every server would ignore it.
 
 
 def pytest_collection_modifyitems(config, items):
