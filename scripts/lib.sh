@@ -14,6 +14,9 @@ need_root() {
     [ "$(id -u)" = 0 ] || die "this mounts filesystems and makes cgroups: run it with sudo"
 }
 
+# Suites set themselves up side by side, and apt waits for only some of its locks.
+apt_in_turn() { flock --close "$ROOT/scripts" apt-get "$@"; }
+
 # Installs those of the named Debian packages that are missing.
 need_packages() {
     if ! command -v dpkg-query >/dev/null; then
@@ -29,9 +32,8 @@ need_packages() {
 
     say "Installing ${missing[*]}"
     # One unreachable third-party source should not stop an install that does not need it.
-    apt-get -qq update >&2 || true
-    quietly env DEBIAN_FRONTEND=noninteractive \
-        apt-get -y -o DPkg::Lock::Timeout=300 install --no-install-recommends "${missing[@]}"
+    apt_in_turn -qq update >&2 || true
+    DEBIAN_FRONTEND=noninteractive quietly apt_in_turn -y -o DPkg::Lock::Timeout=300 install --no-install-recommends "${missing[@]}"
 }
 
 # What the server runs, and what building the template "base" and the guests' kernel does.
@@ -52,8 +54,8 @@ unpack_packages() {
     say "Fetching $*"
     rm -rf "$directory.new"
     mkdir -p "$directory.new"
-    apt-get -qq update >&2 || true
-    (cd "$directory.new" && quietly apt-get download "$@")
+    apt_in_turn -qq update >&2 || true
+    (cd "$directory.new" && quietly apt_in_turn download "$@")
     for package in "$directory.new"/*.deb; do
         dpkg -x "$package" "$directory.new"
         rm "$package"
@@ -76,9 +78,11 @@ quietly() {
 }
 
 # Under sudo, what the scripts make in the checkout should stay its owner's to remove.
-give_back_build_dir() {
-    [ "$(id -u)" != 0 ] || [ ! -d "$ROOT/build" ] || chown -hR --reference="$ROOT" "$ROOT/build"
+give_back() {
+    [ "$(id -u)" != 0 ] || [ ! -d "$1" ] || chown -hR --reference="$ROOT" "$1"
 }
+
+give_back_build_dir() { give_back "$ROOT/build"; }
 
 # build_into DIRECTORY [CMAKE_OPTION...]
 build_into() {
@@ -90,7 +94,7 @@ build_into() {
     [ -e "$directory/alcove" ] || say "Building ${directory#"$ROOT"/}/alcove"
     quietly cmake -S "$ROOT" -B "$directory" -G Ninja -DALCOVE_WERROR="${ALCOVE_WERROR:-OFF}" "$@"
     quietly cmake --build "$directory"
-    give_back_build_dir
+    give_back "$directory"
 }
 
 # Makes build/venv, with the newest releases of what tests/requirements.txt names.

@@ -48,12 +48,14 @@ def share(tag: str, path: Path, writable: bool = False) -> list[str]:
     return ["-virtfs", f"local,path={escaped(path)},mount_tag={tag},{options}"]
 
 
-def qemu_command(shared: Sequence[Path], copied: Sequence[Path], cpus: int, port: int) -> list[str]:
+def qemu_command(shared: Sequence[Path], copied: Sequence[Path], cpus: int, kept: Path | None, port: int) -> list[str]:
     system = images.system()
     command = ["setpriv", "--pdeathsig=KILL", "qemu-system-x86_64", *HARDWARE.split(), "-no-reboot", "-serial", "stdio"]
     command += ["-smp", str(cpus), "-kernel", str(system / "vmlinuz"), "-initrd", str(system / "initrd")]
     command += ["-append", f"{KERNEL_ARGUMENTS} systemd.unit=agent.target"]
     command += [*disk(system / "root.ext4"), *disk(images.scratch()), *disk(images.venv(Path(sys.prefix)))]
+    if kept:
+        command += ["-drive", f"file={escaped(kept)},format=raw,if=virtio,cache=unsafe"]
     command += ["-chardev", f"socket,id=agent,fd={port}", "-device", "virtio-serial"]
     command += ["-device", "virtserialport,chardev=agent,nr=1", *share("agent", images.HERE)]
     for index, path in enumerate(shared):
@@ -64,14 +66,14 @@ def qemu_command(shared: Sequence[Path], copied: Sequence[Path], cpus: int, port
 
 
 @contextmanager
-def running(shared: Sequence[Path], copied: Sequence[Path], cpus: int) -> Iterator[Wire]:
+def running(shared: Sequence[Path], copied: Sequence[Path], cpus: int, kept: Path | None = None) -> Iterator[Wire]:
     """A LostError that leaves the context gains the end of the console."""
     shared = sorted(path for path in set(shared) if not set(path.parents) & set(shared))
     ours, theirs = socket.socketpair()
     with ours, tempfile.TemporaryFile() as console:
         with theirs:
             qemu = subprocess.Popen(
-                qemu_command(shared, copied, cpus, theirs.fileno()),
+                qemu_command(shared, copied, cpus, kept, theirs.fileno()),
                 stdin=subprocess.DEVNULL,
                 stdout=console,
                 stderr=console,
