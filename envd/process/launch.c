@@ -2,10 +2,38 @@
 
 #include <sys/stat.h>
 
+#include "common/buf.h"
 #include "envd/events.h"
 #include "envd/identity.h"
 
 #define DEFAULT_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+#define ARGUMENT_MAX (KIB(128) - 1) /* Linux's limit on one. All together may have a quarter of the stack's. */
+
+/* How the SDKs run a command. */
+static bool is_shell_script(char *const *argv)
+{
+    return strv_length(argv) == 4 && streq(argv[0], "/bin/bash") && streq(argv[1], "-l") && streq(argv[2], "-c");
+}
+
+/* A script that is too long for one argument goes as several, which the shell joins and forgets before it runs them. */
+static void spread_script(char ***argv)
+{
+    cleanup_free char *script = (*argv)[3];
+    cleanup_buf struct buf joiner = {0};
+    (*argv)[3] = xstrdup("");
+    strv_push(argv, xstrdup((*argv)[0]));
+    size_t count = 0;
+    for (const char *rest = script; *rest;) {
+        size_t size = strnlen(rest, ARGUMENT_MAX);
+        for (int i = 0; i < 3 && (rest[size] & 0xc0) == 0x80; i++) /* Keeps each character whole. */
+            size--;
+        strv_push(argv, xasprintf("%.*s", (int)size, rest));
+        buf_printf(&joiner, "${%zu}", ++count);
+        rest += size;
+    }
+    free((*argv)[3]);
+    (*argv)[3] = xasprintf("eval \"set --;%s\"", buf_string(&joiner));
+}
 
 static int build_argv(const json_t *config, char ***ret, struct error *err)
 {
@@ -17,10 +45,11 @@ static int build_argv(const json_t *config, char ***ret, struct error *err)
     if (isempty(program))
         return error_say(err, EINVAL, "'cmd' is required");
 
-    strv_push(ret, xstrdup(program));
+    char **argv = *ret = xzalloc((json_array_size(arguments) + 2) * sizeof(char *));
+    argv[0] = xstrdup(program);
     size_t i;
     json_array_foreach(arguments, i, argument)
-        strv_push(ret, xstrdup(json_string_value(argument)));
+        argv[i + 1] = xstrdup(json_string_value(argument));
     return 0;
 }
 
@@ -60,11 +89,14 @@ int launch(struct spawn_request request, const struct process_options *options, 
         r = find_directory(options->config, &request, &directory, err);
     if (r < 0)
         return r;
+    if (!request.strict && is_shell_script(argv) && strlen(argv[3]) > ARGUMENT_MAX)
+        spread_script(&argv);
 
     const char *name;
     json_t *value;
+    char **next = environment = xzalloc((json_object_size(variables) + 1) * sizeof(char *));
     json_object_foreach(variables, name, value)
-        strv_push(&environment, xasprintf("%s=%s", name, json_string_value(value)));
+        *next++ = xasprintf("%s=%s", name, json_string_value(value));
     request.argv = argv;
     request.environment = environment;
     request.search_path = json_get_string(variables, "PATH");
