@@ -4,6 +4,7 @@
 #include <signal.h>
 
 #define IDLE_SECONDS 5
+#define ASIDE_FACTOR 3 /* On an overloaded host every job is kept waiting, and more threads would make that worse. */
 #define STACK_SIZE KIB(1024)
 
 struct job {
@@ -21,7 +22,7 @@ struct workers {
     pthread_mutex_t lock;
     pthread_cond_t job_queued;
     struct job_queue queued, finished;
-    unsigned queued_count, threads, idle_threads, max_threads;
+    unsigned queued_count, threads, idle_threads, max_threads, most_threads;
 };
 
 static __thread struct workers *employer;
@@ -98,9 +99,9 @@ void workers_stand_aside(void)
 {
     if (!employer || standing_aside)
         return;
-    standing_aside = true;
     pthread_mutex_lock(&employer->lock);
-    employer->max_threads++;
+    standing_aside = employer->max_threads < employer->most_threads;
+    employer->max_threads += standing_aside;
     hire_if_needed(employer);
     pthread_mutex_unlock(&employer->lock);
 }
@@ -131,6 +132,7 @@ struct workers *workers_new(unsigned max_threads)
     TAILQ_INIT(&workers->queued);
     TAILQ_INIT(&workers->finished);
     workers->max_threads = max_threads;
+    workers->most_threads = max_threads * (1 + ASIDE_FACTOR);
     return workers;
 }
 

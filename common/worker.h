@@ -13,7 +13,7 @@ struct workers *workers_new(unsigned max_threads);
 void workers_run(struct workers *workers, callback *work, callback *done, void *data);
 
 /* From within `work` that is being kept waiting: until it returns, its thread does not count against the limit, so
- * that the jobs behind it go ahead. Does nothing on any other thread. */
+ * that the jobs behind it go ahead, up to four times the limit in all. Does nothing on any other thread. */
 void workers_stand_aside(void);
 
 /* Whether some `done` is still to come. */

@@ -21,6 +21,7 @@ bool e2b_serve_upload(const struct e2b *e2b, struct http_exchange *exchange);
 void e2b_handle(void *e2b, struct call *call);
 
 #define E2B_VOLUME_PREFIX "/volumecontent/"
+#define E2B_UPLOAD_PREFIX "/build-files/"
 /* For a request whose path begins so: checks its token, and answers it. */
 void e2b_serve_volume(const struct e2b *e2b, struct http_exchange *exchange);
 

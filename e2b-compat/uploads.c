@@ -5,7 +5,6 @@
 #include "common/clock.h"
 #include "e2b-compat/templates.h"
 
-#define UPLOAD_PATH "/build-files/"
 #define LINK_LIFETIME SECONDS(3600)
 #define SILENCE_MAX SECONDS(120)
 
@@ -19,7 +18,7 @@ struct receiver {
 
 static char *signed_path(const struct engine *engine, const char *tenant, const char *hash, int64_t expiry)
 {
-    cleanup_free char *path = xasprintf(UPLOAD_PATH "%s/%s/%" PRId64, tenant, hash, expiry);
+    cleanup_free char *path = xasprintf(E2B_UPLOAD_PREFIX "%s/%s/%" PRId64, tenant, hash, expiry);
     return xasprintf("%s/%s", path, engine_sign(engine, path, (char[DIGEST_SIZE]){0}));
 }
 
@@ -73,7 +72,7 @@ static void receiver_free(void *data)
 bool e2b_serve_upload(const struct e2b *e2b, struct http_exchange *exchange)
 {
     const struct http_head *head = http_request(exchange);
-    cleanup_free char *fields = xstrdup(startswith(head->path, UPLOAD_PATH));
+    cleanup_free char *fields = xstrdup(startswith(head->path, E2B_UPLOAD_PREFIX));
     if (!fields || !streq(head->method, "PUT"))
         return false;
     char *rest = fields;

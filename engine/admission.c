@@ -3,7 +3,7 @@
  *
  * Memory is a limit, not a reservation, so a guest needs only a share of its own to be free. Guests that are starting
  * are charged for theirs in advance, which paces a burst. That is only a guess, so it can delay an operation but never
- * refuses one. */
+ * refuses one. They are charged for descriptors too, and that does. */
 #include <inttypes.h>
 #include <sys/resource.h>
 
@@ -12,8 +12,8 @@
 
 #define LINE_MAX_LENGTH 256
 #define REVIEW_INTERVAL 100 /* Nothing tells us when the host's memory or descriptors come free. */
-#define DESCRIPTORS_TO_START 24
-#define DESCRIPTORS_KEPT 96 /* For the sandboxes that run already: their streams, snapshots and ends. */
+#define DESCRIPTORS_TO_START 8
+#define DESCRIPTORS_KEPT 128 /* For the workers, and the streams of the sandboxes that run already. */
 
 struct room {
     int64_t sandboxes, memory_mib, descriptors;
@@ -73,8 +73,9 @@ static int64_t descriptors_left(int64_t enough)
 static struct room measure_room(const struct engine *engine)
 {
     const struct admission *admission = &engine->admission;
-    int64_t wanted = DESCRIPTORS_KEPT + (admission->starting + admission->waiting) * DESCRIPTORS_TO_START;
-    struct room room = {places_left(engine), INT64_MAX, descriptors_left(wanted) - DESCRIPTORS_KEPT};
+    int64_t spoken_for = DESCRIPTORS_KEPT + admission->starting * DESCRIPTORS_TO_START;
+    int64_t descriptors = descriptors_left(spoken_for + admission->waiting * DESCRIPTORS_TO_START) - spoken_for;
+    struct room room = {places_left(engine), INT64_MAX, descriptors};
     host_spare_memory(engine, &room.memory_mib, NULL); /* The worker looks again, and reports a failure. */
     return room;
 }
@@ -99,9 +100,7 @@ static int check_room(const struct operation *operation, const struct room *room
 
 static bool fits_beside_the_starting(const struct operation *operation, struct room room)
 {
-    const struct admission *admission = &operation->engine->admission;
-    room.memory_mib -= admission->starting_mib;
-    room.descriptors -= admission->starting * DESCRIPTORS_TO_START;
+    room.memory_mib -= operation->engine->admission.starting_mib;
     return check_room(operation, &room, NULL) >= 0;
 }
 
@@ -115,10 +114,23 @@ static void decide(struct operation *operation, struct room *room)
     } else {
         operation->admission = ADMISSION_GRANTED;
         room->sandboxes -= !had_a_place(operation);
+        room->descriptors -= DESCRIPTORS_TO_START;
         admission->starting++;
         admission->starting_mib += admission_memory_mib(operation);
     }
     operation_dispatch(operation);
+}
+
+/* The time counts from its submission, so that the waits of one sandbox's operations do not add up. */
+static bool may_wait(const struct operation *operation)
+{
+    const struct engine *engine = operation->engine;
+    if (engine->closing || clock_monotonic() >= operation->submitted_at + SECONDS(engine->options.queue_seconds))
+        return false;
+    while ((operation = TAILQ_NEXT(operation, link)))
+        if (operation->type->event == EVENT_DELETE)
+            return false;
+    return true;
 }
 
 static void review(void *data)
@@ -128,11 +140,10 @@ static void review(void *data)
     if (admission->waiting == 0)
         return;
     struct room room = measure_room(engine);
-    int64_t now = clock_monotonic(), ahead = 0;
+    int64_t ahead = 0;
     for (struct operation *operation = TAILQ_FIRST(&admission->line), *next; operation; operation = next) {
         next = TAILQ_NEXT(operation, in_line);
-        bool may_wait = now < operation->deadline && ahead < LINE_MAX_LENGTH && !engine->closing;
-        if (may_wait && !fits_beside_the_starting(operation, room))
+        if (ahead < LINE_MAX_LENGTH && !fits_beside_the_starting(operation, room) && may_wait(operation))
             ahead++;
         else
             decide(operation, &room);
@@ -145,7 +156,6 @@ void admission_enter(struct operation *operation)
 {
     struct engine *engine = operation->engine;
     operation->admission = ADMISSION_WAITING;
-    operation->deadline = clock_monotonic() + SECONDS(engine->options.queue_seconds);
     TAILQ_INSERT_TAIL(&engine->admission.line, operation, in_line);
     engine->admission.waiting++;
     review(engine);

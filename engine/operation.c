@@ -293,6 +293,7 @@ struct operation *operation_submit(struct sandbox *sandbox, const struct operati
     operation->sandbox = sandbox;
     operation->engine = sandbox->engine;
     operation->completion = completion;
+    operation->submitted_at = clock_monotonic();
     operation->start = (struct task){.run = on_start, .data = operation};
     id_new(operation->stored.id);
     if (TAILQ_EMPTY(&sandbox->operations))

@@ -46,6 +46,7 @@ struct operation {
     struct completion completion;
     struct order *order; /* The one that it is a part of, or NULL. */
     int64_t began_at;
+    int64_t submitted_at; /* Monotonic. */
 
     /* The arguments, as each type needs them. */
     int64_t lifetime, retention;
@@ -70,7 +71,7 @@ struct operation {
     uint32_t epoch, born_epoch; /* The latest that their envds have opened. */
     bool links_dropped;         /* The sandbox's streams have ended, even if this fails. */
     struct timespec disk_changed;
-    int64_t deadline; /* Monotonic, for the step under way or the wait for admission. */
+    int64_t deadline; /* Monotonic, for the step under way. */
     bool replayed, release_key;
     int crash_points;
     struct error error;

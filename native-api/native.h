@@ -18,5 +18,7 @@ struct native {
 };
 
 bool native_owns(const char *path);
+/* Whether a request for it may stay open for as long as its client likes. */
+bool native_may_last(const char *path);
 /* Takes a request whose path it owns. If `refusal` is not NULL, that is all it answers. */
 void native_serve(const struct native *native, struct http_exchange *exchange, const struct error *refusal);

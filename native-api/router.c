@@ -34,6 +34,13 @@ bool native_owns(const char *path)
            startswith(unmounted(path), "/openapi");
 }
 
+bool native_may_last(const char *path)
+{
+    const char *last = strrchr(path, '/') ?: "";
+    return is_below(unmounted(path), "/v1/sessions") ||
+           (native_owns(path) && words_contain("/events /lifecycle-events /metrics-stream", last));
+}
+
 static void choose_id(struct request *request)
 {
     const char *given = request_header(request, "X-Request-Id");

@@ -2,7 +2,8 @@
  * HTTP, and for them there is nothing here but other sandboxes.
  *
  * Nobody can shut the API's clients out by holding connections. One that only waits for its client gives way to a new
- * one, and requests to sandboxes, which may last for ever, are refused before they take the last quarter. */
+ * one. Requests that may last for ever are refused before they take the last quarter, and those to sandboxes' ports,
+ * which anyone may make, before they take more than half. */
 #include "server/door.h"
 
 #include <netinet/tcp.h>
@@ -39,6 +40,7 @@ struct connection {
     struct e2b_client client;
     char address[INET6_ADDRSTRLEN];
     struct http_exchange *http; /* NULL while it is undecided. */
+    bool to_port;               /* Its latest request. */
     TAILQ_ENTRY(connection) link;
 
     /* Until its first byte shows whether it speaks TLS. */
@@ -91,14 +93,23 @@ static void make_youngest(struct connection *connection)
     TAILQ_INSERT_TAIL(&connection->door->by_age, connection, link);
 }
 
-static bool is_too_busy_for_sandboxes(const struct door *door)
+static bool may_last(enum e2b_target target, const struct http_head *head)
 {
-    size_t most = door->max_connections / 4 * 3, busy = 0;
+    return target != E2B_CONTROL_PLANE || native_may_last(head->path) || startswith(head->path, E2B_VOLUME_PREFIX) ||
+           startswith(head->path, E2B_UPLOAD_PREFIX);
+}
+
+static bool is_too_busy(const struct door *door, bool for_port)
+{
+    size_t quarter = door->max_connections / 4, busy = 0, on_ports = 0;
+    if (door->connections <= 2 * quarter)
+        return false;
     const struct connection *connection;
-    if (door->connections > most)
-        TAILQ_FOREACH(connection, &door->by_age, link)
-            busy += !is_waiting(connection);
-    return busy > most;
+    TAILQ_FOREACH(connection, &door->by_age, link) {
+        busy += !is_waiting(connection);
+        on_ports += !is_waiting(connection) && connection->to_port;
+    }
+    return busy > 3 * quarter || (for_port && on_ports > 2 * quarter);
 }
 
 static void route(struct http_exchange *exchange, void *data)
@@ -116,15 +127,19 @@ static void route(struct http_exchange *exchange, void *data)
     if (target != E2B_PORT && answer_cors(exchange))
         return;
 
+    static const struct error stopping = {ESHUTDOWN, "the server is stopping"},
+                              overloaded = {EAGAIN, "the server is overloaded: too many streams are open"};
+    connection->to_port = target == E2B_PORT;
+    const struct error *refusal = door->listener ? NULL : &stopping;
+    if (!refusal && may_last(target, head) && is_too_busy(door, connection->to_port))
+        refusal = &overloaded;
+
     if (target == E2B_CONTROL_PLANE && native_owns(head->path))
-        native_serve(door->native, exchange,
-                     door->listener ? NULL : &(struct error){ESHUTDOWN, "the server is stopping"});
-    else if (!door->listener)
-        http_reply_error(exchange, 503, "the server is stopping");
+        native_serve(door->native, exchange, refusal);
+    else if (refusal)
+        http_reply_error(exchange, 503, "%s", refusal->message);
     else if (head->header_count > HEADERS_MAX)
         http_reply_error(exchange, 431, "more than %d headers", HEADERS_MAX);
-    else if (target != E2B_CONTROL_PLANE && is_too_busy_for_sandboxes(door))
-        http_reply_error(exchange, 503, "the server is overloaded: too many requests to sandboxes are open");
     else if (target != E2B_CONTROL_PLANE) /* First, since a sandbox has a /health too. */
         e2b_serve_sandbox(door->e2b, &connection->client, exchange);
     else if (streq(head->path, "/health") && (streq(head->method, "GET") || streq(head->method, "HEAD")))

@@ -3,8 +3,8 @@
 import resource
 from contextlib import ExitStack
 
-from tests.blackbox.state import Keeper, assert_empties
-from tests.blackbox.wire import Box, Connection, create_request, head, listed, refusal, settles, shell
+from tests.blackbox.state import Keeper, assert_empties, fill_pool
+from tests.blackbox.wire import MIB, Box, Connection, create_request, head, listed, refusal, settles, shell
 from tests.harness import Server, wait_for
 from tests.native.client import Client
 
@@ -42,6 +42,19 @@ def test_places_go_to_those_who_wait_in_their_order():
         assert [third.reply().json["sandboxID"]] == listed(server)
 
 
+def test_a_kill_does_not_wait_behind_wakes():
+    with Server("host: {max_sandboxes: 1, queue_seconds: 50}") as server, ExitStack() as stack:
+        resting = Keeper(server)
+        resting.pause(memory=False)
+        Box(server)
+        wake = head("POST", f"{resting.path}/connect", {"X-API-Key": server.key}, b'{"timeout": 300}')
+        first = join_the_line(server, stack, wake, "starting")
+        for _ in range(10):
+            stack.enter_context(Connection(server, wake))
+        assert resting.kill() == 204
+        assert first.reply().status == 429
+
+
 def test_the_wait_ends_in_a_refusal():
     with Server("host: {max_sandboxes: 1, queue_seconds: 1}") as server, Box(server) as box:
         with Connection(server, create_request(server)) as connection:
@@ -67,10 +80,11 @@ def test_the_line_is_bounded_and_a_stop_does_not_wait_for_it():
 
 def test_a_create_waits_for_room_in_the_pool():
     with Server("host: {max_pool_mib: 1024, queue_seconds: 50}") as server, ExitStack() as stack:
-        filler = Box(server)
-        assert "No space left on device" in filler.run("dd if=/dev/zero of=/fill bs=1M count=1500").stderr
+        Box(server)
+        ballast = fill_pool(server, leaving=400 * MIB)
+        wait_for(lambda: "the disk pool is full" in server.log.read_text(), "the server to notice")
         connection = join_the_line(server, stack)
-        filler.kill()
+        ballast.unlink()
         assert connection.reply().status == 201
 
 
@@ -95,17 +109,19 @@ def test_the_last_descriptors_are_kept_for_running_sandboxes():
 
 def test_a_sandbox_that_floods_takes_down_no_neighbour():
     """Each flood ends by itself."""
-    floods = [
+    cpu, forks, disk = [
         "for n in 1 2 3 4; do timeout 60 sh -c 'while :; do :; done' & done; wait",
         "for n in $(seq 200); do timeout 60 sleep 60 & done 2>/dev/null; wait",
-        "timeout 60 sh -c 'while :; do head -c 128M /dev/zero >/fill; rm /fill; done'",
+        "timeout 60 sh -c 'while :; do head -c 128M /dev/zero >/fill || echo >/dev/shm/full; rm /fill; done'",
     ]
     with Server("sandbox: {memory_mib: 128, disk_mib: 64, processes: 64}") as server:
         neighbour, flooder = Keeper(server), Box(server)
         with flooder.stream("Start", shell("timeout 60 yes")) as unread:
             next(unread.frames())
-            for flood in (floods[0], floods[2], floods[1]):
-                flooder.start(flood)
+            flooder.start(cpu)
+            flooder.start(disk)
+            wait_for(lambda: flooder.download("/dev/shm/full").status == 200, "its disk to fill")
+            flooder.start(forks)
             events = (f"/sys/fs/cgroup/{place}pids.events" for place in ("", "pids/"))
             path = next(path for path in events if flooder.download(path).status == 200)
             wait_for(lambda: not flooder.download(path).body.startswith(b"max 0"), "forks to be refused")

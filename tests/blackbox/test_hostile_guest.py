@@ -1,6 +1,7 @@
 """A guest that answers in envd's place harms only itself."""
 
 import json
+import os
 import random
 import select
 from contextlib import ExitStack, contextmanager
@@ -128,7 +129,16 @@ def test_silence_holds_up_no_kill_and_no_restart(own_server):
         settles(lambda: list(map(answered, connections)), [True] * len(connections))
 
 
-def test_silent_guests_do_not_keep_the_workers_from_others(own_server):
+@pytest.fixture
+def on_few_cpus():
+    """A server has more workers where there are more than four."""
+    cpus = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, sorted(cpus)[:4])
+    yield
+    os.sched_setaffinity(0, cpus)
+
+
+def test_silent_guests_do_not_keep_the_workers_from_others(on_few_cpus, own_server):
     """They are all waited for at once, and there are more of them than there are workers that start sandboxes."""
 
     def stall_once_paused(peer):

@@ -68,14 +68,14 @@ class Client:
             call(box)
             return True
         except CallError as error:
-            excused = not self.weather.calm_since(changes) or box.blows != box.blows_seen
+            excused = not self.weather.calm_since(changes) or box.struck
             assert excused, f"{call.__name__} failed with no fault: {error}\n{box}"
         self.counts["failed calls"] += 1
         self.observe(box, self.could_become)
         return False
 
     def catch_up(self, box: Sandbox) -> None:
-        if box.blows != box.blows_seen:
+        if box.struck:
             self.observe(box, set())
 
     def state_of(self, sandbox: str) -> State | None:
@@ -87,8 +87,8 @@ class Client:
         blows = box.blows
         self.weather.await_calm()
         state = wait_for(lambda: self.state_of(box.id), f"{box.id} to settle", 120)
-        assert state in {box.state, *possible} or (state is OFF and box.blows > 0), f"{state} is not right for {box}"
-        box.blows_seen = blows
+        assert state in {box.state, *possible} or (state is OFF and box.struck), f"{state} is not right for {box}"
+        box.contents, box.blows_seen = box.saved(memory=True), blows
         self.become(box, state)
 
     def become(self, box: Sandbox, state: State) -> None:

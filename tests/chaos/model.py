@@ -28,10 +28,10 @@ class Contents:
     files: frozenset[str] = frozenset()
     memory: frozenset[str] = frozenset()
     doubtful: frozenset[str] = frozenset()  # Writes that failed, which may have left anything.
-    may_forget: bool = False  # Its guest was killed at some point.
+    may_forget: bool = False  # Its guest was killed, and it may have booted again since.
 
     def without_memory(self) -> "Contents":
-        return replace(self, memory=frozenset())
+        return replace(self, memory=frozenset(), may_forget=False)
 
 
 @dataclass(eq=False)
@@ -46,7 +46,11 @@ class Sandbox:
     blows: int = 0  # How often a fault has killed its guest,
     blows_seen: int = 0  # and how many of those `state` accounts for.
 
+    @property
+    def struck(self) -> bool:
+        return self.blows != self.blows_seen
+
     def saved(self, memory: bool) -> Contents:
         """What a copy of it that has just been made holds."""
-        contents = replace(self.contents, may_forget=self.contents.may_forget or self.blows > 0)
+        contents = replace(self.contents, may_forget=self.contents.may_forget or self.struck)
         return contents if memory else contents.without_memory()

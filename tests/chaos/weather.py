@@ -21,8 +21,10 @@ class Weather:
     def storm(self) -> Iterator[None]:
         """It must last until the server has got over the fault."""
         self.change()
-        yield
-        self.change()
+        try:
+            yield
+        finally:
+            self.change()
 
     def calm_since(self, changes: int) -> bool:
         return changes == self.changes and changes % 2 == 0

@@ -7,7 +7,6 @@ import json
 import secrets
 import subprocess
 import sys
-import threading
 from pathlib import Path
 
 from tests.blackbox.wire import OCTETS, Box
@@ -16,12 +15,10 @@ from tests.harness import Server
 DISK, MOUNT = "/dev/vdd", Path("/mnt")
 FOR_EVER = 86400
 SETTINGS = "sandbox: {cpus: 1, disk_mib: 256}\nvolumes: {size_mib: 64}\nhost: {max_pool_mib: 2048}"
-printing = threading.Lock()
 
 
 def promise(kind, **facts):
-    with printing:
-        print(json.dumps({"kind": kind, **facts}), flush=True)
+    print(json.dumps({"kind": kind, **facts}), flush=True)
 
 
 def write(box):
@@ -85,7 +82,7 @@ def check(server, ledger):
             assert volume_file(server, entry["volume"], "GET", entry["file"]).body == entry["file"].encode() * 512
 
 
-def main(ledger):
+def main(ledger, kind):
     subprocess.run(["mount", DISK, MOUNT], check=True)
     server = Server(SETTINGS)
     server.data_dir = MOUNT / "data"
@@ -95,14 +92,8 @@ def main(ledger):
     finally:
         print(server.log.read_text(), file=sys.stderr)
     promise("checked")
-
-    failed = threading.Event()
-    threading.excepthook = lambda failure: (sys.excepthook(*failure[:3]), failed.set())
-    for work in (keep_pausing, keep_saving, keep_writing):
-        threading.Thread(target=work, args=[server], daemon=True).start()
-    failed.wait()
-    sys.exit(server.log.read_text())
+    {"pause": keep_pausing, "snapshot": keep_saving, "volume": keep_writing}[kind](server)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(*sys.argv[1:])
