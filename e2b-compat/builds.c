@@ -63,7 +63,7 @@ int handle_build_builtin(const struct request *request, struct error *err)
     const struct builtin *builtin = builtin_find(name);
     const struct build_record *build;
     int r = builtin ? build_builtin(request->e2b->engine, request->tenant, builtin, &build, err)
-                    : error_say(err, ENOENT, "there is no built-in template '%.100s' to build", name);
+                    : error_say(err, ENOENT, "there is no built-in template '%.100s' that is made on first use", name);
     if (r >= 0)
         reply_requested(request, build);
     return r;

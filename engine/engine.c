@@ -195,7 +195,11 @@ void engine_drain(struct engine *engine)
     janitor_stop(engine->janitor);
     builder_stop(engine);
     attachments_end(NULL, &(struct error){ESHUTDOWN, "the server is stopping"});
-    for (;; clock_sleep(1)) {
+    for (int64_t say_at = clock_monotonic() + SECONDS(3);; clock_sleep(1)) {
+        if (clock_monotonic() > say_at) {
+            log_info("stopping: waiting for work that is under way. A SIGKILL now loses nothing that was acknowledged");
+            say_at = INT64_MAX;
+        }
         bool quiet = !has_operations(&engine->live) && !has_operations(&engine->deleted) && !crews_busy(engine) &&
                      !secrets_busy(engine->secrets) && !egress_busy(engine->egress);
         if (quiet && !janitor_busy(engine->janitor))

@@ -64,7 +64,7 @@ step_copy() {
     tree=$archive.tree
     trap 'rm -rf "$archive" "$tree"' EXIT
     mkdir "$tree"
-    tar -xpf "$archive" --no-same-owner -C "$tree"
+    tar -xpf "$archive" --warning=no-unknown-keyword --no-same-owner -C "$tree"
     rm "$archive"
 
     # The client has expanded the globs, so what comes before the first is the directory to take.

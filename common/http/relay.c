@@ -114,7 +114,7 @@ static const char *redirected_path(const struct relay *relay, const struct http_
     if (!relay->mount || strcasecmp(header->name, "Location") != 0)
         return NULL;
     const char *path = startswith(header->value, relay->origin) ?: header->value;
-    return path[0] == '/' && path[1] != '/' && !startswith(path, relay->mount) ? path : NULL;
+    return startswith(path, "/") && !startswith(path, "//") && !startswith(path, relay->mount) ? path : NULL;
 }
 
 static void forward_header(struct relay *relay, const struct http_header *header)

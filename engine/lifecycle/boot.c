@@ -115,7 +115,11 @@ int step_prepare(struct operation *operation, struct error *err)
         return r;
     r = operation->engine->runtime->start(&slot.spec, &operation->born, err);
     if (r < 0 && memory && operation->type->event == EVENT_RESTORE)
-        return error_advise(err, r, "Nothing is lost: try again, or resume without memory to boot from the disk");
+        return error_advise(err, r,
+                            operation->record.volumes
+                                ? "Nothing is lost: put back any open file that was removed from a volume and try "
+                                  "again, or resume without memory"
+                                : "Nothing is lost: try again, or resume without memory to boot from the disk");
     return r < 0 || operation->engine->runtime->own_kernel
                ? r
                : control_ping(ref_of(operation, operation->born), clock_monotonic() + QUICK, err);

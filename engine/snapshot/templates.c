@@ -53,15 +53,30 @@ bool template_is_base(const struct reference *reference)
     return (isempty(reference->space) || streq(reference->space, "e2b")) && streq(reference->name, TEMPLATE_BASE);
 }
 
+static const struct build_record *latest_build(const struct engine *engine, const char *tenant, const char *name)
+{
+    const struct build_record *build = build_next(engine, tenant, NULL);
+    while (build && !streq(build->name, name))
+        build = build_next(engine, tenant, build);
+    return build;
+}
+
 int template_resolve(const struct engine *engine, const char *tenant, const char *text, struct snapshot **ret,
                      struct error *err)
 {
     struct reference reference;
     *ret = NULL;
-    if (reference_parse(template_alias(engine, text) ?: text, &reference, NULL) >= 0 &&
-        (template_is_base(&reference) ? streq(reference.tag, DEFAULT_TAG)
-                                      : (*ret = template_find(engine, tenant, &reference, false)) != NULL))
+    bool valid = reference_parse(template_alias(engine, text) ?: text, &reference, NULL) >= 0;
+    if (valid && (template_is_base(&reference) ? streq(reference.tag, DEFAULT_TAG)
+                                               : (*ret = template_find(engine, tenant, &reference, false)) != NULL))
         return 0;
+    if (valid && (template_is_base(&reference) || template_find(engine, tenant, &reference, true)))
+        return error_say(err, ENOENT, "template '%.200s' not found: none of its builds has the tag '%s'", text,
+                         reference.tag);
+    const struct build_record *build = valid && err ? latest_build(engine, tenant, reference.name) : NULL;
+    if (build && isempty(build->snapshot))
+        return error_say(err, ENOENT, "template '%.200s' not found: its build %s", text,
+                         build->failure ? "has failed" : "has not finished");
     return error_say(err, ENOENT,
                      "template '%.200s' not found. To make it, use Template.build() or 'e2b template create'; "
                      "'alcove template list' shows those that are built in",
@@ -103,8 +118,10 @@ int template_name(struct snapshot_record *record, const char *text, struct error
     struct reference reference = {.tag = DEFAULT_TAG};
     if (text && reference_parse(text, &reference, err) < 0)
         return -EINVAL;
-    if (streq(reference.name, TEMPLATE_BASE) || (!isempty(reference.space) && !streq(reference.space, DEFAULT_TENANT)))
+    if (streq(reference.name, TEMPLATE_BASE))
         return error_say(err, EINVAL, "the name '%s' is not yours to give", text);
+    if (!isempty(reference.space) && !streq(reference.space, DEFAULT_TENANT))
+        return error_say(err, EINVAL, "the name '%s' is not yours to give: leave out '%s/'", text, reference.space);
     TEXT_COPY(record->name, reference.name);
     record->tags = json_pack("{s:{s:I}}", reference.tag, "at", (json_int_t)clock_wall());
 

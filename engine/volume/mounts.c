@@ -21,7 +21,8 @@ static int check_path(const char *path, const json_t *earlier, struct error *err
     cleanup_free char *clean = files_clean_path(path);
     if (!streq(path, clean) || streq(path, "/") || strlen(path) >= VOLUME_PATH_SIZE || strpbrk(path, "[]\n"))
         return error_say(err, EINVAL,
-                         "'%.200s' is no place for a volume: give a clean absolute path below /, without brackets, of "
+                         "'%.200s' is no place for a volume: give an absolute path below /, with no brackets, '..' or "
+                         "final slash, of "
                          "less than %d bytes",
                          path, VOLUME_PATH_SIZE);
     for (size_t i = 0; i < ARRAY_SIZE(reserved); i++)

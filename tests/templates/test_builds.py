@@ -294,3 +294,19 @@ def test_the_operator_maps_old_ids_and_images():
 def test_systemd_in_a_container_fails_by_name():
     with pytest.raises(BuildException, match="systemd and Docker run only in Firecracker"):
         build(on_base().set_start_cmd("sudo systemctl start ssh", "false"))
+
+
+def test_a_404_says_what_is_missing(server):
+    def why(template):
+        reply = server.api("POST", "/v2/sandboxes", {"templateID": template})
+        assert reply.status == 404
+        return reply.json["message"].partition(" not found: ")[2]
+
+    name = fresh_name()
+    server.api("POST", "/v3/templates", {"name": name})
+    assert why(name) == "its build has not finished"
+    with pytest.raises(BuildException):
+        build(on_base().run_cmd("false"), name)
+    assert why(name) == "its build has failed"
+    build(on_base(), f"{name}:v1")
+    assert why(name) == "none of its builds has the tag 'default'"
