@@ -4,6 +4,7 @@
 #include <signal.h>
 
 #define IDLE_SECONDS 5
+#define ASIDE_FACTOR 3 /* On an overloaded host every job is kept waiting, and more threads would make that worse. */
 #define STACK_SIZE KIB(1024)
 
 struct job {
@@ -21,8 +22,11 @@ struct workers {
     pthread_mutex_t lock;
     pthread_cond_t job_queued;
     struct job_queue queued, finished;
-    unsigned queued_count, threads, idle_threads, max_threads;
+    unsigned queued_count, threads, idle_threads, max_threads, most_threads;
 };
+
+static __thread struct workers *employer;
+static __thread bool standing_aside;
 
 static struct job *pop(struct job_queue *queue)
 {
@@ -35,11 +39,13 @@ static struct job *pop(struct job_queue *queue)
 /* Called and returns with the lock held. */
 static void run_queued(struct workers *workers)
 {
-    for (struct job *job; (job = pop(&workers->queued));) {
+    for (struct job *job; workers->threads <= workers->max_threads && (job = pop(&workers->queued));) {
         workers->queued_count--;
         pthread_mutex_unlock(&workers->lock);
         job->work(job->data);
         pthread_mutex_lock(&workers->lock);
+        workers->max_threads -= standing_aside;
+        standing_aside = false;
         TAILQ_INSERT_TAIL(&workers->finished, job, link);
         uv_async_send(&workers->finished_signal);
     }
@@ -47,10 +53,14 @@ static void run_queued(struct workers *workers)
 
 static void *thread_main(void *data)
 {
-    struct workers *workers = data;
+    struct workers *workers = employer = data;
     pthread_mutex_lock(&workers->lock);
     for (int waited = 0; waited != ETIMEDOUT || workers->queued_count > 0;) {
         run_queued(workers);
+        if (workers->threads > workers->max_threads) { /* Another took the place of one that stood aside. */
+            pthread_cond_signal(&workers->job_queued);
+            break;
+        }
         struct timespec until;
         clock_gettime(CLOCK_MONOTONIC, &until);
         until.tv_sec += IDLE_SECONDS;
@@ -76,6 +86,24 @@ static bool start_thread(struct workers *workers)
     int r = pthread_create(&thread, &attributes, thread_main, workers);
     pthread_attr_destroy(&attributes);
     return r == 0;
+}
+
+/* Called with the lock held. */
+static void hire_if_needed(struct workers *workers)
+{
+    if (workers->queued_count > workers->idle_threads && workers->threads < workers->max_threads)
+        workers->threads += start_thread(workers);
+}
+
+void workers_stand_aside(void)
+{
+    if (!employer || standing_aside)
+        return;
+    pthread_mutex_lock(&employer->lock);
+    standing_aside = employer->max_threads < employer->most_threads;
+    employer->max_threads += standing_aside;
+    hire_if_needed(employer);
+    pthread_mutex_unlock(&employer->lock);
 }
 
 static void on_finished(uv_async_t *handle)
@@ -104,6 +132,7 @@ struct workers *workers_new(unsigned max_threads)
     TAILQ_INIT(&workers->queued);
     TAILQ_INIT(&workers->finished);
     workers->max_threads = max_threads;
+    workers->most_threads = max_threads * (1 + ASIDE_FACTOR);
     return workers;
 }
 
@@ -116,8 +145,7 @@ void workers_run(struct workers *workers, callback *work, callback *done, void *
     pthread_mutex_lock(&workers->lock);
     TAILQ_INSERT_TAIL(&workers->queued, job, link);
     workers->queued_count++;
-    if (workers->queued_count > workers->idle_threads && workers->threads < workers->max_threads)
-        workers->threads += start_thread(workers);
+    hire_if_needed(workers);
     if (workers->threads == 0)
         run_queued(workers);
     pthread_mutex_unlock(&workers->lock);

@@ -149,6 +149,7 @@ int engine_open(const struct engine_options *options, struct engine **ret, struc
     TAILQ_INIT(&engine->volumes);
     TAILQ_INIT(&engine->orders.known);
     TAILQ_INIT(&engine->orders.watches);
+    admission_open(engine);
     int r = open_parts(engine, err);
     if (r < 0)
         engine_close(engine);
@@ -194,7 +195,11 @@ void engine_drain(struct engine *engine)
     janitor_stop(engine->janitor);
     builder_stop(engine);
     attachments_end(NULL, &(struct error){ESHUTDOWN, "the server is stopping"});
-    for (;; clock_sleep(1)) {
+    for (int64_t say_at = clock_monotonic() + SECONDS(3);; clock_sleep(1)) {
+        if (clock_monotonic() > say_at) {
+            log_info("stopping: waiting for work that is under way. A SIGKILL now loses nothing that was acknowledged");
+            say_at = INT64_MAX;
+        }
         bool quiet = !has_operations(&engine->live) && !has_operations(&engine->deleted) && !crews_busy(engine) &&
                      !secrets_busy(engine->secrets) && !egress_busy(engine->egress);
         if (quiet && !janitor_busy(engine->janitor))
@@ -218,6 +223,7 @@ size_t engine_close(struct engine *engine)
         snapshot_free(snapshot);
     }
     volumes_close(engine);
+    admission_close(engine);
     janitor_free(engine->janitor);
     strv_free(engine->quarantine);
     if (engine->runtime)
