@@ -1,7 +1,12 @@
 #include "engine/operation.h"
 
+#include <malloc.h>
+#include <stdatomic.h>
+
 #include "common/clock.h"
 #include "engine/crash.h"
+
+#define TRIM_EVERY 256
 
 static void pass_crash_point(struct operation *operation)
 {
@@ -128,6 +133,11 @@ static void work(void *data)
     struct operation *operation = data;
     int r = perform(operation, &operation->error);
     operation->error.code = r < 0 ? -r : 0;
+
+    /* Free pages between long-lived blocks would otherwise stay resident for good. */
+    static atomic_uint performed;
+    if (++performed % TRIM_EVERY == 0)
+        malloc_trim(0);
 }
 
 static void complete(struct operation *operation)

@@ -1,5 +1,6 @@
 #include "server/serve.h"
 
+#include <malloc.h>
 #include <signal.h>
 #include <sys/resource.h>
 #include <sys/signalfd.h>
@@ -33,6 +34,10 @@ static void prepare_process(void)
 {
     umask(022); /* Guests must be able to read envd and their cgroups. What is secret says so where it is made. */
     signal(SIGPIPE, SIG_IGN);
+    /* Left alone, malloc learns to keep buffers as large as any that it has seen, in an arena for each busy thread. */
+    mallopt(M_MMAP_THRESHOLD, MIB(1));
+    mallopt(M_TRIM_THRESHOLD, MIB(2));
+    mallopt(M_ARENA_MAX, 4);
     struct rlimit files;
     getrlimit(RLIMIT_NOFILE, &files);
     files.rlim_cur = files.rlim_max;
