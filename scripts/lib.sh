@@ -41,8 +41,8 @@ need_server_packages() {
     need_packages btrfs-progs e2fsprogs mmdebstrap debian-archive-keyring gpg util-linux cpio kmod xz-utils zstd
     # An old Debian 12 lacks the keys that Debian 13 is signed with.
     if command -v dpkg-query >/dev/null && ! compgen -G '/usr/share/keyrings/debian-archive-trixie-*' >/dev/null; then
-        apt-get -qq update >&2 || true
-        quietly apt-get -y install debian-archive-keyring
+        apt_in_turn -qq update >&2 || true
+        quietly apt_in_turn -y install debian-archive-keyring
     fi
 }
 
@@ -101,10 +101,12 @@ build_into() {
     give_back "$directory"
 }
 
-# Makes build/venv, with the newest releases of what tests/requirements.txt names.
-need_python() {
+# make_venv DIRECTORY [PACKAGE...], with the newest releases of those and of what tests/requirements.txt names.
+make_venv() {
     need_packages python3-venv ca-certificates
-    [ -x "$ROOT/build/venv/bin/pip" ] || quietly /usr/bin/python3 -m venv "$ROOT/build/venv"
-    quietly "$ROOT/build/venv/bin/pip" install --upgrade -r "$ROOT/tests/requirements.txt"
+    [ -x "$1/bin/pip" ] || quietly /usr/bin/python3 -m venv "$1"
+    quietly "$1/bin/pip" install --upgrade -r "$ROOT/tests/requirements.txt" "${@:2}"
     export PYTHONDONTWRITEBYTECODE=1
 }
+
+need_python() { make_venv "$ROOT/build/venv"; }
