@@ -90,6 +90,11 @@ def test_an_analysis_returns_its_table_and_its_chart(interpreter):
     assert execution.logs.stderr == []
 
 
+def test_reading_a_chart_adds_nothing_to_stderr(interpreter):
+    execution = interpreter.run_code("import matplotlib.pyplot as p; p.imshow([[1, 2]]); p.colorbar(); p.show()")
+    assert execution.results[0].png and execution.logs.stderr == []
+
+
 def test_the_js_sdk(interpreter):
     run_js("interpreter.test.mjs")
 

@@ -5,6 +5,7 @@ It imports no large library, since all that it holds is restored at each start o
 
 import functools
 import sys
+import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -40,7 +41,8 @@ def as_data(value: Any) -> Bundle:
     if is_a(value, "matplotlib.figure", "Figure"):
         from e2b_charts import chart_figure_to_dict
 
-        chart = chart_figure_to_dict(value)
+        with warnings.catch_warnings(action="ignore"):  # They are about its models, not the user's code.
+            chart = chart_figure_to_dict(value)
         return {"e2b/chart": plain(chart, str)} if chart else {}
     return {"application/json": plain(value)} if isinstance(value, list | dict) else {}
 
