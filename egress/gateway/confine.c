@@ -13,6 +13,9 @@
 DEFINE_CLEANUP(scmp_filter_ctx, seccomp_release)
 
 static const char calls[] =
+#ifdef __SANITIZE_ADDRESS__
+    "sigaltstack " /* ASan asks before each call that does not return. */
+#endif
     "accept4 brk clock_getres clock_gettime close connect epoll_ctl epoll_pwait epoll_wait exit exit_group fcntl fstat "
     "futex getpeername getpid getrandom getsockname getsockopt gettid gettimeofday lseek madvise mremap munmap "
     "newfstatat pipe2 prlimit64 read readv recvfrom recvmsg restart_syscall rt_sigaction rt_sigprocmask rt_sigreturn "
