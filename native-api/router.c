@@ -149,7 +149,7 @@ static int parse_body(struct request *request, struct error *err)
     const struct route *route = request->route;
     if (json_has_more_values(buf_data(&request->text), request->text.size, VALUES_MAX))
         return error_say(err, EINVAL, "the body has more than %d values", VALUES_MAX);
-    json_error_t problem;
+    json_error_t problem = {0};
     bool none = request->text.size == 0 && (route->flags & ROUTE_BODY_OPTIONAL);
     request->body =
         none ? json_object()

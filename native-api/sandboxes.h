@@ -21,7 +21,7 @@ char *release_digest(const char *snapshot, char digest[static DIGEST_SIZE]);
 /* As the keys of an object. */
 json_t *template_names(const struct request *request);
 /* NULL if there is none of that name. */
-json_t *template_render(const void *name, const struct request *request);
+json_t *template_render(const void *item, const struct request *request);
 
 /* sandboxes.c */
 json_t *render_resources(const struct resources *size);

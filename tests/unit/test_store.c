@@ -59,7 +59,7 @@ static struct sandbox_record sandbox(const char *id, enum sandbox_state state)
         .metadata = metadata,
         .variables = variables,
         .policy = policy,
-        .ingress = {"traffic", "localhost:${PORT}", https_ports, true},
+        .ingress = {"traffic", "localhost:${PORT}", https_ports, true, NULL},
         .access_token = "token",
         .token_required = true,
         .started_at = 1700000000000,
