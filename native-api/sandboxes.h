@@ -20,7 +20,7 @@ int release_look_up(const struct request *request, const char *text, struct rele
 char *release_digest(const char *snapshot, char digest[static DIGEST_SIZE]);
 /* As the keys of an object. */
 json_t *template_names(const struct request *request);
-/* NULL if there is none of that name. */
+/* The item is a name. NULL if no template has it. */
 json_t *template_render(const void *item, const struct request *request);
 
 /* sandboxes.c */
