@@ -3,6 +3,7 @@
 #include <signal.h>
 
 #include "container/container.h"
+#include "server/bench.h"
 #include "server/environment.h"
 #include "server/host.h"
 #include "server/run.h"
@@ -29,6 +30,9 @@ static const char help[] = "alcove: a self-hosted sandbox server for AI agents\n
                            "      Say what this host can run, and how to mend what it cannot.\n"
                            "  alcove reset --yes [--config FILE] [--data-dir DIR]\n"
                            "      With the server stopped: end its sandboxes and remove its data.\n"
+                           "  alcove bench [--url URL] [--sandbox-url URL] [--template NAME] [--count N]\n"
+                           "               [--burst N] [--rounds N] [--json]\n"
+                           "      Time creates and bursts on any E2B-compatible service, with the key in E2B_API_KEY.\n"
                            "  alcove --help | --version\n"
                            "\n"
                            "Options:\n"
@@ -39,7 +43,16 @@ static const char help[] = "alcove: a self-hosted sandbox server for AI agents\n
                            "                    listener, TLS and the names of sandboxes' ports\n"
                            "  --behind-proxy    a proxy serves that URL, and passes plain HTTP to the listener\n"
                            "  --print-env       print the 'export' lines once it is ready\n"
-                           "  --remote          for a shell on another machine: bring the server's CA along\n";
+                           "  --remote          for a shell on another machine: bring the server's CA along\n"
+                           "\n"
+                           "Options of bench:\n"
+                           "  --url URL          the service's API (E2B_API_URL)\n"
+                           "  --sandbox-url URL  where it serves all sandboxes, if at one address (E2B_SANDBOX_URL)\n"
+                           "  --template NAME    what to create (base)\n"
+                           "  --count N          sandboxes to time one by one (100)\n"
+                           "  --burst N          sandboxes in a batch (100)\n"
+                           "  --rounds N         batches in a row, and as many at once (3)\n"
+                           "  --json             print JSON in place of the table\n";
 
 enum {
     OPT_CONFIG,
@@ -50,8 +63,15 @@ enum {
     OPT_PRINT_ENV,
     OPT_REMOTE,
     OPT_YES,
+    OPT_URL,
+    OPT_SANDBOX_URL,
+    OPT_TEMPLATE,
+    OPT_COUNT,
+    OPT_BURST,
+    OPT_ROUNDS,
+    OPT_JSON,
     OPT_HELP,
-    OPT_COUNT
+    OPTION_COUNT
 };
 
 static const struct option options[] = {
@@ -63,15 +83,28 @@ static const struct option options[] = {
     {"print-env", no_argument, NULL, OPT_PRINT_ENV},
     {"remote", no_argument, NULL, OPT_REMOTE},
     {"yes", no_argument, NULL, OPT_YES},
+    {"url", required_argument, NULL, OPT_URL},
+    {"sandbox-url", required_argument, NULL, OPT_SANDBOX_URL},
+    {"template", required_argument, NULL, OPT_TEMPLATE},
+    {"count", required_argument, NULL, OPT_COUNT},
+    {"burst", required_argument, NULL, OPT_BURST},
+    {"rounds", required_argument, NULL, OPT_ROUNDS},
+    {"json", no_argument, NULL, OPT_JSON},
     {"help", no_argument, NULL, OPT_HELP},
     {0},
 };
 
 struct invocation {
-    const char *values[OPT_COUNT]; /* NULL if not given. */
+    const char *values[OPTION_COUNT]; /* NULL if not given. */
     char **operands;
     struct config config;
 };
+
+static int usage_error(const char *message)
+{
+    log_error("%s; see 'alcove --help'", message);
+    return EXIT_USAGE;
+}
 
 static int prepare_host(struct config *config, struct error *err)
 {
@@ -125,8 +158,27 @@ static int command_reset(struct invocation *invocation, struct error *err)
     return serve_reset(&invocation->config, err);
 }
 
+static int command_bench(struct invocation *invocation, struct error *err)
+{
+    const char *const *values = invocation->values;
+    struct bench_options how = {
+        .url = values[OPT_URL],
+        .sandbox_url = values[OPT_SANDBOX_URL],
+        .template = values[OPT_TEMPLATE],
+        .count = values[OPT_COUNT],
+        .burst = values[OPT_BURST],
+        .rounds = values[OPT_ROUNDS],
+        .json = values[OPT_JSON],
+    };
+    int r = bench_run(&how, err);
+    return r == -EINVAL ? usage_error(err->message) : r;
+}
+
 #define TAKES(option) (1U << (option))
 #define TAKES_SITE (TAKES(OPT_PUBLIC_URL) | TAKES(OPT_BEHIND_PROXY))
+#define TAKES_BENCH                                                                                        \
+    (TAKES(OPT_URL) | TAKES(OPT_SANDBOX_URL) | TAKES(OPT_TEMPLATE) | TAKES(OPT_COUNT) | TAKES(OPT_BURST) | \
+     TAKES(OPT_ROUNDS) | TAKES(OPT_JSON))
 
 static const struct command {
     const char *name;
@@ -140,12 +192,13 @@ static const struct command {
     {"template", command_template, TAKES(OPT_DATA_DIR), true},
     {"doctor", command_doctor, TAKES_SITE, false},
     {"reset", command_reset, TAKES(OPT_DATA_DIR) | TAKES(OPT_YES), false},
+    {"bench", command_bench, TAKES_BENCH, false},
 };
 
 /* After getopt_long() has returned '?'. Within a run of letters, optind has not moved on yet. */
 static int refuse_option(char **argv, struct error *err)
 {
-    if (optopt > 0 && optopt < OPT_COUNT)
+    if (optopt > 0 && optopt < OPTION_COUNT)
         return error_say(err, EINVAL, "--%s takes no value", options[optopt].name);
     if (optopt != 0)
         return error_say(err, EINVAL, "unknown option '-%c'", optopt);
@@ -158,7 +211,7 @@ static int parse_arguments(const struct command *command, int argc, char **argv,
     for (int option;
          (option = getopt_long(argc, argv, command->run == command_run ? "+:h" : ":h", options, NULL)) != -1;) {
         option = option == 'h' ? OPT_HELP : option;
-        if (option == ':' || (option < OPT_COUNT && optarg && !*optarg))
+        if (option == ':' || (option < OPTION_COUNT && optarg && !*optarg))
             return error_say(err, EINVAL, "--%s needs a value", options[option == ':' ? optopt : option].name);
         if (option == '?')
             return refuse_option(argv, err);
@@ -191,12 +244,6 @@ static int configure(struct invocation *invocation, struct error *err)
         config->behind_proxy = true;
     log_set_level(config->log_level);
     return r;
-}
-
-static int usage_error(const char *message)
-{
-    log_error("%s; see 'alcove --help'", message);
-    return EXIT_USAGE;
 }
 
 static int print(const char *text)

@@ -44,7 +44,8 @@ def serve_again(server):
 def test_help_names_every_command(arguments):
     result = alcove(*arguments)
     assert (result.returncode, result.stderr) == (0, "")
-    assert re.findall(r"^  alcove (\w+)", result.stdout, re.M) == ["serve", "env", "run", "template", "doctor", "reset"]
+    named = re.findall(r"^  alcove (\w+)", result.stdout, re.M)
+    assert named == ["serve", "env", "run", "template", "doctor", "reset", "bench"]
 
 
 def test_version():
