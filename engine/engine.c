@@ -10,6 +10,8 @@
 #include "engine/session/attachment.h"
 #include "engine/volume/internal.h"
 
+#define STORAGE_GRACE SECONDS(5) /* How long object storage can hold up a stop. */
+
 static int measure_host(struct engine *engine, struct error *err)
 {
     cpu_set_t cpus;
@@ -195,6 +197,7 @@ void engine_drain(struct engine *engine)
     janitor_stop(engine->janitor);
     builder_stop(engine);
     attachments_end(NULL, &(struct error){ESHUTDOWN, "the server is stopping"});
+    int64_t storage_deadline = clock_monotonic() + STORAGE_GRACE;
     for (int64_t say_at = clock_monotonic() + SECONDS(3);; clock_sleep(1)) {
         if (clock_monotonic() > say_at) {
             log_info("stopping: waiting for work that is under way. A SIGKILL now loses nothing that was acknowledged");
@@ -204,7 +207,7 @@ void engine_drain(struct engine *engine)
                      !secrets_busy(engine->secrets) && !egress_busy(engine->egress);
         if (quiet && !janitor_busy(engine->janitor))
             return;
-        if (quiet)
+        if (quiet || clock_left(storage_deadline) == 0)
             archive_cancel(engine->archive); /* The next start takes an upload up again. */
         uv_run(uv_default_loop(), UV_RUN_NOWAIT);
     }

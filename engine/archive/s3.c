@@ -51,17 +51,19 @@ static char *upload_query(const char *id)
 }
 
 /* Removes an object, or with a query an upload. */
-static int discard(struct backend *backend, const char *key, const char *query, bool hasty, struct error *err)
+static int discard(struct backend *backend, const char *key, const char *query, enum s3_patience patience,
+                   struct error *err)
 {
-    int r = call(backend, (struct s3_request){"DELETE", key, query, .hasty = hasty}, NULL, err);
+    int r = call(backend, (struct s3_request){"DELETE", key, query, .patience = patience}, NULL, err);
     return r == -ENOENT ? 0 : r;
 }
 
 static int s3_probe(struct backend *backend, const char *name, struct error *err)
 {
     cleanup_free char *key = key_of(backend, name);
-    int r = call(backend, (struct s3_request){"PUT", key, .body = "\n", .body_size = 1, .hasty = true}, NULL, err);
-    return r < 0 ? r : discard(backend, key, NULL, true, err);
+    struct s3_request request = {"PUT", key, .body = "\n", .body_size = 1, .patience = S3_HASTY};
+    int r = call(backend, request, NULL, err);
+    return r < 0 ? r : discard(backend, key, NULL, S3_HASTY, err);
 }
 
 static int s3_begin(struct backend *backend, const char *name, int64_t size_max, struct upload **ret, struct error *err)
@@ -147,7 +149,7 @@ static void s3_end(struct upload *upload)
 {
     struct s3_upload *object = (struct s3_upload *)upload;
     if (object->query)
-        discard(upload->backend, object->key, object->query, true, NULL); /* Or else the next sweep does. */
+        discard(upload->backend, object->key, object->query, S3_HASTY, NULL); /* Or else the next sweep does. */
     buf_done(&object->part);
     buf_done(&object->completion);
     free(object->query);
@@ -172,7 +174,8 @@ static int s3_read(struct backend *backend, const char *name, int64_t offset, si
 {
     cleanup_free char *key = key_of(backend, name);
     struct s3_reply reply = {.body = *out};
-    int r = call(backend, (struct s3_request){"GET", key, .range_offset = offset, .range_size = size}, &reply, err);
+    struct s3_request request = {"GET", key, .range_offset = offset, .range_size = size, .patience = S3_AWAITED};
+    int r = call(backend, request, &reply, err);
     *out = reply.body;
     out->size = r < 0 ? 0 : MIN(out->size, size);
     return r == -ERANGE ? 0 : r;
@@ -230,7 +233,7 @@ static int drop_listed_uploads(struct backend *backend, const char *page, const 
         if (isempty(id) || !backend_word_valid(startswith(key, prefix)))
             continue;
         cleanup_free char *query = upload_query(id);
-        int r = discard(backend, key, query, false, err);
+        int r = discard(backend, key, query, S3_PATIENT, err);
         if (r < 0)
             return r;
     }
@@ -263,7 +266,7 @@ static int s3_drop_uploads(struct backend *backend, const char *folder, struct e
 static int s3_remove(struct backend *backend, const char *name, struct error *err)
 {
     cleanup_free char *key = key_of(backend, name);
-    return discard(backend, key, NULL, false, err);
+    return discard(backend, key, NULL, S3_PATIENT, err);
 }
 
 static void s3_close(struct backend *backend)

@@ -14,18 +14,25 @@
 #define SLOW_BYTES_PER_SECOND 1024L
 
 struct patience {
-    int attempts;
+    int attempts, timeouts;        /* How many may fail, and how many of those by taking too long. */
     long connect_timeout, timeout; /* Of each attempt. */
     long slow_seconds;             /* How long next to nothing may move. */
+    /* Once a request has given up on a stall, its like fail at once for this long. Or each of the operations that have
+     * queued for its worker would sit out the stall in turn, and hold up those that need no storage. */
+    int64_t respite;
 };
 
-static const struct patience patient = {5, SECONDS(10), SECONDS(3600), 60};
-static const struct patience hasty = {2, SECONDS(3), SECONDS(4), 4};
+static const struct patience patiences[S3_PATIENCE_COUNT] = {
+    [S3_PATIENT] = {5, 5, SECONDS(10), SECONDS(3600), 60, 0},
+    [S3_AWAITED] = {5, 2, SECONDS(8), SECONDS(300), 8, SECONDS(2)},
+    [S3_HASTY] = {2, 2, SECONDS(3), SECONDS(4), 4, SECONDS(2)},
+};
 
 struct s3_client {
     struct backend *backend;
     char *bucket_url, *region, *key_id, *secret;
     struct web *web;
+    _Atomic int64_t respite_ends[S3_PATIENCE_COUNT];
 };
 
 /* One attempt. */
@@ -34,7 +41,7 @@ struct transfer {
     const struct s3_request *request;
     struct s3_reply *reply;
     char problem[CURL_ERROR_SIZE];
-    bool transient; /* Another attempt may do better. */
+    bool timed_out;
 };
 
 char *s3_xml_next(const char **xml, const char *name)
@@ -199,11 +206,8 @@ static int explain_failure(struct transfer *transfer, CURLcode code, struct erro
         return error_say(err, ECANCELED, "object storage is shutting down");
     if (code == CURLE_WRITE_ERROR)
         return error_say(err, EPROTO, "the reply is longer than was asked for");
-    transfer->transient = code != CURLE_PEER_FAILED_VERIFICATION && code != CURLE_SSL_CACERT_BADFILE;
-    int number = code == CURLE_OPERATION_TIMEDOUT     ? ETIMEDOUT
-                 : code == CURLE_COULDNT_CONNECT      ? ECONNREFUSED
-                 : code == CURLE_COULDNT_RESOLVE_HOST ? EHOSTUNREACH
-                                                      : EIO;
+    transfer->timed_out = code == CURLE_OPERATION_TIMEDOUT;
+    int number = code == CURLE_PEER_FAILED_VERIFICATION || code == CURLE_SSL_CACERT_BADFILE ? EIO : EAGAIN;
     return error_say(err, number, "%s", *transfer->problem ? transfer->problem : curl_easy_strerror(code));
 }
 
@@ -221,10 +225,11 @@ static int judge_reply(struct transfer *transfer, long status, struct error *err
     /* The rest of an error's body can repeat the request, credentials and all. */
     cleanup_free char *code = make_printable(s3_xml_text(body, "Code"));
     cleanup_free char *message = make_printable(s3_xml_text(body, "Message"));
-    transfer->transient = late || (status >= 500 && status != 501) || status == 408 || status == 429 ||
-                          streq(code, "RequestTimeout") || streq(code, "BadDigest") ||
-                          streq(code, "XAmzContentSHA256Mismatch");
-    int number = streq(code, "NoSuchBucket")      ? ENXIO
+    bool transient = late || (status >= 500 && status != 501) || status == 408 || status == 429 ||
+                     streq(code, "RequestTimeout") || streq(code, "BadDigest") ||
+                     streq(code, "XAmzContentSHA256Mismatch");
+    int number = transient                        ? EAGAIN
+                 : streq(code, "NoSuchBucket")    ? ENXIO
                  : status == 404                  ? ENOENT
                  : status == 401 || status == 403 ? EACCES
                  : status == 416                  ? ERANGE
@@ -266,13 +271,16 @@ static void back_off(struct s3_client *client, int attempt)
 
 int s3_call(struct s3_client *client, const struct s3_request *request, struct s3_reply *reply, struct error *err)
 {
-    const struct patience *patience = request->hasty ? &hasty : &patient;
+    const struct patience *patience = &patiences[request->patience];
     cleanup_free char *resource =
         request->key ? xasprintf("%s/%s", client->bucket_url, request->key) : xstrdup(client->bucket_url);
     cleanup_free char *url = request->query ? xasprintf("%s?%s", resource, request->query) : xstrdup(resource);
+    if (clock_left(client->respite_ends[request->patience]) > 0)
+        return error_say(err, EAGAIN, "%s %s: the service has just left a request unanswered", request->method,
+                         resource);
     CLEANUP(curl_slist_free_all) struct curl_slist *headers = make_headers(request);
 
-    for (int attempt = 1;; attempt++) {
+    for (int attempt = 1, timeouts = 0;; attempt++) {
         int r = backend_check_cancelled(client->backend, err);
         if (r < 0)
             return r;
@@ -286,7 +294,11 @@ int s3_call(struct s3_client *client, const struct s3_request *request, struct s
         web_return(client->web, curl);
         if (r >= 0)
             return 0;
-        if (!transfer.transient || attempt == patience->attempts)
+        timeouts += transfer.timed_out;
+        bool stalled = timeouts == patience->timeouts;
+        if (stalled)
+            client->respite_ends[request->patience] = clock_monotonic() + patience->respite;
+        if (r != -EAGAIN || stalled || attempt == patience->attempts)
             return error_say(err, r, "%s %s: %s", request->method, resource, cause.message);
         back_off(client, attempt);
     }

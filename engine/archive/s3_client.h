@@ -5,6 +5,14 @@
 
 struct s3_client;
 
+/* How long a request holds out against a service that fails or stalls. */
+enum s3_patience {
+    S3_PATIENT, /* Minutes, for work in the background. */
+    S3_AWAITED, /* Less than a client waits for an answer. */
+    S3_HASTY,   /* Seconds. */
+    S3_PATIENCE_COUNT,
+};
+
 struct s3_request {
     const char *method;
     const char *key; /* NULL for the bucket itself. */
@@ -15,7 +23,7 @@ struct s3_request {
     size_t body_size;
     int64_t range_offset;
     size_t range_size; /* 0 for no range. */
-    bool hasty;        /* Give up within seconds. */
+    enum s3_patience patience;
 };
 
 struct s3_reply {
@@ -33,7 +41,7 @@ int s3_client_open(const struct archive_options *options, struct backend *backen
 void s3_client_close(struct s3_client *client);
 
 /* A missing object or upload is -ENOENT, a missing bucket -ENXIO, a refusal -EACCES, and a range that starts past the
- * end -ERANGE. */
+ * end -ERANGE. A failure that may pass, but has not, is -EAGAIN. */
 int s3_call(struct s3_client *client, const struct s3_request *request, struct s3_reply *reply, struct error *err);
 
 /* Returns the allocated content of the next element of that name, or NULL, and moves *xml past it. This is no XML

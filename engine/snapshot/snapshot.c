@@ -93,6 +93,8 @@ static int fetch(const struct engine *engine, struct snapshot *snapshot, const c
         (errno != ENOENT || rename(fresh, directory) < 0))
         r = error_set(err, errno, "replace %s", directory);
     tree_remove(fresh, NULL);
+    if (r == -ECANCELED)
+        return error_say(err, EAGAIN, "the server is stopping");
     if (r < 0)
         return r;
 

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Self
 from urllib.parse import urlencode
 
 from tests.harness import ALCOVE, PATIENCE, Reply, Server, read_or_empty, wait_for
@@ -150,6 +150,13 @@ class Box:
         reply = server.api("POST", route, {"templateID": "base", **fields})
         assert reply.status == 201, reply.body
         self.attach(server, reply.json)
+
+    @classmethod
+    def existing(cls, server: Server, created: dict) -> Self:
+        """The sandbox that a create, a connect or a fork has answered with."""
+        box = cls.__new__(cls)
+        box.attach(server, created)
+        return box
 
     def attach(self, server: Server, created: dict) -> None:
         self.server = server

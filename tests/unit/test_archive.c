@@ -756,11 +756,11 @@ TEST(archive, an_unreachable_service_fails_soon)
 {
     cleanup_close int fd = use_own_port();
     int64_t start = clock_monotonic();
-    require_int(archive_probe(archive, &err), -ECONNREFUSED);
+    require_int(archive_probe(archive, &err), -EAGAIN);
     require(clock_monotonic() - start < SECONDS(5));
     require(strstr(err.message, options.endpoint) && !strstr(err.message, "hush"));
     char *receipt = NULL;
-    require_int(archive_put(archive, source, NULL, NULL, &receipt, &usage, &err), -ECONNREFUSED);
+    require_int(archive_put(archive, source, NULL, NULL, &receipt, &usage, &err), -EAGAIN);
     require_int(close(take_fd(&fd)), 0);
 }
 
