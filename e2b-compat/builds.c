@@ -126,15 +126,11 @@ static const char *first_user(const struct request *request)
                                                                                                          : "user";
 }
 
-int handle_start_build(const struct request *request, struct error *err)
+static int start_build(const struct request *request, const struct build_record *build, struct error *err)
 {
     const json_t *body = request->body;
     const char *image = NULL, *template = NULL, *start = NULL, *ready = NULL;
     bool force = false;
-    const struct build_record *build;
-    int r = find_build(request, &build, err);
-    if (r < 0)
-        return r;
     if (json_read_string(body, "fromImage", &image, err) < 0 ||
         json_read_string(body, "fromTemplate", &template, err) < 0 ||
         json_read_string(body, "startCmd", &start, err) < 0 || json_read_string(body, "readyCmd", &ready, err) < 0 ||
@@ -149,8 +145,19 @@ int handle_start_build(const struct request *request, struct error *err)
                   first_user(request), "steps");
     if (read_credentials(body, recipe, err) < 0 || read_steps(body, json_object_get(recipe, "steps"), err) < 0)
         return -EINVAL;
-    r = build_start(build, recipe, err);
-    if (r >= 0)
+    return build_start(build, recipe, err);
+}
+
+int handle_start_build(const struct request *request, struct error *err)
+{
+    const struct build_record *build;
+    int r = find_build(request, &build, err);
+    if (r < 0)
+        return r;
+    r = start_build(request, build, err);
+    if (r < 0)
+        build_refuse(build, err);
+    else
         call_reply(request->call, 202, NULL);
     return r;
 }

@@ -32,6 +32,8 @@ int build_new(struct engine *engine, const struct build_request *request, const 
 int build_check_recipe(const json_t *recipe, struct error *err);
 /* Queues it. Fails with -EINVAL for a bad recipe, or if it has had one. */
 int build_start(const struct build_record *record, json_t *recipe, struct error *err);
+/* Fails one that still waits, since no client offers a second recipe and it would count as unfinished for hours. */
+void build_refuse(const struct build_record *record, const struct error *why);
 /* Walks a tenant's latest, newest first. Start with NULL. */
 const struct build_record *build_next(const struct engine *engine, const char *tenant,
                                       const struct build_record *previous);

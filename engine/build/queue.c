@@ -258,6 +258,17 @@ int build_start(const struct build_record *record, json_t *recipe, struct error 
     return 0;
 }
 
+void build_refuse(const struct build_record *record, const struct error *why)
+{
+    struct build *build = build_of(record);
+    if (record->started_at != 0 || build->engine->closing)
+        return;
+    build->record.started_at = clock_wall();
+    build_enter_step(build, "base");
+    build->error = *why;
+    finish(build);
+}
+
 int builder_open(struct engine *engine, struct error *err)
 {
     struct builder *builder = engine->builder = xzalloc(sizeof(*builder));

@@ -7,7 +7,8 @@ from uuid import uuid4
 
 import pytest
 
-from tests.blackbox.wire import MIB, OCTETS, Box, Connection, head, refusal, shell
+from tests.blackbox.state import query
+from tests.blackbox.wire import MIB, OCTETS, Box, Connection, head, refusal, settles, shell
 from tests.harness import Server
 from tests.native import network_support as native
 from tests.native.client import Client, expect
@@ -132,14 +133,14 @@ def test_builds():
             return server.api("POST", "/v3/templates", {"name": "t", "tags": [f"t{i}" for i in range(tags)]})
 
         def start(steps):
-            path = "/v2/templates/{templateID}/builds/{buildID}".format(**build)
+            path = "/v2/templates/{templateID}/builds/{buildID}".format(**expect(request(), 202))
             return refusal(server.api("POST", path, {"fromTemplate": "base", "steps": steps}))
 
         assert_bound(request, 100)
-        build = expect(request(), 202)
         assert start([{"type": "RUN", "args": ["true"]}] * 1001) == (400, "a build can have 1000 steps")
         assert start([{"type": "ENV", "args": ["A", "b"] * 513}])[0] == 400
-        assert [request().status for _ in range(255)] == [202] * 254 + [429]
+        settles(lambda: len(query(server, "SELECT id FROM builds WHERE finished_at > 0")), 2)
+        assert [request().status for _ in range(256)] == [202] * 255 + [429]
 
 
 def test_size_of_an_rpc_message(shared):
@@ -166,6 +167,24 @@ def test_a_command_gets_each_of_many_arguments_and_variables(shared):
     message["process"]["envs"] = {f"V{i}": str(i) for i in range(5000)}
     with shared.stream("Start", message) as connection:
         assert list(connection.frames())[-2][1]["event"]["end"]["status"] == "exit status 0"
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize(("limit", "size"), [(256, 0), (8, 1_000_000)], ids=["count", "output"])
+def test_finished_commands_that_await_a_client(box, limit, size):
+    def finish(*pids):
+        for pid in pids:
+            assert box.call("CloseStdin", {"process": {"pid": pid}}).status == 200
+        settles(lambda: set(pids) & set(box.pids()), set())
+
+    def is_kept(pid):
+        with box.stream("Connect", {"process": {"pid": pid}}) as connection:
+            return "error" not in next(connection.frames())[1]
+
+    oldest, *rest = [box.start(f"read; exec head -c {size} /dev/zero") for _ in range(limit + 1)]
+    finish(oldest)
+    finish(*rest)
+    assert not is_kept(oldest) and all(map(is_kept, rest))
 
 
 @pytest.mark.container_only("a VM has its own kernel's limit")

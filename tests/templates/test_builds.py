@@ -217,9 +217,11 @@ def test_a_bad_request_for_a_build(server, body):
     assert refusal(server.api("POST", "/v3/templates", body))[0] == 400
 
 
-def test_a_bad_recipe_is_refused_and_the_build_still_waits(server):
-    asked = server.api("POST", "/v3/templates", {"name": fresh_name()}).json
-    path = f"/templates/{asked['templateID']}/builds/{asked['buildID']}"
+def test_a_bad_recipe_is_refused_and_fails_its_build(server):
+    def ask():
+        asked = server.api("POST", "/v3/templates", {"name": fresh_name()}).json
+        return asked, f"/templates/{asked['templateID']}/builds/{asked['buildID']}"
+
     steps = [
         {"type": "EXPOSE", "args": ["80"]},
         {"type": "RUN"},
@@ -236,9 +238,12 @@ def test_a_bad_recipe_is_refused_and_the_build_still_waits(server):
         {"fromImage": "a", "fromTemplate": "b"},
         {"fromImageRegistry": {"type": "aws"}},
     ]:
-        assert refusal(server.api("POST", f"/v2{path}", {"fromTemplate": "base", **body}))[0] == 400
-    assert server.api("GET", f"{path}/status").json["status"] == "waiting"
+        asked, path = ask()
+        status, message = refusal(server.api("POST", f"/v2{path}", {"fromTemplate": "base", **body}))
+        assert (status, follow(server, asked["templateID"], asked["buildID"])["reason"]["message"]) == (400, message)
 
+    asked, path = ask()
+    assert server.api("GET", f"{path}/status").json["status"] == "waiting"
     body = {"fromTemplate": "base", "steps": [{"type": "COPY", "args": ["a", "b"], "filesHash": "0" * 64}]}
     assert [server.api("POST", f"/v2{path}", body).status for _ in range(2)] == [202, 400]
     assert "not uploaded" in follow(server, asked["templateID"], asked["buildID"])["reason"]["message"]
