@@ -316,13 +316,16 @@ static void create(struct order *order)
 void order_carry_out(struct order *order)
 {
     static const struct operation_type turn_type = {.choose = choose_nothing};
+    /* By its event, the operations ahead of it know not to wait for room. */
+    static const struct operation_type last_turn_type = {.event = EVENT_DELETE, .choose = choose_nothing};
     const struct sandbox_record *sandbox = engine_find(order->engine, NULL, order->record.sandbox);
     if (streq(order->record.verb, "create")) {
         order_begin(order);
         if (!end_if_done(order, sandbox))
             create(order);
     } else if (sandbox) {
-        operation_submit(sandbox_of(sandbox), &turn_type, (struct completion){on_turn, order})->order = order;
+        const struct operation_type *type = streq(order->record.verb, "delete") ? &last_turn_type : &turn_type;
+        operation_submit(sandbox_of(sandbox), type, (struct completion){on_turn, order})->order = order;
     } else {
         act(order, NULL);
     }
