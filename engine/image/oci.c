@@ -156,7 +156,9 @@ int oci_resolve(struct repository *repository, const struct image_name *name, co
     cleanup_json json_t *document = NULL;
     int r = get_named(repository, name, cancelled, &image->manifest, &document, err);
     TEXT_COPY(image->digest, image->manifest.digest);
-    for (int depth = 0; r >= 0 && depth < INDEXES_MAX && json_object_get(document, "manifests"); depth++) {
+    for (int depth = 0; r >= 0 && json_object_get(document, "manifests"); depth++) {
+        if (depth == INDEXES_MAX)
+            return error_say(err, EINVAL, "it has more than %d indexes, one within the other", INDEXES_MAX);
         cleanup_json json_t *index = TAKE(document);
         r = choose(json_object_get(index, "manifests"), &image->manifest, err);
         if (r >= 0)

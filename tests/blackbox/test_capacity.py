@@ -3,10 +3,11 @@
 import resource
 from contextlib import ExitStack
 
-from tests.blackbox.state import Keeper, assert_empties, fill_pool
+from tests.blackbox.state import Keeper, assert_empties, fill_pool, need_criu, query
 from tests.blackbox.wire import MIB, Box, Connection, create_request, head, listed, refusal, settles, shell
 from tests.harness import Server, wait_for
-from tests.native.client import Client
+from tests.native import building
+from tests.native.client import Client, expect
 
 LINE = 256
 
@@ -60,6 +61,46 @@ def test_the_wait_ends_in_a_refusal():
         with Connection(server, create_request(server)) as connection:
             assert refusal(connection.reply()) == (429, "admit: the limit of 1 sandboxes is reached")
         assert listed(server) == [box.id]
+
+
+def test_each_child_of_a_fork_waits_for_a_place_of_its_own():
+    with Server("host: {max_sandboxes: 2, queue_seconds: 50}") as server:
+        need_criu(server)
+        parent, other = Keeper(server), Box(server)
+        fork = head("POST", f"{parent.path}/fork", {"X-API-Key": server.key}, b'{"count": 2, "timeout": 300}')
+        with Connection(server, fork) as connection:
+            settles(lambda: waiting(server), 2)
+            parent.assert_whole()
+            other.kill()
+            settles(lambda: waiting(server), 1)
+            parent.kill()
+            for child in expect(connection.reply(), 201):
+                parent.copy_at(child["sandbox"]).assert_whole()
+        assert_empties(server)
+
+
+def test_a_fork_and_a_build_that_get_no_place_leave_nothing():
+    full = "admit: the limit of 1 sandboxes is reached"
+    with Server("host: {max_sandboxes: 1, queue_seconds: 1}") as server:
+        client, parent = Client(server), Keeper(server)
+        job = expect(building.submit(client, building.enter(client)), 202)
+        assert expect(parent.post("fork"), 201) == [{"error": {"code": 429, "message": full}}]
+        assert full in str(building.follow(client, job)["error"])
+        assert listed(server) == [parent.id]
+        parent.assert_whole()
+        assert_empties(server)
+
+
+def test_a_build_waits_for_a_place():
+    with Server("host: {max_sandboxes: 1, queue_seconds: 50}") as server:
+        client, box = Client(server), Box(server)
+        name = building.enter(client)
+        job = expect(building.submit(client, name), 202)
+        wait_for(lambda: "[finalize]" in str(client.get(f"{building.ADMIN}/{name}/builds/{job['job_id']}")), "its boot")
+        assert query(server, "SELECT id FROM sandboxes") == [box.id]
+        box.kill()
+        assert building.follow(client, job)["state"] == "succeeded"
+        assert Box(server, templateID=name).output("echo fine") == "fine"
 
 
 def test_the_line_is_bounded_and_a_stop_does_not_wait_for_it():

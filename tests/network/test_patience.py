@@ -1,10 +1,14 @@
 """What takes long. It starts before all other tests and is looked at after them."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 from e2b import Sandbox
 
 from tests.harness import wait_for
 from tests.lab import Request, plan
+from tests.native.client import Client
+from tests.native.commands import command
 from tests.network.guest import Guest, only, rules
 from tests.network.probe import head
 
@@ -33,13 +37,29 @@ def waiting(lab):
         yield guest, flows
 
 
+@pytest.fixture(scope="session")
+def unserved(lab):
+    """The refusal to come of a command whose sandbox cannot wake, since another has the only place."""
+    with lab.server("host: {max_sandboxes: 1, queue_seconds: 50}") as server, ThreadPoolExecutor() as pool:
+        client = Client(server)
+        box = client.create(auto_lifecycle={"wake": {"on": ["command"]}})
+        box.do("suspend")
+        client.create()
+        yield pool.submit(command(box, "true").refusal)
+
+
 def quiet_sockets(lab):
     return lab.host.run(["ss", "-Hun", "dst", QUIET])
 
 
 @pytest.mark.first
-def test_the_long_waits_begin(lab, waiting):
-    assert quiet_sockets(lab)
+def test_the_long_waits_begin(lab, waiting, unserved):
+    assert quiet_sockets(lab) and not unserved.done()
+
+
+@pytest.mark.last
+def test_a_command_gives_up_on_a_sandbox_that_does_not_wake(unserved):
+    assert unserved.result() == (503, "not_ready", True)
 
 
 @pytest.mark.last

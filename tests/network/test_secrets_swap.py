@@ -7,6 +7,8 @@ from urllib.parse import parse_qsl
 import pytest
 from e2b import Secret
 
+from tests.lab import plan
+from tests.network.probe import head
 from tests.network.secret_support import HOST, OTHER_HOST, Caller, make_secret, rule, trail
 
 URL = f"https://{HOST}/login"
@@ -91,3 +93,29 @@ def test_a_body_over_the_limit_is_not_filled_in(caller, user):
     request = caller.send(URL, "--data-binary", "@/tmp/body")
     assert request.body == body.encode()[: 2**20]
     assert caller.send(URL, "--data-binary", "@/tmp/body", "-H", "Transfer-Encoding: chunked") == 413
+
+
+def test_limits_once_filled_in(lab, server):
+    large = Secret.fill(make_secret(server, "v" * 65536))
+    with Caller(lab, server, network={"rules": {HOST: rule(**{"Alcove-Swap": large})}}) as caller:
+        assert caller.send(URL, "-d", large * 32).headers["content-length"] == str(2 << 20)
+        assert caller.send(URL, "-d", large * 32 + "x") == 413
+        assert caller.send(URL, "-H", f"Key: {large * 2}") == 400  # From the lab's host, which takes less.
+        assert caller.send(URL, "-H", f"Key: {large * 2}x") == 413
+
+
+def test_bodies_being_filled_at_once(create, user):
+    guest = create(network={"rules": {HOST: rule(**{"Alcove-Swap": user})}})
+    guest.stay_on_the_line()
+    request = head(HOST, "/", [JSON, "Content-Length: 2", "Expect: 100-continue"], "POST")
+
+    def begin():
+        flow = guest.flow(HOST, plan.HTTPS, tls=HOST)
+        guest.send(flow, request)
+        return flow, guest.receive(flow, len("HTTP/1.1 100 Continue\r\n\r\n")).split()[1]
+
+    flows, statuses = zip(*(begin() for _ in range(33)), strict=True)
+    assert statuses == (b"100",) * 32 + (b"429",)
+    guest.send(flows[0], b"{}")
+    assert guest.reply(flows[0])["size"] == 2
+    assert begin()[1] == b"100"

@@ -9,7 +9,7 @@ from e2b import BuildException, Template
 from tests.harness import Server
 from tests.templates.building import build
 from tests.templates.mock_registry import Answer, basic
-from tests.templates.oci import HERE, entry, image, index, layer, tiny
+from tests.templates.oci import HERE, OCI, Image, describe, entry, image, index, layer, tiny
 from tests.templates.pulling import allowing, failure, pull, version_of
 
 
@@ -117,3 +117,24 @@ def test_a_manifest_must_have_the_digest_that_it_is_asked_by(puller, mock):
     mock.pages[f"/v2/{mock.repository}/manifests/{SMALL.digest}"] = SMALL.manifest.replace(b"gzip", b"zstd")
     assert "another digest" in failure(puller, reference)
     assert "another digest" in failure(puller, f"{reference}@{SMALL.digest}")
+
+
+def offer_sized(mock, manifest=4 << 20, config=4 << 20, indexes=3, redirects=8) -> str:
+    """An image that is at each of these limits, unless it is given another figure."""
+    plain = tiny("at the limits")
+    padded = plain.blobs[0].ljust(config)
+    offered = Image(plain.document | {"config": describe(padded, OCI["config"])}, [padded, *plain.blobs[1:]])
+    for _ in range(indexes):
+        offered = index({f"linux/{HERE}": offered})
+    reference = mock.offer(offered)
+    mock.pages[mock.manifest_path] = offered.manifest.ljust(manifest)
+    mock.scripts[mock.manifest_path] = [Answer(302, b"", {"Location": "latest"})] * redirects
+    return reference
+
+
+def test_limits_on_the_way_to_a_manifest(puller, mock):
+    assert "sends more than" in failure(puller, offer_sized(mock, manifest=(4 << 20) + 1))
+    assert "larger than 4 MiB" in failure(puller, offer_sized(mock, config=(4 << 20) + 1))
+    assert "more than 3 indexes" in failure(puller, offer_sized(mock, indexes=4))
+    assert "redirects more than 8 times" in failure(puller, offer_sized(mock, redirects=9))
+    assert version_of(puller, offer_sized(mock)) == "at the limits"

@@ -385,3 +385,23 @@ TEST(store, a_template_is_replaced_and_deleted_only_within_its_tenant)
     require_ok(store_delete_template(store, "ours", "t", "name", &err), err);
     require_snapshots("here", "w:v1:manifest:- x:-:manifest:- y:-:manifest:- z:-:manifest:- ");
 }
+
+static void add_secret_event(int number, const char *kind)
+{
+    struct secret_event event = {.tenant = "ours", .secret = "secret", .at = number, .count = 1};
+    snprintf(event.id, sizeof(event.id), "%032d", number);
+    TEXT_COPY(event.kind, kind);
+    require_ok(store_add_secret_events(store, &event, 1, &err), err);
+}
+
+TEST(store, a_trail_keeps_the_latest_events_of_each_kind)
+{
+    open_with_tenants();
+    add_secret_event(0, "used");
+    for (int number = 1; number <= 1001; number++)
+        add_secret_event(number, "refused");
+    require_int(sql("SELECT COUNT(*) FROM secret_events WHERE kind = 'refused'"), 1000);
+    require_int(sql("SELECT MIN(happened_at) FROM secret_events WHERE kind = 'refused'"), 2);
+    require_int(sql("SELECT COUNT(*) FROM secret_events WHERE kind = 'used'"), 1);
+    store_close(TAKE(store));
+}
