@@ -33,7 +33,8 @@ need_packages() {
     say "Installing ${missing[*]}"
     # One unreachable third-party source should not stop an install that does not need it.
     apt_in_turn -qq update >&2 || true
-    DEBIAN_FRONTEND=noninteractive quietly apt_in_turn -y -o DPkg::Lock::Timeout=300 install --no-install-recommends "${missing[@]}"
+    DEBIAN_FRONTEND=noninteractive quietly apt_in_turn -y -o DPkg::Lock::Timeout=300 \
+        install --no-install-recommends "${missing[@]}"
 }
 
 # What the server runs, and what building the template "base" and the guests' kernel does.
@@ -100,6 +101,9 @@ build_into() {
     quietly cmake --build "$directory"
     give_back "$directory"
 }
+
+# Builds the template and fetches CRIU, with their progress in sight. No test would wait for that.
+fill_cache() { "${ALCOVE:-$ROOT/build/alcove}" run --config <(echo 'runtime: container') -- true; }
 
 # make_venv DIRECTORY [PACKAGE...], with the newest releases of those and of what tests/requirements.txt names.
 make_venv() {

@@ -14,15 +14,6 @@ in_vm() {
     "$ROOT/build/venv/bin/python" -m tests.vm "$@" </dev/null
 }
 
-# Builds the template and fetches CRIU, with their progress in sight.
-fill_cache() {
-    local config
-    config=$(mktemp)
-    echo 'runtime: container' >"$config"
-    "$ROOT/build/alcove" run --config "$config" -- true
-    rm "$config"
-}
-
 # Unpacks Docker for a test to copy into a template, since the test VM reaches no registry.
 need_docker() {
     export ALCOVE_TEST_DOCKER=$ROOT/build/docker/root

@@ -61,19 +61,14 @@ static const struct build_record *latest_build(const struct engine *engine, cons
     return build;
 }
 
-int template_resolve(const struct engine *engine, const char *tenant, const char *text, struct snapshot **ret,
-                     struct error *err)
+/* Says why the text names no release. `reference` is NULL if it is not even well formed. */
+static int refuse_as_missing(const struct engine *engine, const char *tenant, const char *text,
+                             const struct reference *reference, struct error *err)
 {
-    struct reference reference;
-    *ret = NULL;
-    bool valid = reference_parse(template_alias(engine, text) ?: text, &reference, NULL) >= 0;
-    if (valid && (template_is_base(&reference) ? streq(reference.tag, DEFAULT_TAG)
-                                               : (*ret = template_find(engine, tenant, &reference, false)) != NULL))
-        return 0;
-    if (valid && (template_is_base(&reference) || template_find(engine, tenant, &reference, true)))
+    if (reference && (template_is_base(reference) || template_find(engine, tenant, reference, true)))
         return error_say(err, ENOENT, "template '%.200s' not found: none of its builds has the tag '%s'", text,
-                         reference.tag);
-    const struct build_record *build = valid && err ? latest_build(engine, tenant, reference.name) : NULL;
+                         reference->tag);
+    const struct build_record *build = reference && err ? latest_build(engine, tenant, reference->name) : NULL;
     if (build && isempty(build->snapshot))
         return error_say(err, ENOENT, "template '%.200s' not found: its build %s", text,
                          build->failure ? "has failed" : "has not finished");
@@ -81,6 +76,20 @@ int template_resolve(const struct engine *engine, const char *tenant, const char
                      "template '%.200s' not found. To make it, use Template.build() or 'e2b template create'; "
                      "'alcove template list' shows those that are built in",
                      text);
+}
+
+int template_resolve(const struct engine *engine, const char *tenant, const char *text, struct snapshot **ret,
+                     struct error *err)
+{
+    struct reference reference;
+    *ret = NULL;
+    if (reference_parse(template_alias(engine, text) ?: text, &reference, NULL) < 0)
+        return refuse_as_missing(engine, tenant, text, NULL, err);
+    bool is_base = template_is_base(&reference);
+    if (!is_base)
+        *ret = template_find(engine, tenant, &reference, false);
+    bool found = is_base ? streq(reference.tag, DEFAULT_TAG) : *ret != NULL;
+    return found ? 0 : refuse_as_missing(engine, tenant, text, &reference, err);
 }
 
 const struct snapshot_record *engine_find_release(const struct engine *engine, const char *tenant, const char *text)

@@ -219,8 +219,7 @@ def test_a_websocket_lives_through_a_checkpoint_and_a_fork(server, address):
         assert echoes(connection)
         server.api("DELETE", f"/templates/{snapshot.result().json['snapshotID']}")
 
-        with Site.__new__(Site) as child:
-            child.attach(server, fork.result().json[0]["sandbox"])
+        with Site.existing(server, fork.result().json[0]["sandbox"]) as child:
             child.await_leaving("/socket")
             assert child.visit().status == 200
         assert echoes(connection)

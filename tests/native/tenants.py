@@ -33,8 +33,8 @@ class Tenant:
 
         created = self.client.create(metadata={"owner": self.name})
         self.native = Sandbox(self.client, created.id)
-        self.box = Box.__new__(Box)
-        self.box.attach(server, expect(self.api("POST", f"/sandboxes/{created.e2b_id}/connect", {"timeout": 600}), 200))
+        connected = self.api("POST", f"/sandboxes/{created.e2b_id}/connect", {"timeout": 600})
+        self.box = Box.existing(server, expect(connected, 200))
         assert self.box.upload("/tmp/mine", self.name.encode()).status == 200
         self.session = Session(self.native, "/commands", {"command": ["sleep", "600"]})
         with self.session.events() as events:

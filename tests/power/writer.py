@@ -68,8 +68,7 @@ def keep_writing(server):
 def check(server, ledger):
     paused = {entry["sandbox"]["sandboxID"]: entry["sandbox"] for entry in ledger if entry["kind"] == "pause"}
     for created in paused.values():
-        box = Box.__new__(Box)
-        box.attach(server, created)
+        box = Box.existing(server, created)
         reply = box.post("connect", timeout=FOR_EVER)
         assert reply.status == 201, reply.body
         assert_holds(box, [entry["file"] for entry in ledger if entry.get("sandbox") == created])
