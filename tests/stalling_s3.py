@@ -4,25 +4,15 @@ import hashlib
 import json
 import re
 import threading
-from contextlib import suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, urlsplit
+
+from tests.mock_http import MockServer, QuietHandler
 
 BUCKET = "snapshots"
 TICK = 0.25
 
 
-class Handler(BaseHTTPRequestHandler):
-    protocol_version = "HTTP/1.1"
-    disable_nagle_algorithm = True
-
-    def log_message(self, *_):
-        pass
-
-    def handle(self):
-        with suppress(ConnectionError):
-            super().handle()
-
+class Handler(QuietHandler):
     def respond(self):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         status, content = self.server.answer(self.command, self.path, self.headers["Range"], body)
@@ -40,26 +30,22 @@ class Handler(BaseHTTPRequestHandler):
     do_GET = do_HEAD = do_PUT = do_DELETE = respond
 
 
-class StallingS3(ThreadingHTTPServer):
-    request_queue_size = 64
-
+class StallingS3(MockServer):
     def __init__(self) -> None:
-        super().__init__(("127.0.0.1", 0), Handler)
+        super().__init__(Handler)
         self.objects: dict[str, bytes] = {}
         self.stalled: list[tuple[str, str]] = []  # The method and path of each request that was kept waiting.
         self.bytes_per_second = 0
         self.well = threading.Event()
         self.recover()
-        threading.Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
 
     def __exit__(self, *_) -> None:
         self.recover()
-        self.shutdown()
-        self.server_close()
+        super().__exit__()
 
     @property
     def settings(self) -> str:
-        place = {"endpoint": f"http://127.0.0.1:{self.server_port}", "bucket": BUCKET}
+        place = {"endpoint": f"http://{self.host}", "bucket": BUCKET}
         return f"storage: {json.dumps({'s3': place | {'access_key_id': 'any', 'secret_access_key': 'any'}})}\n"
 
     def stall(self, bytes_per_second: int = 0) -> None:

@@ -52,7 +52,7 @@ def test_silence_fails_only_the_calls_that_need_storage(s3, storing):
 
         for call in (wake, *snapshots):
             status, message = refusal(call.result())
-            assert status == 503 and f"127.0.0.1:{s3.server_port}" in message
+            assert status == 503 and s3.host in message
     assert (evicted.stored(), paused.stored(), stopped.stored()) == ("suspended", "paused", "stopped")
     assert query(storing, "SELECT id FROM snapshots WHERE kind = 'template'") == []
     running.assert_whole()

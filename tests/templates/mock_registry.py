@@ -5,11 +5,10 @@ import json
 import threading
 import uuid
 from collections import defaultdict
-from contextlib import suppress
 from dataclasses import dataclass, field
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, urlsplit
 
+from tests.mock_http import MockServer, QuietHandler
 from tests.templates.oci import Image
 
 
@@ -26,17 +25,7 @@ def basic(username: str, password: str) -> str:
     return f"Basic {base64.b64encode(f'{username}:{password}'.encode()).decode()}"
 
 
-class Handler(BaseHTTPRequestHandler):
-    protocol_version = "HTTP/1.1"
-    disable_nagle_algorithm = True
-
-    def log_message(self, *_):
-        pass
-
-    def handle(self):
-        with suppress(ConnectionError):
-            super().handle()
-
+class Handler(QuietHandler):
     def do_GET(self):
         url = urlsplit(self.path)
         answer = self.server.answer(url.path, parse_qs(url.query), self.headers["Authorization"])
@@ -56,16 +45,10 @@ class Handler(BaseHTTPRequestHandler):
         self.do_GET()
 
 
-class MockRegistry(ThreadingHTTPServer):
+class MockRegistry(MockServer):
     def __init__(self):
-        super().__init__(("127.0.0.1", 0), Handler)
-        self.host = f"127.0.0.1:{self.server_port}"
+        super().__init__(Handler)
         self.forget()
-        threading.Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
-
-    def __exit__(self, *_):
-        self.shutdown()
-        self.server_close()
 
     def forget(self):
         self.pages = {}
