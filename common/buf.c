@@ -61,6 +61,19 @@ void buf_clear(struct buf *buf)
     buf_consume(buf, buf->size);
 }
 
+void buf_move(struct buf *buf, struct buf *from, size_t size)
+{
+    /* A few bytes are copied, or they would keep a large block from being freed. */
+    if (buf->size == 0 && size == from->size && size >= from->capacity / 4) {
+        struct buf empty = *buf;
+        *buf = *from;
+        *from = empty;
+    } else {
+        buf_append(buf, buf_data(from), size);
+        buf_consume(from, size);
+    }
+}
+
 char *buf_string(struct buf *buf)
 {
     *buf_reserve(buf, 1) = '\0';

@@ -23,6 +23,8 @@ void buf_puts(struct buf *buf, const char *text);
 void buf_printf(struct buf *buf, const char *format, ...) PRINTF(2, 3);
 void buf_consume(struct buf *buf, size_t size);
 void buf_clear(struct buf *buf);
+/* Appends the first `size` bytes of `from`, and consumes them. Where it can, the two trade memory instead. */
+void buf_move(struct buf *buf, struct buf *from, size_t size);
 
 /* Puts a NUL behind the content, without counting it. */
 char *buf_string(struct buf *buf);

@@ -104,14 +104,15 @@ static int accept_header(struct link *link)
     return accept_report(link, be32toh(wire->receiving.consumed));
 }
 
-static int accept_payload(struct link *link, const char *data, size_t size)
+static int accept_payload(struct link *link, struct buf *data, size_t size)
 {
     struct wire *wire = &link->wire;
     size_t known = MIN(size, (uint32_t)(link->received - wire->position));
     size_t fresh = size - known;
     if (fresh > 0 && (link->stream.eof || link->stream.in.size + fresh > STREAM_WINDOW))
         return -EPROTO;
-    buf_append(&link->stream.in, data + known, fresh);
+    buf_consume(data, known);
+    buf_move(&link->stream.in, data, fresh);
     link->received += fresh;
     wire->position += (uint32_t)size;
     wire->payload_expected -= size;
@@ -138,26 +139,26 @@ static int finish_frame(struct link *link)
 static int receive(struct link *link)
 {
     struct wire *wire = &link->wire;
-    const char *data = stream_scratch();
-    ssize_t got = recv(watch_fd(wire->watch), stream_scratch(), STREAM_WINDOW, 0);
+    ssize_t got = recv(watch_fd(wire->watch), stream_scratch(), STREAM_SCRATCH_SIZE, 0);
     if (got <= 0)
         return got < 0 && (errno == EAGAIN || errno == EINTR) ? 0 : -ECONNRESET;
 
-    size_t skipped = MIN((size_t)got, wire->foreign);
+    struct buf *data = stream_scratch_filled((size_t)got);
+    size_t skipped = MIN(data->size, wire->foreign);
     wire->foreign -= skipped;
-    data += skipped;
-    for (size_t left = (size_t)got - skipped, size; left > 0; data += size, left -= size) {
+    buf_consume(data, skipped);
+    while (data->size > 0) {
         int r;
         if (wire->header_received < sizeof(struct frame)) {
-            size = MIN(left, sizeof(struct frame) - wire->header_received);
-            memcpy((char *)&wire->receiving + wire->header_received, data, size);
+            size_t size = MIN(data->size, sizeof(struct frame) - wire->header_received);
+            memcpy((char *)&wire->receiving + wire->header_received, buf_data(data), size);
+            buf_consume(data, size);
             wire->header_received += size;
             if (wire->header_received < sizeof(struct frame))
                 break;
             r = accept_header(link);
         } else {
-            size = MIN(left, wire->payload_expected);
-            r = accept_payload(link, data, size);
+            r = accept_payload(link, data, MIN(data->size, wire->payload_expected));
         }
         if (r >= 0 && wire->payload_expected == 0)
             r = finish_frame(link);
@@ -254,6 +255,8 @@ static void on_link_ready(void *data, int events)
 void link_attach(struct link *link, int fd)
 {
     link_park(link);
+    /* By default a Unix socket takes a little less than a window, and the rest would cost both ends a wake-up. */
+    setsockopt(fd, SOL_SOCKET, SO_SNDBUF, &(int){STREAM_WINDOW}, sizeof(int));
     link->wire.watch = watch_new(fd, UV_READABLE, on_link_ready, link);
     stream_kick(&link->stream);
 }

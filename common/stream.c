@@ -7,10 +7,20 @@ struct socket_stream {
     struct watch *watch;
 };
 
+static struct buf scratch;
+
 char *stream_scratch(void)
 {
-    static char scratch[STREAM_WINDOW];
-    return scratch;
+    if (scratch.capacity > 4 * STREAM_WINDOW) /* It got that in a trade, and would keep it for good. */
+        buf_done(&scratch);
+    buf_clear(&scratch);
+    return buf_reserve(&scratch, STREAM_SCRATCH_SIZE);
+}
+
+struct buf *stream_scratch_filled(size_t size)
+{
+    scratch.size = size;
+    return &scratch;
 }
 
 void stream_set_owner(struct stream *stream, callback *notify, void *data)
@@ -31,10 +41,8 @@ void stream_free(struct stream *stream)
 
 static void pass(struct stream *from, struct stream *to)
 {
-    if (from->in.size > 0 && !stream_congested(to)) {
-        buf_append(&to->out, buf_data(&from->in), from->in.size);
-        buf_clear(&from->in);
-    }
+    if (!stream_congested(to))
+        buf_move(&to->out, &from->in, from->in.size);
     if (from->eof && from->in.size == 0 && !to->shutdown) {
         to->shutdown = true;
         to->reset = from->broken;
@@ -81,7 +89,7 @@ static void socket_read(struct socket_stream *self)
     ssize_t size = recv(watch_fd(self->watch), stream_scratch(), STREAM_WINDOW - stream->in.size, 0);
     count(stream, size);
     if (size > 0) {
-        buf_append(&stream->in, stream_scratch(), (size_t)size);
+        buf_move(&stream->in, stream_scratch_filled((size_t)size), (size_t)size);
     } else if (size == 0 || (errno != EAGAIN && errno != EINTR)) {
         stream->eof = stream->gone = true;
         stream->broken = size < 0;

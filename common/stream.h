@@ -65,5 +65,9 @@ static inline void stream_notify(struct stream *stream)
         stream->notify(stream->data);
 }
 
-/* For transports: where to read to, STREAM_WINDOW bytes long. Sharing it keeps idle streams small. */
+#define STREAM_SCRATCH_SIZE (STREAM_WINDOW + 64) /* With room for a transport's framing. */
+
+/* For transports: where to read to. Sharing it keeps idle streams small. */
 char *stream_scratch(void);
+/* Its first `size` bytes, for buf_move(). Its address may change with that. */
+struct buf *stream_scratch_filled(size_t size);

@@ -173,10 +173,22 @@ int http_read_head(struct http_reader *reader, struct buf *in, struct error *err
     return r <= 0 ? r : finish_head(reader, err);
 }
 
+/* It has no framing to parse, and so need not be copied. */
+static int read_counted_body(struct http_reader *reader, struct buf *in, struct buf *body)
+{
+    size_t size = (size_t)MIN((int64_t)in->size, reader->head.length - reader->counted);
+    buf_move(body, in, size);
+    reader->counted += (int64_t)size;
+    reader->complete = reader->counted == reader->head.length;
+    return reader->complete;
+}
+
 int http_read_body(struct http_reader *reader, struct buf *in, struct buf *body, struct error *err)
 {
     if (reader->complete)
         return 1;
+    if (reader->head.length != HTTP_LENGTH_UNKNOWN)
+        return read_counted_body(reader, in, body);
     reader->body = body;
     const char *end = (reader->framing = buf_data(in)) + in->size;
     int r = feed(reader, in, in->size, err);

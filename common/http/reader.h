@@ -35,6 +35,7 @@ struct http_reader {
     struct buf strings; /* The target, then each name and value, each with its NUL. */
     struct buf *body;
     bool in_body;
+    int64_t counted;     /* How much has been read of a body that has a length. */
     const char *framing; /* Where the input that follows the latest piece of body begins, */
     size_t framing_size; /* and how much of that earlier input had. */
 };

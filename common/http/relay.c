@@ -84,9 +84,7 @@ static int forward_request(struct relay *relay)
         return r;
 
     int64_t length = http_request(relay->exchange)->length;
-    if (relay->part.size > 0)
-        http_frame_body(&relay->upstream->out, length, buf_data(&relay->part), relay->part.size);
-    buf_clear(&relay->part);
+    http_move_body(&relay->upstream->out, length, &relay->part);
     if (r > 0)
         http_frame_body(&relay->upstream->out, length, NULL, 0);
     relay->request_sent = r > 0;
@@ -149,8 +147,7 @@ static void forward_reply_body(struct relay *relay)
 {
     struct stream *upstream = relay->upstream;
     int r = http_read_body(&relay->reply, &upstream->in, &relay->part, NULL);
-    http_reply_write(relay->exchange, buf_data(&relay->part), relay->part.size);
-    buf_clear(&relay->part);
+    http_reply_move(relay->exchange, &relay->part);
 
     if (r == 0 && upstream->eof)
         r = http_body_ends_at_eof(&relay->reply) && !upstream->broken ? 1 : -ECONNRESET;

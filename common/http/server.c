@@ -387,19 +387,48 @@ void http_frame_body(struct buf *out, int64_t length, const void *data, size_t s
         buf_puts(out, "\r\n");
 }
 
-static void write_part(struct http_exchange *exchange, const void *data, size_t size)
+void http_move_body(struct buf *out, int64_t length, struct buf *part)
+{
+    if (length >= 0)
+        buf_move(out, part, part->size);
+    else if (part->size > 0)
+        http_frame_body(out, length, buf_data(part), part->size);
+    buf_clear(part);
+}
+
+/* Returns whether that much body is to be written, and if so counts it. */
+static bool admit_part(struct http_exchange *exchange, size_t size)
 {
     if (exchange->phase != PHASE_HANDLER || exchange->silent)
-        return;
-    http_frame_body(&exchange->stream->out, exchange->reader.head.http10 ? 0 : exchange->reply_length, data, size);
+        return false;
     exchange->reply_written += (int64_t)size;
     stream_kick(exchange->stream);
+    return true;
+}
+
+/* HTTP/1.0 has no chunks. */
+static int64_t framed_length(const struct http_exchange *exchange)
+{
+    return exchange->reader.head.http10 ? 0 : exchange->reply_length;
+}
+
+static void write_part(struct http_exchange *exchange, const void *data, size_t size)
+{
+    if (admit_part(exchange, size))
+        http_frame_body(&exchange->stream->out, framed_length(exchange), data, size);
 }
 
 void http_reply_write(struct http_exchange *exchange, const void *data, size_t size)
 {
     if (size > 0)
         write_part(exchange, data, size);
+}
+
+void http_reply_move(struct http_exchange *exchange, struct buf *part)
+{
+    if (part->size > 0 && admit_part(exchange, part->size))
+        http_move_body(&exchange->stream->out, framed_length(exchange), part);
+    buf_clear(part);
 }
 
 static void end_exchange(struct http_exchange *exchange, bool whole)

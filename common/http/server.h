@@ -52,6 +52,8 @@ int http_body_read(struct http_exchange *exchange, struct buf *body);
 void http_reply_header(struct http_exchange *exchange, const char *name, const char *format, ...) PRINTF(3, 4);
 void http_reply_begin(struct http_exchange *exchange, int status, int64_t length);
 void http_reply_write(struct http_exchange *exchange, const void *data, size_t size);
+/* The same with all of a buffer, which it empties. That may save the copy. */
+void http_reply_move(struct http_exchange *exchange, struct buf *part);
 void http_reply_end(struct http_exchange *exchange);
 /* Closes the connection without ending the reply, so that the client sees a failure. */
 void http_reply_abort(struct http_exchange *exchange);
@@ -78,3 +80,5 @@ void http_reply_error(struct http_exchange *exchange, int status, const char *fo
 
 /* Frames part of a body of that `length`, for requests and replies alike. An empty part ends a chunked body. */
 void http_frame_body(struct buf *out, int64_t length, const void *data, size_t size);
+/* The same with all of a buffer, which it empties. An empty one adds nothing. */
+void http_move_body(struct buf *out, int64_t length, struct buf *part);

@@ -25,6 +25,34 @@ TEST(buf, is_a_queue_whose_memory_follows_its_content)
     require(buf.capacity <= KIB(16));
 }
 
+TEST(buf, moving_keeps_the_order_of_any_pieces)
+{
+    cleanup_buf struct buf from = {0}, to = {0};
+    uint64_t consumed = 0;
+    random_seed(2);
+    for (int round = 0; round < 20000; round++) {
+        pattern_append(&from, consumed + to.size + from.size, random_below(4097 - from.size));
+        buf_move(&to, &from, random_below(2) ? from.size : random_below(from.size + 1));
+        require(pattern_follows(buf_data(&to), consumed, to.size));
+        require(pattern_follows(buf_data(&from), consumed + to.size, from.size));
+        size_t size = random_below(2) ? to.size : random_below(to.size + 1);
+        buf_consume(&to, size);
+        consumed += size;
+    }
+}
+
+TEST(buf, moving_hands_over_a_full_block_but_copies_a_few_bytes)
+{
+    cleanup_buf struct buf from = {0}, few = {0}, all = {0};
+    const char *block = buf_reserve(&from, KIB(64));
+    buf_puts(&from, "few");
+    buf_move(&few, &from, from.size);
+    require(few.capacity < KIB(1) && buf_data(&from) == block);
+    pattern_append(&from, 0, KIB(64));
+    buf_move(&all, &from, from.size);
+    require(buf_data(&all) == block && from.size == 0);
+}
+
 TEST(buf, printf_appends_text_of_any_length)
 {
     for (int width = 1; width < 600; width++) {
