@@ -105,7 +105,7 @@ static void compose_done(void *data)
 
 void compose_serve(struct http_exchange *exchange)
 {
-    static const struct transfer_type type = {sizeof(struct compose), progress, work, compose_done};
+    static const struct transfer_type type = {sizeof(struct compose), progress, work, compose_done, NULL};
     if (http_limit_body(exchange, REQUEST_MAX, 0))
         transfer_begin(exchange, &type);
 }

@@ -23,7 +23,7 @@ struct download {
 
 static int read_chunk(struct download *download, struct error *err)
 {
-    size_t wanted = (size_t)MIN((int64_t)TRANSFER_CHUNK, download->end - download->offset);
+    size_t wanted = (size_t)MIN((int64_t)TRANSFER_BATCH, download->end - download->offset);
     while (download->chunk.size < wanted) {
         size_t room = wanted - download->chunk.size;
         ssize_t size = pread(download->fd, buf_reserve(&download->chunk, room), room, download->offset);
@@ -208,8 +208,7 @@ static void progress(void *data)
     }
     if (http_reply_congested(exchange))
         return;
-    http_reply_write(exchange, buf_data(&download->chunk), download->chunk.size);
-    buf_clear(&download->chunk);
+    http_reply_move(exchange, &download->chunk);
     if (download->offset == download->end)
         http_reply_end(exchange);
     else
@@ -227,7 +226,7 @@ static void download_done(void *data)
 
 void download_serve(struct http_exchange *exchange)
 {
-    static const struct transfer_type type = {sizeof(struct download), progress, work, download_done};
+    static const struct transfer_type type = {sizeof(struct download), progress, work, download_done, NULL};
     struct download *download = transfer_begin(exchange, &type);
     if (!download)
         return;

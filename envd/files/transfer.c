@@ -48,12 +48,14 @@ static void work(void *data)
 static void progress(void *data)
 {
     struct frame *frame = data;
-    if (frame->transfer->offload.busy)
-        return;
-    if (frame->transfer->error.code != 0)
+    if (frame->transfer->offload.busy) {
+        if (frame->type->meanwhile)
+            frame->type->meanwhile(frame->transfer);
+    } else if (frame->transfer->error.code != 0) {
         transfer_fail(frame->transfer, &frame->transfer->error);
-    else
+    } else {
         frame->type->progress(frame->transfer);
+    }
 }
 
 static void wake(void *data)

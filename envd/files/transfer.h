@@ -6,6 +6,8 @@
 #include "envd/user.h"
 
 #define TRANSFER_CHUNK ((size_t)KIB(256))
+/* What a long transfer hands to its thread at a time. Waking that, and the loop after it, costs as much as a copy. */
+#define TRANSFER_BATCH ((size_t)KIB(512))
 
 struct transfer {
     struct http_exchange *exchange;
@@ -19,7 +21,8 @@ struct transfer_type {
     size_t size;
     callback *progress; /* On the loop, while the thread is idle and nothing has failed. */
     int (*work)(void *data, struct error *err);
-    callback *done; /* Releases what the state holds. */
+    callback *done;      /* Releases what the state holds. */
+    callback *meanwhile; /* On the loop, while the thread is busy. May be NULL. */
 };
 
 /* Returns the zeroed state, or NULL after an error reply. */

@@ -16,7 +16,7 @@ struct upload {
     z_stream inflater;
     struct multipart multipart;
 
-    struct buf batch;
+    struct buf next, batch; /* The loop fills one while the thread writes the other. */
     bool started, last_batch, finished;
 
     int fd;
@@ -183,6 +183,13 @@ static int write_batch(void *data, struct error *err)
     return r;
 }
 
+static void read_ahead(void *data)
+{
+    struct upload *upload = data;
+    if (upload->next.size < TRANSFER_BATCH)
+        http_body_read(upload->transfer.exchange, &upload->next);
+}
+
 static void progress(void *data)
 {
     struct upload *upload = data;
@@ -190,11 +197,13 @@ static void progress(void *data)
         http_reply_json(upload->transfer.exchange, 200, TAKE(upload->written));
         return;
     }
-    int r = http_body_read(upload->transfer.exchange, &upload->batch);
-    upload->last_batch = r > 0;
+    int r = http_body_read(upload->transfer.exchange, &upload->next);
     /* Waiting for a good amount also makes a small file one write, and so one event. */
-    if (r > 0 || (r == 0 && upload->batch.size >= TRANSFER_CHUNK / 2))
-        transfer_offload(&upload->transfer);
+    if (r < 0 || (r == 0 && upload->next.size < (upload->started ? TRANSFER_BATCH : TRANSFER_CHUNK / 2)))
+        return;
+    upload->last_batch = r > 0;
+    buf_move(&upload->batch, &upload->next, upload->next.size);
+    transfer_offload(&upload->transfer);
 }
 
 static void upload_done(void *data)
@@ -203,6 +212,7 @@ static void upload_done(void *data)
     discard_file(upload);
     inflateEnd(&upload->inflater);
     multipart_done(&upload->multipart);
+    buf_done(&upload->next);
     buf_done(&upload->batch);
     json_decref(upload->metadata);
     json_decref(upload->written);
@@ -234,7 +244,7 @@ static int read_headers(struct upload *upload, const struct http_head *head, str
 
 void upload_serve(struct http_exchange *exchange)
 {
-    static const struct transfer_type type = {sizeof(struct upload), progress, write_batch, upload_done};
+    static const struct transfer_type type = {sizeof(struct upload), progress, write_batch, upload_done, read_ahead};
     struct upload *upload = transfer_begin(exchange, &type);
     if (!upload)
         return;

@@ -145,7 +145,7 @@ const struct verb *verb_find(const char *path)
 
 void verb_serve(struct http_exchange *exchange, const struct verb *verb)
 {
-    static const struct transfer_type type = {sizeof(struct verb_call), progress, work, call_done};
+    static const struct transfer_type type = {sizeof(struct verb_call), progress, work, call_done, NULL};
     struct verb_call *call = http_limit_body(exchange, REQUEST_MAX, 0) ? transfer_begin(exchange, &type) : NULL;
     if (!call)
         return;
