@@ -8,6 +8,14 @@
 #include "envd/files/multipart.h"
 #include "envd/files/transfer.h"
 
+#define PIECES (TRANSFER_BATCH / TRANSFER_CHUNK)
+
+/* In pieces, since each can then be a buffer of the stream's, taken over with no copy. */
+struct batch {
+    struct buf pieces[PIECES];
+    bool last;
+};
+
 struct upload {
     struct transfer transfer;
     struct user user;
@@ -16,8 +24,8 @@ struct upload {
     z_stream inflater;
     struct multipart multipart;
 
-    struct buf next, batch; /* The loop fills one while the thread writes the other. */
-    bool started, last_batch, finished;
+    struct batch next, batch; /* The loop fills one while the thread writes the other. */
+    bool started, refused, finished;
 
     int fd;
     char *path;
@@ -123,12 +131,12 @@ static int take_content(struct upload *upload, const char *data, size_t size, st
     }
 }
 
-static int inflate_batch(struct upload *upload, struct error *err)
+static int inflate_piece(struct upload *upload, const struct buf *piece, struct error *err)
 {
     z_stream *inflater = &upload->inflater;
     cleanup_free char *plain = xrealloc(NULL, TRANSFER_CHUNK);
-    inflater->next_in = (Bytef *)buf_data(&upload->batch);
-    inflater->avail_in = (uInt)upload->batch.size;
+    inflater->next_in = (Bytef *)buf_data(piece);
+    inflater->avail_in = (uInt)piece->size;
     do {
         if (upload->gzip_whole && inflater->avail_in > 0)
             inflateReset(inflater); /* gzip files may follow one another. */
@@ -148,8 +156,9 @@ static int inflate_batch(struct upload *upload, struct error *err)
 static int start(struct upload *upload, struct error *err)
 {
     char **query = upload->transfer.query;
+    const struct buf *first = upload->batch.pieces;
     /* Opening truncates, so what is plainly no gzip must fail before that. */
-    if (upload->gzip && (upload->batch.size < 2 || memcmp(buf_data(&upload->batch), "\x1f\x8b", 2) != 0))
+    if (upload->gzip && (first->size < 2 || memcmp(buf_data(first), "\x1f\x8b", 2) != 0))
         return error_say(err, EINVAL, "the body is not valid gzip");
     int r = user_find(query_get(query, "username"), &upload->user, err);
     return r < 0 || upload->form ? r : open_file(upload, query_get(query, "path"), err);
@@ -170,11 +179,13 @@ static int write_batch(void *data, struct error *err)
     struct upload *upload = data;
     int r = upload->started ? 0 : start(upload, err);
     upload->started = true;
-    if (r >= 0)
-        r = upload->gzip ? inflate_batch(upload, err)
-                         : take_content(upload, buf_data(&upload->batch), upload->batch.size, err);
-    buf_clear(&upload->batch);
-    if (r >= 0 && upload->last_batch)
+    for (struct buf *piece = upload->batch.pieces; piece < upload->batch.pieces + PIECES; piece++) {
+        if (r >= 0 && piece->size > 0)
+            r = upload->gzip ? inflate_piece(upload, piece, err)
+                             : take_content(upload, buf_data(piece), piece->size, err);
+        buf_clear(piece);
+    }
+    if (r >= 0 && upload->batch.last)
         r = finish(upload, err);
     if (upload->fd >= 0)
         fstat(upload->fd, &upload->left);
@@ -183,11 +194,22 @@ static int write_batch(void *data, struct error *err)
     return r;
 }
 
-static void read_ahead(void *data)
+static bool is_full(const struct buf *piece)
+{
+    return piece->size >= TRANSFER_CHUNK / 2;
+}
+
+static void gather(void *data)
 {
     struct upload *upload = data;
-    if (upload->next.size < TRANSFER_BATCH)
-        http_body_read(upload->transfer.exchange, &upload->next);
+    struct buf *piece = upload->next.pieces, *end = piece + PIECES;
+    while (piece < end && is_full(piece))
+        piece++;
+    if (piece == end)
+        return;
+    int r = http_body_read(upload->transfer.exchange, piece);
+    upload->next.last = r > 0;
+    upload->refused = r < 0;
 }
 
 static void progress(void *data)
@@ -197,13 +219,15 @@ static void progress(void *data)
         http_reply_json(upload->transfer.exchange, 200, TAKE(upload->written));
         return;
     }
-    int r = http_body_read(upload->transfer.exchange, &upload->next);
+    gather(upload);
     /* Waiting for a good amount also makes a small file one write, and so one event. */
-    if (r < 0 || (r == 0 && upload->next.size < (upload->started ? TRANSFER_BATCH : TRANSFER_CHUNK / 2)))
+    struct batch next = upload->next;
+    if (upload->refused || !(next.last || is_full(&next.pieces[upload->started ? PIECES - 1 : 0])))
         return;
-    upload->last_batch = r > 0;
-    buf_move(&upload->batch, &upload->next, upload->next.size);
+    upload->next = upload->batch;
+    upload->batch = next;
     transfer_offload(&upload->transfer);
+    gather(upload);
 }
 
 static void upload_done(void *data)
@@ -212,8 +236,10 @@ static void upload_done(void *data)
     discard_file(upload);
     inflateEnd(&upload->inflater);
     multipart_done(&upload->multipart);
-    buf_done(&upload->next);
-    buf_done(&upload->batch);
+    for (size_t i = 0; i < PIECES; i++) {
+        buf_done(&upload->next.pieces[i]);
+        buf_done(&upload->batch.pieces[i]);
+    }
     json_decref(upload->metadata);
     json_decref(upload->written);
     json_decref(upload->paths);
@@ -244,7 +270,7 @@ static int read_headers(struct upload *upload, const struct http_head *head, str
 
 void upload_serve(struct http_exchange *exchange)
 {
-    static const struct transfer_type type = {sizeof(struct upload), progress, write_batch, upload_done, read_ahead};
+    static const struct transfer_type type = {sizeof(struct upload), progress, write_batch, upload_done, gather};
     struct upload *upload = transfer_begin(exchange, &type);
     if (!upload)
         return;
