@@ -76,6 +76,13 @@ int64_t timer_left(const struct timer *timer)
     return uv_is_active((const uv_handle_t *)&timer->handle) ? MAX((int64_t)uv_timer_get_due_in(&timer->handle), 1) : 0;
 }
 
+void timer_hasten(struct timer *timer, int64_t delay)
+{
+    int64_t left = timer_left(timer);
+    if (left == 0 || left > delay)
+        timer_start(timer, delay);
+}
+
 void timer_stop(struct timer *timer)
 {
     uv_timer_stop(&timer->handle);

@@ -25,6 +25,8 @@ struct timer;
 struct timer *timer_new(callback *on_expiry, void *data);
 /* Fires once. Starting it again moves the expiry. */
 void timer_start(struct timer *timer, int64_t delay);
+/* Starts it, unless it would fire sooner as it is. */
+void timer_hasten(struct timer *timer, int64_t delay);
 /* How long until it fires; 0 if it is not running. */
 int64_t timer_left(const struct timer *timer);
 void timer_stop(struct timer *timer);

@@ -38,6 +38,12 @@ static void on_created(void *data, const struct outcome *outcome)
     on_outcome(data, outcome);
 }
 
+static bool client_has_left(const void *data)
+{
+    const struct waiting *waiting = data;
+    return call_abandoned(waiting->call);
+}
+
 static struct completion answer_with(const struct request *request, int status)
 {
     return (struct completion){on_outcome, waiting_new(request, status)};
@@ -88,7 +94,7 @@ static bool waits_for_template(const struct request *request, const char *templa
 static int create_sandbox(const struct request *request, int64_t timeout, struct error *err)
 {
     const json_t *body = request->body;
-    struct create_request create = {.tenant = request->tenant, .token_required = true};
+    struct create_request create = {.tenant = request->tenant, .token_required = true, .is_abandoned = client_has_left};
     char fingerprint[DIGEST_SIZE];
     json_t *mcp = NULL; /* Asks nothing of the server: the SDK gives it to the template's `mcp-gateway` itself. */
     timeout = MIN(timeout, longest_timeout(request));

@@ -76,11 +76,13 @@ static int admit(struct egress *egress, const char *slot, json_t *request, struc
     return r;
 }
 
-int egress_connect(struct egress *egress, const struct egress_guest *guest, int namespace, struct error *err)
+int egress_link(const struct egress *egress, const char *slot, int namespace, struct error *err)
 {
-    int link = hub_link(egress->hub, guest->slot, namespace, err);
-    if (link < 0)
-        return link;
+    return hub_link(egress->hub, slot, namespace, err);
+}
+
+int egress_admit(struct egress *egress, const struct egress_guest *guest, int link, struct error *err)
+{
     json_t *request = json_pack("{s:s, s:i, s:s, s:o, s:s*}", "op", "admit", "link", link, "sandbox", guest->sandbox,
                                 "policy", json_deep_copy(guest->policy), "inherit", guest->inherit);
     pthread_mutex_lock(&egress->lock);

@@ -45,8 +45,11 @@ struct egress_guest {
     const char *inherit; /* The sandbox whose memory it has, or NULL. */
 };
 
-/* Links the guest in that network namespace, and returns once its policy is in force. It can be repeated. */
-int egress_connect(struct egress *egress, const struct egress_guest *guest, int namespace, struct error *err);
+/* Gives the guest in that network namespace a link, and returns its index. All that it sends is dropped until it is
+ * admitted. Both can be repeated. */
+int egress_link(const struct egress *egress, const char *slot, int namespace, struct error *err);
+/* Returns once its policy is in force. */
+int egress_admit(struct egress *egress, const struct egress_guest *guest, int link, struct error *err);
 /* Returns once the policy is in force and the flows that it refuses are cut. Without a guest there is nothing to do. */
 int egress_set_policy(struct egress *egress, const char *slot, json_t *policy, struct error *err);
 /* Cuts the slot's flows, and lets it have no more. An empty slot is no error. */

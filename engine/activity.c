@@ -114,7 +114,7 @@ static int64_t clock_start(const struct sandbox *sandbox, const char *clock, boo
 static bool awaits_sample(const struct sandbox *sandbox, int64_t start, int64_t after)
 {
     const struct journal *journal = &sandbox->journal;
-    return sandbox->record.state == STATE_RUNNING && journal->busy_at <= start &&
+    return sandbox->record.state == STATE_RUNNING && journal->busy_at <= start && journal->still_since < start &&
            journal->sampled_at < start + MIN(after, ENVD_METRICS_INTERVAL);
 }
 

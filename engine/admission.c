@@ -5,6 +5,7 @@
  * are charged for theirs in advance, which paces a burst. That is only a guess, so it can delay an operation but never
  * refuses one. They are charged for descriptors too, and that does. */
 #include <inttypes.h>
+#include <poll.h>
 #include <sys/resource.h>
 
 #include "common/clock.h"
@@ -12,6 +13,7 @@
 
 #define LINE_MAX_LENGTH 256
 #define REVIEW_INTERVAL 100 /* Nothing tells us when the host's memory or descriptors come free. */
+#define DESCRIPTORS_AT_ONCE 160
 #define DESCRIPTORS_TO_START 8
 #define DESCRIPTORS_KEPT 128 /* For the workers, and the streams of the sandboxes that run already. */
 
@@ -59,14 +61,22 @@ int engine_check_quota(const struct engine *engine, struct error *err)
     return places_left(engine) > 0 ? 0 : refuse_over_quota(engine, err);
 }
 
-/* Counts no further than `enough`. The kernel hands out the lowest number, so the free ones are found at the top. */
+/* Counts little further than `enough`. The kernel hands out the lowest number, so the free ones are found at the top.
+ */
 static int64_t descriptors_left(int64_t enough)
 {
     struct rlimit limit;
     getrlimit(RLIMIT_NOFILE, &limit);
     int64_t count = 0;
-    for (int fd = (int)MIN(limit.rlim_cur, INT32_MAX) - 1; fd >= 0 && count < enough; fd--)
-        count += fcntl(fd, F_GETFD) < 0;
+    for (int fd = (int)MIN(limit.rlim_cur, INT32_MAX); fd > 0 && count < enough;) {
+        struct pollfd batch[DESCRIPTORS_AT_ONCE];
+        nfds_t size = 0;
+        while (size < ARRAY_SIZE(batch) && fd > 0)
+            batch[size++] = (struct pollfd){.fd = --fd};
+        poll(batch, size, 0);
+        while (size-- > 0)
+            count += batch[size].revents == POLLNVAL;
+    }
     return count;
 }
 
@@ -117,6 +127,7 @@ static void decide(struct operation *operation, struct room *room)
         room->descriptors -= DESCRIPTORS_TO_START;
         admission->starting++;
         admission->starting_mib += admission_memory_mib(operation);
+        warm_take(operation);
     }
     operation_dispatch(operation);
 }
@@ -126,6 +137,8 @@ static bool may_wait(const struct operation *operation)
 {
     const struct engine *engine = operation->engine;
     if (engine->closing || clock_monotonic() >= operation->submitted_at + SECONDS(engine->options.queue_seconds))
+        return false;
+    if (operation->is_abandoned && operation->is_abandoned(operation->completion.data))
         return false;
     while ((operation = TAILQ_NEXT(operation, link)))
         if (operation->type->event == EVENT_DELETE)
@@ -143,6 +156,9 @@ static void review(void *data)
     int64_t ahead = 0;
     for (struct operation *operation = TAILQ_FIRST(&admission->line), *next; operation; operation = next) {
         next = TAILQ_NEXT(operation, in_line);
+        int lack = check_room(operation, &room, NULL);
+        if (lack == -ENOMEM || lack == -EAGAIN)
+            warm_give_way(engine);
         if (ahead < LINE_MAX_LENGTH && !fits_beside_the_starting(operation, room) && may_wait(operation))
             ahead++;
         else
@@ -150,6 +166,15 @@ static void review(void *data)
     }
     if (admission->waiting > 0)
         timer_start(admission->timer, REVIEW_INTERVAL);
+}
+
+bool admission_has_plenty(const struct engine *engine, int64_t mib)
+{
+    if (engine->admission.waiting > 0 || pool_is_full(engine))
+        return false;
+    int64_t spare = 0, descriptors = 2 * DESCRIPTORS_KEPT;
+    host_spare_memory(engine, &spare, NULL);
+    return spare - mib >= host_short_below_mib(engine) * 3 / 2 && descriptors_left(descriptors) >= descriptors;
 }
 
 void admission_enter(struct operation *operation)

@@ -22,6 +22,8 @@ void admission_close(struct engine *engine);
 
 /* How much of the host's memory must be free for its guest. */
 int64_t admission_memory_mib(const struct operation *operation);
+/* Whether a guest that nobody has asked for yet may take that much, with no harm to those that will be. */
+bool admission_has_plenty(const struct engine *engine, int64_t mib);
 /* For an operation that has begun, and will start a guest. It is dispatched now or later, perhaps with a `refusal`. */
 void admission_enter(struct operation *operation);
 /* For any operation that a worker has finished, since it may have made room. */

@@ -3,9 +3,12 @@
 #include "engine/internal.h"
 #include "engine/store/sessions.h"
 #include "engine/volume/image.h"
+#include "engine/volume/internal.h"
 
 #define POOL_INTERVAL 100
 #define MEMORY_INTERVAL 500
+#define WATCH_INTERVAL_MAX SECONDS(10)
+#define FILL_RATE MIB(5) /* In a millisecond. */
 #define QUARANTINE_INTERVAL SECONDS(10)
 #define PRUNE_INTERVAL SECONDS(600)
 #define RECORD_RETENTION SECONDS(24 * 3600)
@@ -16,9 +19,31 @@ const struct error *pool_is_full(const struct engine *engine)
     return engine->pool_full.code != 0 ? &engine->pool_full : NULL;
 }
 
-static void *pool_due(struct engine *engine)
+void chores_stir(struct engine *engine)
 {
-    return engine->live_count > 0 || volume_images_mounted() || pool_is_full(engine) ? &engine->pool : NULL;
+    janitor_remind(engine->janitor, &pool_chore);
+    janitor_remind(engine->janitor, &memory_chore);
+    janitor_remind(engine->janitor, &volume_chore);
+}
+
+/* Nothing tells us when disk or memory runs low. So the next look comes before that much could have been filled. */
+static int64_t time_to_fill(int64_t bytes, int64_t least)
+{
+    return MIN(MAX(bytes / FILL_RATE, least), WATCH_INTERVAL_MAX);
+}
+
+static bool has_guests(const struct engine *engine)
+{
+    const struct sandbox *sandbox;
+    TAILQ_FOREACH(sandbox, &engine->live, link)
+        if (sandbox->guest || !TAILQ_EMPTY(&sandbox->operations))
+            return true;
+    return false;
+}
+
+static void *pool_due(struct engine *engine, int64_t *ret_sleep)
+{
+    return has_guests(engine) || volume_images_mounted() || pool_is_full(engine) ? &engine->pool : NULL;
 }
 
 static int pool_work(struct engine *engine, void *pool, struct error *err)
@@ -52,13 +77,14 @@ static int64_t pool_conclude(struct engine *engine, void *pool, const struct err
     if (full && !was_full) {
         log_error("%s: sandboxes cannot write until some is freed", err->message);
         curator_wake(engine);
+        warm_give_way(engine);
     } else if (was_full && !full) {
         log_info("the disk pool has room again");
     }
     struct sandbox *sandbox;
     TAILQ_FOREACH(sandbox, &engine->live, link)
         restrain(sandbox, full);
-    return POOL_INTERVAL;
+    return time_to_fill(engine->pool.spare, POOL_INTERVAL);
 }
 
 const struct chore pool_chore = {POOL_INTERVAL, pool_due, pool_work, pool_conclude};
@@ -74,19 +100,31 @@ static struct sandbox *longest_paused(const struct engine *engine)
     return found;
 }
 
-static void *memory_due(struct engine *engine)
+/* The job is where to put how many MiB are left before memory is short. */
+static void *memory_due(struct engine *engine, int64_t *ret_sleep)
 {
-    return engine->no_memory.code == 0 && longest_paused(engine) ? engine : NULL;
+    bool can_free = (engine->no_memory.code == 0 && longest_paused(engine)) || warm_holds_memory(engine) ||
+                    (warm_count(engine) > 0 && has_guests(engine));
+    return can_free ? xzalloc(sizeof(int64_t)) : NULL;
 }
 
 static int memory_work(struct engine *engine, void *job, struct error *err)
 {
-    return host_has_memory(engine, (engine->memory_max >> 20) / 10, err);
+    int64_t *mib = job;
+    int r = host_spare_memory(engine, mib, err);
+    *mib -= host_short_below_mib(engine);
+    return r;
 }
 
+/* Warm guests go first, since nobody misses them. */
 static int64_t memory_conclude(struct engine *engine, void *job, const struct error *err)
 {
-    struct sandbox *sandbox = err ? longest_paused(engine) : NULL;
+    cleanup_free int64_t *mib = job;
+    if (err || *mib >= 0)
+        return time_to_fill(MIB(MAX(*mib, 0)), MEMORY_INTERVAL);
+    if (warm_give_way(engine))
+        return MEMORY_INTERVAL;
+    struct sandbox *sandbox = engine->no_memory.code == 0 ? longest_paused(engine) : NULL;
     if (sandbox) {
         sandbox->hurried = true;
         schedule_update(sandbox);
@@ -100,9 +138,10 @@ void quarantine(struct engine *engine, const char *slot, const struct error *why
 {
     log_error("slot %s is in quarantine, and will be tried again: %s", slot, why->message);
     strv_push(&engine->quarantine, xstrdup(slot));
+    janitor_remind(engine->janitor, &quarantine_chore);
 }
 
-static void *quarantine_due(struct engine *engine)
+static void *quarantine_due(struct engine *engine, int64_t *ret_sleep)
 {
     char **slots = engine->quarantine, *first = slots ? slots[0] : NULL;
     if (first)
@@ -127,7 +166,7 @@ static int64_t quarantine_conclude(struct engine *engine, void *job, const struc
 
 const struct chore quarantine_chore = {QUARANTINE_INTERVAL, quarantine_due, quarantine_work, quarantine_conclude};
 
-static void *prune_due(struct engine *engine)
+static void *prune_due(struct engine *engine, int64_t *ret_sleep)
 {
     return engine->store;
 }

@@ -111,6 +111,8 @@ static int open_parts(struct engine *engine, struct error *err)
 
     unsigned threads = (unsigned)MAX(engine->host_cpus * 2, 8);
     engine->crews[CREW_STARTERS] = workers_new(threads);
+    engine->crews[CREW_CLAIMERS] = workers_new(threads);
+    engine->crews[CREW_WARMERS] = workers_new((unsigned)engine->host_cpus);
     engine->crews[CREW_DUMPERS] = workers_new(threads / 2);
     engine->crews[CREW_RESTORERS] = workers_new(threads / 2);
     engine->crews[CREW_FETCHERS] = workers_new(threads / 2);
@@ -126,7 +128,9 @@ static int open_parts(struct engine *engine, struct error *err)
         &collect_chore, &build_chore,  &volume_chore,     NULL,
     };
     engine->janitor = janitor_new(engine, chores);
-    r = recover(engine, err);
+    r = warm_open(engine, err);
+    if (r >= 0)
+        r = recover(engine, err);
     if (r >= 0)
         r = builder_open(engine, err);
     if (r >= 0)
@@ -137,6 +141,7 @@ static int open_parts(struct engine *engine, struct error *err)
     egress_settle(engine->egress);
     janitor_wake(engine->janitor, &build_chore);
     prepare_default_guest(engine);
+    warm_review(engine);
     return 0;
 }
 
@@ -196,6 +201,7 @@ void engine_drain(struct engine *engine)
         return;
     janitor_stop(engine->janitor);
     builder_stop(engine);
+    warm_give_way(engine);
     attachments_end(NULL, &(struct error){ESHUTDOWN, "the server is stopping"});
     int64_t storage_deadline = clock_monotonic() + STORAGE_GRACE;
     for (int64_t say_at = clock_monotonic() + SECONDS(3);; clock_sleep(1)) {
@@ -218,6 +224,7 @@ size_t engine_close(struct engine *engine)
     engine_drain(engine);
     size_t count = engine->live_count;
     builder_close(engine);
+    warm_close(engine);
     orders_close(engine);
     free_sandboxes(&engine->live);
     free_sandboxes(&engine->deleted);

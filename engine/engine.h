@@ -28,6 +28,12 @@ struct build_options {
     json_t *aliases; /* By a local template's name, an array of the templates and images that it stands for; or NULL. */
 };
 
+struct warm_options {
+    int64_t min, max;       /* For each template and size in use. With a `max` of 0 there are no pools. */
+    int64_t idle_seconds;   /* How long a create counts as recent. */
+    int64_t max_memory_mib; /* Of all pools together. 0: an eighth of what sandboxes may have. */
+};
+
 struct engine_options {
     const struct runtime *runtime;
     const char *data_dir, *cache_dir;
@@ -41,6 +47,7 @@ struct engine_options {
     int64_t queue_seconds; /* How long a guest waits for room on the host. */
     struct snapshot_options snapshots;
     struct build_options builds;
+    struct warm_options warm;
     json_t *network, *secrets;      /* The operator's sections of those names. Either may be NULL. */
     json_t *images;                 /* Likewise. */
     int sharing;                    /* enum sharing */
@@ -140,6 +147,8 @@ struct create_request {
     json_t *volumes; /* An array of {"name", "path"}, or NULL. A snapshot's memory is used only with all of its own. */
     bool ports_private, token_required;
     struct idempotency idempotency; /* Its key may be NULL. */
+    /* May be NULL. Gets the completion's data, and says whether waiting for room has become pointless. */
+    bool (*is_abandoned)(const void *data);
 };
 
 /* Fails with -EDQUOT if the limit of sandboxes is reached. */

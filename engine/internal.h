@@ -17,6 +17,7 @@
 #include "engine/template/reference.h"
 #include "engine/template/template.h"
 #include "engine/tenant/keyring.h"
+#include "engine/warm/warm.h"
 
 struct sandbox {
     struct sandbox_record record; /* First, so that a pointer to one is a pointer to the other. */
@@ -55,6 +56,8 @@ TAILQ_HEAD(sandbox_list, sandbox);
 /* Each kind of work has threads of its own, so that the slow never holds up the quick. */
 enum crew {
     CREW_STARTERS,
+    CREW_CLAIMERS, /* Of warm guests. */
+    CREW_WARMERS,
     CREW_SAVERS,    /* Of disks. */
     CREW_DUMPERS,   /* Of memory. */
     CREW_RESTORERS, /* From a snapshot in the pool. */
@@ -89,6 +92,7 @@ struct engine {
     struct workers *crews[CREW_COUNT];
     struct janitor *janitor;
     struct admission admission;
+    struct warm *warm;
     struct error pool_full;
     char **quarantine;
     bool sweep_due, closing;
@@ -161,6 +165,8 @@ struct slot {
     struct guest_spec spec;
     char *disk, *template_image, *envd;
 };
+/* Does the part of a claim that is the same for all guests, so that the real one finds its files in place. */
+int slot_furnish(const struct engine *engine, struct guest *guest, int64_t deadline, struct error *err);
 struct furnish_hook slot_furnish_hook(const struct engine *engine);
 struct slot slot_of(const struct engine *engine, const struct sandbox_record *record, int64_t deadline);
 void slot_done(struct slot *slot);
@@ -169,8 +175,10 @@ void slot_done(struct slot *slot);
 int slot_end(const struct engine *engine, const char *slot, struct error *err);
 /* And removes its disk. */
 int slot_clear(const struct engine *engine, const char *slot, struct error *err);
-/* What is free beyond the reserve. This and the next two do not block. */
+/* What is free beyond the reserve. This and the next three do not block. */
 int host_spare_memory(const struct engine *engine, int64_t *ret_mib, struct error *err);
+/* With less than this to spare, the host is short of memory. */
+int64_t host_short_below_mib(const struct engine *engine);
 /* Both fail with -ENOMEM unless that much is spare. */
 int host_check_memory(int64_t spare_mib, int64_t mib, struct error *err);
 int host_has_memory(const struct engine *engine, int64_t mib, struct error *err);
@@ -180,6 +188,8 @@ int recover(struct engine *engine, struct error *err);
 
 /* chores.c and snapshot/curator.c */
 extern const struct chore pool_chore, memory_chore, quarantine_chore, prune_chore, archive_chore, collect_chore;
+/* Says that guests may have come or gone, or that a volume was used. */
+void chores_stir(struct engine *engine);
 /* Keeps trying to clear a slot. */
 void quarantine(struct engine *engine, const char *slot, const struct error *why);
 /* NULL unless guests may write no more. */
@@ -231,9 +241,5 @@ void lifecycle_fork(struct sandbox *sandbox, size_t count, json_t *ids, int64_t 
 /* A new sandbox like its parent, from a snapshot of that. The id may be NULL. */
 void lifecycle_create_child(const struct sandbox_record *parent, struct snapshot *snapshot, const char *id,
                             int64_t lifetime, struct completion completion);
-/* Fails with -ERANGE unless this host can give that many CPUs and that much memory. */
-int host_gives(const struct engine *engine, const struct resources *size, struct error *err);
-/* `size`, with the CPUs and the memory that the record asks for. */
-struct resources size_as_asked(const struct sandbox_record *record, struct resources size);
 /* As engine_use(), but always in its turn. */
 void lifecycle_use(struct sandbox *sandbox, enum use use, struct completion completion);

@@ -4,12 +4,14 @@
 
 /* Changes come in bursts, and one look can serve them all. */
 #define WAKE_DELAY 20
+#define NEVER INT64_MAX
 
 struct duty {
     struct janitor *janitor;
     const struct chore *chore;
     struct timer *timer;
-    void *job; /* While a worker has it. */
+    void *job;      /* While a worker has it. */
+    int64_t called; /* The shortest delay that was asked for meanwhile. */
     int result;
     struct error error;
 };
@@ -24,8 +26,8 @@ struct janitor {
 
 static void look_in(struct duty *duty, int64_t delay)
 {
-    if (!duty->janitor->stopped)
-        timer_start(duty->timer, delay);
+    if (!duty->janitor->stopped && delay != NEVER)
+        timer_hasten(duty->timer, delay);
 }
 
 static void work(void *data)
@@ -39,17 +41,18 @@ static void on_worked(void *data)
     struct duty *duty = data;
     int64_t delay = duty->chore->conclude(duty->janitor->engine, duty->job, duty->result < 0 ? &duty->error : NULL);
     duty->job = NULL;
-    look_in(duty, delay);
+    look_in(duty, duty->result < 0 ? delay : MIN(delay, duty->called));
 }
 
 static void on_time(void *data)
 {
     struct duty *duty = data;
-    duty->job = duty->chore->due(duty->janitor->engine);
+    int64_t sleep = duty->called = NEVER;
+    duty->job = duty->chore->due(duty->janitor->engine, &sleep);
     if (duty->job)
         workers_run(duty->janitor->workers, work, on_worked, duty);
     else
-        look_in(duty, duty->chore->interval);
+        look_in(duty, sleep);
 }
 
 struct janitor *janitor_new(struct engine *engine, const struct chore *const *chores)
@@ -62,16 +65,30 @@ struct janitor *janitor_new(struct engine *engine, const struct chore *const *ch
     for (size_t i = 0; i < count; i++) {
         struct duty *duty = &janitor->duties[i];
         *duty = (struct duty){.janitor = janitor, .chore = chores[i], .timer = timer_new(on_time, duty)};
-        look_in(duty, duty->chore->interval);
+        look_in(duty, duty->chore->delay);
     }
     return janitor;
 }
 
+static void call(struct janitor *janitor, const struct chore *chore, int64_t delay)
+{
+    struct duty *duty = janitor->duties;
+    while (duty->chore != chore)
+        duty++;
+    if (duty->job)
+        duty->called = MIN(duty->called, delay);
+    else
+        look_in(duty, delay);
+}
+
 void janitor_wake(struct janitor *janitor, const struct chore *chore)
 {
-    for (struct duty *duty = janitor->duties; duty < janitor->duties + janitor->count; duty++)
-        if (duty->chore == chore && !duty->job && timer_left(duty->timer) > WAKE_DELAY)
-            look_in(duty, WAKE_DELAY);
+    call(janitor, chore, WAKE_DELAY);
+}
+
+void janitor_remind(struct janitor *janitor, const struct chore *chore)
+{
+    call(janitor, chore, chore->delay);
 }
 
 void janitor_stop(struct janitor *janitor)

@@ -1,6 +1,7 @@
 #include "engine/journal.h"
 
 #include "common/clock.h"
+#include "envd/protocol.h"
 
 #define BUSY_PERCENT 2.0
 #define ENTRIES_MAX 1000
@@ -42,11 +43,8 @@ void journal_log(struct journal *journal, enum log_level level, const char *mess
     buf_append(&journal->entries, &entry, sizeof(entry));
 }
 
-void journal_sample(struct journal *journal, const struct sample *sample)
+static void add_sample(struct journal *journal, const struct sample *sample)
 {
-    journal->sampled_at = sample->time;
-    if (sample->cpu_percent >= BUSY_PERCENT)
-        journal->busy_at = sample->time;
     size_t count;
     const struct sample *samples = journal_samples(journal, &count);
     if (count > 0 && llabs(sample->time - samples[count - 1].time) < SAMPLE_INTERVAL_MIN)
@@ -54,6 +52,39 @@ void journal_sample(struct journal *journal, const struct sample *sample)
     if (count == SAMPLES_MAX)
         buf_consume(&journal->samples, sizeof(*sample));
     buf_append(&journal->samples, sample, sizeof(*sample));
+}
+
+void journal_catch_up(struct journal *journal)
+{
+    size_t count;
+    const struct sample *samples = journal_samples(journal, &count);
+    if (journal->still_since == 0 || count == 0)
+        return;
+    struct sample same = samples[count - 1];
+    same.cpu_percent = 0;
+    /* A real one may be on its way for the latest interval. */
+    int64_t missing = (clock_wall() - SAMPLE_INTERVAL_MIN - same.time) / ENVD_METRICS_INTERVAL;
+    same.time += MAX(missing - SAMPLES_MAX, 0) * ENVD_METRICS_INTERVAL;
+    for (missing = MIN(missing, SAMPLES_MAX); missing > 0; missing--) {
+        same.time += ENVD_METRICS_INTERVAL;
+        add_sample(journal, &same);
+    }
+}
+
+void journal_sample(struct journal *journal, const struct sample *sample, bool still)
+{
+    journal_catch_up(journal);
+    journal->sampled_at = sample->time;
+    if (sample->cpu_percent >= BUSY_PERCENT)
+        journal->busy_at = sample->time;
+    journal->still_since = still ? sample->time : 0;
+    add_sample(journal, sample);
+}
+
+void journal_end_run(struct journal *journal)
+{
+    journal_catch_up(journal);
+    journal->still_since = 0;
 }
 
 void journal_done(struct journal *journal)

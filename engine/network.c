@@ -144,13 +144,16 @@ const struct sandbox_record *engine_find_user(const struct engine *engine, const
 struct network_link network_link_for(const struct engine *engine, const struct sandbox_record *sandbox,
                                      const char *inherit)
 {
-    return (struct network_link){engine, {sandbox->slot, sandbox->id, sandbox->policy, inherit}};
+    return (struct network_link){engine, {sandbox->slot, sandbox->id, sandbox->policy, inherit}, 0};
 }
 
 int network_connect(void *data, int namespace, struct error *err)
 {
-    const struct network_link *link = data;
-    return egress_connect(link->engine->egress, &link->guest, namespace, err);
+    struct network_link *link = data;
+    int r = link->index = egress_link(link->engine->egress, link->guest.slot, namespace, err);
+    if (r < 0 || isempty(link->guest.sandbox))
+        return MIN(r, 0);
+    return egress_admit(link->engine->egress, &link->guest, link->index, err);
 }
 
 void engine_accept_visitors(struct engine *engine, accept_callback *on_visitor, void *data)

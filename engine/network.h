@@ -14,10 +14,11 @@ int network_purge(const struct datadir *datadir, struct error *err);
  * It gets none if that is a key of its "declined", which the copy lacks. */
 json_t *network_complete_policy(const struct engine *engine, json_t *policy, const struct sandbox_record *sandbox);
 
-/* For guest_spec.connect. */
+/* For guest_spec.connect. A guest without a sandbox gets only its link. */
 struct network_link {
     const struct engine *engine;
     struct egress_guest guest;
+    int index; /* Once it is connected. */
 };
 
 struct network_link network_link_for(const struct engine *engine, const struct sandbox_record *sandbox,

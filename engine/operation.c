@@ -35,6 +35,8 @@ int steps_run(const struct step *steps, int64_t timeout, struct operation *opera
             return r;
         }
         pass_crash_point(operation);
+        if (r == STEPS_DONE)
+            break;
     }
     return count;
 }
@@ -107,6 +109,8 @@ static int perform(struct operation *operation, struct error *err)
     const struct operation_type *type = operation->type;
     int r = store_intent(operation, err);
     operation->replayed = r > 0;
+    if (r != 0 && operation->warm)
+        operation_clear_slot(operation, TAKE(operation->born), operation->record.slot);
     if (r != 0)
         return r;
     pass_crash_point(operation);
@@ -226,8 +230,9 @@ static void on_worked(void *data)
     if (operation->type->conclude)
         operation->type->conclude(operation);
     if (!streq(operation->before.snapshot, sandbox->record.snapshot) ||
-        (sandbox->record.state == STATE_DELETED && !isempty(sandbox->record.snapshot)))
+        (sandbox->record.state != operation->before.state && !isempty(sandbox->record.snapshot)))
         curator_wake(sandbox->engine);
+    chores_stir(sandbox->engine);
 
     if (sandbox->record.state == STATE_DELETED)
         sandbox_retire(sandbox);
@@ -247,7 +252,11 @@ const struct operation_type *operation_refuse(struct operation *operation, const
 void operation_dispatch(struct operation *operation)
 {
     const struct snapshot *source = operation->source;
-    enum crew crew = !source ? operation->type->crew : source->local ? CREW_RESTORERS : CREW_FETCHERS;
+    enum crew crew = operation->type->crew;
+    if (operation->warm)
+        crew = CREW_CLAIMERS;
+    else if (source)
+        crew = source->local ? CREW_RESTORERS : CREW_FETCHERS;
     workers_run(operation->engine->crews[crew], work, on_worked, operation);
 }
 
@@ -274,7 +283,8 @@ static bool begin(struct operation *operation)
     if (type->begin)
         type->begin(operation);
     orders_note_operation(operation, false);
-    if (type->boots)
+    chores_stir(sandbox->engine);
+    if (type->event == EVENT_CREATE || type->event == EVENT_RESTORE || type->event == EVENT_START)
         admission_enter(operation);
     else
         operation_dispatch(operation);

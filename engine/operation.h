@@ -14,6 +14,8 @@
 
 struct operation;
 
+#define STEPS_DONE INT32_MAX /* From a step that has made those after it needless. */
+
 struct step {
     const char *name;
     int (*run)(struct operation *operation, struct error *err);
@@ -28,7 +30,6 @@ struct operation_type {
     int64_t timeout;          /* For each step. */
     enum crew crew;
     bool synced;         /* Its success survives a power cut. */
-    bool boots;          /* It starts a guest, and so needs admission. */
     bool removal;        /* Goes ahead even if the database cannot be written. */
     const char *message; /* For the sandbox's journal, after success. */
 
@@ -62,12 +63,15 @@ struct operation {
     bool with_memory;         /* Restore that of the source. */
     struct snapshot *capture; /* The snapshot to make. A step may find it needless, and free it. */
     struct error refusal;     /* Why it cannot be admitted, if the loop already knows. */
+    bool (*is_abandoned)(const void *data);
 
     /* The worker's, while it runs. */
     struct operation_record stored;
     struct sandbox_record before, record, earlier;
     struct guest *guest; /* The sandbox's own, borrowed. It ends if the record that results names another slot. */
     struct guest *born;  /* A new one, in the slot of `record`. */
+    int born_link;
+    bool warm;                  /* That one comes from a pool. */
     uint32_t epoch, born_epoch; /* The latest that their envds have opened. */
     bool links_dropped;         /* The sandbox's streams have ended, even if this fails. */
     struct timespec disk_changed;

@@ -111,6 +111,7 @@ const struct sandbox_record *engine_next(const struct engine *engine, const stru
 
 const struct journal *engine_journal(const struct sandbox_record *sandbox)
 {
+    journal_catch_up(&sandbox_of(sandbox)->journal);
     return &sandbox_of(sandbox)->journal;
 }
 

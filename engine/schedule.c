@@ -101,6 +101,21 @@ static void on_rested(void *data, const struct outcome *outcome)
                  state_name(sandbox->record.state), outcome->error->message);
 }
 
+/* If nothing has run in it since before its last snapshot of that kind, another would be the same. */
+static void save(struct sandbox *sandbox, bool with_memory)
+{
+    int64_t still_since = sandbox->journal.still_since;
+    bool needless = still_since > sandbox->record.accessed_at &&
+                    still_since < (with_memory ? sandbox->memory_saved_at : sandbox->disk_saved_at);
+    sandbox->disk_saved_at = clock_wall();
+    if (with_memory)
+        sandbox->memory_saved_at = sandbox->disk_saved_at;
+    if (needless)
+        schedule_update(sandbox);
+    else
+        engine_checkpoint(&sandbox->record, with_memory, (struct completion){0});
+}
+
 void schedule_act(void *data)
 {
     struct sandbox *sandbox = data;
@@ -137,10 +152,7 @@ void schedule_act(void *data)
         break;
     case ACT_SAVE_ALL:
     case ACT_SAVE_DISK:
-        sandbox->disk_saved_at = now;
-        if (plan.action == ACT_SAVE_ALL)
-            sandbox->memory_saved_at = now;
-        engine_checkpoint(record, plan.action == ACT_SAVE_ALL, (struct completion){0});
+        save(sandbox, plan.action == ACT_SAVE_ALL);
         break;
     }
 }

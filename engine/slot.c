@@ -8,16 +8,20 @@
 
 #define CLEAR_TIMEOUT SECONDS(30)
 
-/* The real claim then finds its files in place. The sync spares every guest writing them to its own disk. */
-static int furnish(const void *data, struct guest *guest, int64_t deadline, struct error *err)
+int slot_furnish(const struct engine *engine, struct guest *guest, int64_t deadline, struct error *err)
 {
-    const struct engine *engine = data;
-    struct guest_ref ref = {engine->runtime, guest};
     cleanup_json json_t *claim =
         json_pack("{s:s, s:O, s:O, s:s, s:s}", "hostname", "sandbox", "variables", engine->provision.variables, "files",
                   engine->provision.files, "user", "root", "workdir", "");
-    int r = control_claim(ref, claim, deadline, err);
-    return r < 0 ? r : control_sync(ref, deadline, err);
+    return control_claim((struct guest_ref){engine->runtime, guest}, claim, deadline, err);
+}
+
+/* The sync spares every guest writing the files to its own disk. */
+static int furnish(const void *data, struct guest *guest, int64_t deadline, struct error *err)
+{
+    const struct engine *engine = data;
+    int r = slot_furnish(engine, guest, deadline, err);
+    return r < 0 ? r : control_sync((struct guest_ref){engine->runtime, guest}, deadline, err);
 }
 
 struct furnish_hook slot_furnish_hook(const struct engine *engine)
@@ -74,6 +78,11 @@ int host_spare_memory(const struct engine *engine, int64_t *ret_mib, struct erro
         return error_set(err, r, "read /proc/meminfo");
     *ret_mib = available_kib / 1024 - engine->options.memory_reserve_mib;
     return 0;
+}
+
+int64_t host_short_below_mib(const struct engine *engine)
+{
+    return (engine->memory_max >> 20) / 10;
 }
 
 int host_check_memory(int64_t spare_mib, int64_t mib, struct error *err)

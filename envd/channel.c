@@ -41,6 +41,7 @@ struct named_link {
 };
 
 static TAILQ_HEAD(, named_link) links = TAILQ_HEAD_INITIALIZER(links);
+static size_t link_count;
 static int listening;
 static uint32_t epoch; /* 0 while parked. */
 static struct timer *redial_timer;
@@ -179,6 +180,7 @@ static void forget_link(void *data)
 {
     struct named_link *named = data;
     TAILQ_REMOVE(&links, named, entry);
+    events_note_links(--link_count);
     free(named);
 }
 
@@ -205,6 +207,7 @@ static struct link *find_or_serve(uint32_t name, enum envd_kind kind)
     named->name = name;
     named->link = link_new(forget_link, named);
     TAILQ_INSERT_HEAD(&links, named, entry);
+    events_note_links(++link_count);
     servers[kind](link_stream(named->link));
     return named->link;
 }

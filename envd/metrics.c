@@ -50,9 +50,15 @@ static int64_t cpu_microseconds(void)
     return value;
 }
 
+static int64_t last_time, last_used;
+
+void metrics_skip_to(int64_t time)
+{
+    last_time = time;
+}
+
 static double cpu_percent(int cpus)
 {
-    static int64_t last_time, last_used;
     static double percent;
     int64_t time = clock_monotonic();
     if (time - last_time < CPU_INTERVAL_MIN)

@@ -5,3 +5,5 @@
 
 /* The object of GET /metrics. CPU use is the average since the previous sample. */
 json_t *metrics_sample(void);
+/* After a time in which nothing ran: the next average begins then. */
+void metrics_skip_to(int64_t time);

@@ -23,21 +23,26 @@
  * HTTP     A link (common/link.h) that carries requests for E2B's endpoints, already authorised; and for
  *          the native API's file verbs, which the end of this file describes.
  * EVENTS   A link on which envd writes lines of JSON: {"log": {"level", "message", "fields"}} and {"metrics": {...}}.
+ *          Metrics with "still": true are the last until the host opens a link, since nothing runs that could change
+ *          them.
  * TUNNEL   A link to a TCP port of the guest. The host writes a struct envd_tunnel, and envd answers with one byte, an
  *          enum envd_answer. After ENVD_CONNECTED the link carries the connection. An envd from before this kind closes
  *          the socket without a word.
  *
  * For the native API, HTTP also carries Connect calls under /native/process/. A process has the "id" that the host gave
  * it, or else "pid_" and its pid. An "exit" is {"code", "signal", "timed_out", "at"}.
- *     List     {"after", "limit"} gives {"processes": [{"id", "pid", "command", "cwd", "user", "tag"}], "more"}: the
- * live ones, in the order of their ids. A long list ends before the limit Get      {"id"} gives {"process"}, with an
- * "exit" once it has ended; or {} Signal   {"id", "signal"} gives the same Attach   A stream both ways. It opens with
- * {"id", "after", "command", "retry"}. If there is no such process, the "command" starts it: {"argv", "variables",
- * "cwd", "user", "timeout", "stdin", "terminal": {"cols", "rows"}}. With "retry", that happens only if envd is sure
- * that it has not forgotten the process. envd sends {"start": {"pid", "after", "lost"}}, the output that follows
- * "after" in ENVD_OUTPUT_FRAMEs, and {"exit"}. Meanwhile the host may send {"op", "seq"}, for "input" with "data",
- * "signal" with "signal", "resize" with "terminal", and "close_stdin". Each gets {"done": op, "seq", "failure"}. After
- *              the op "leave" the stream ends, and the process does not wait for another.
+ *
+ *     List     {"after", "limit"} gives {"processes": [{"id", "pid", "command", "cwd", "user", "tag"}], "more"}:
+ *              the live ones, in the order of their ids. A long list ends before the limit
+ *     Get      {"id"} gives {"process"}, with an "exit" once it has ended; or {}
+ *     Signal   {"id", "signal"} gives the same
+ *     Attach   A stream both ways. It opens with {"id", "after", "command", "retry"}. If there is no such process,
+ *              the "command" starts it: {"argv", "variables", "cwd", "user", "timeout", "stdin", "terminal":
+ *              {"cols", "rows"}}. With "retry", that happens only if envd is sure that it has not forgotten the
+ *              process. envd sends {"start": {"pid", "after", "lost"}}, the output that follows "after" in
+ *              ENVD_OUTPUT_FRAMEs, and {"exit"}. Meanwhile the host may send {"op", "seq"}, for "input" with "data",
+ *              "signal" with "signal", "resize" with "terminal", and "close_stdin". Each gets {"done": op, "seq",
+ *              "failure"}. After the op "leave" the stream ends, and the process does not wait for another.
  *
  * A hello with the name of a link that envd has continues that link. The epoch changes with every "open", so that a
  * connection dialled before a park cannot be taken for a new link after it. */

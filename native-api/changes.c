@@ -87,7 +87,7 @@ static int read_resources(struct request *request, json_t *into, struct error *e
     } limits[] = {
         {"resources.vcpu", "cpus", 1, 32},
         {"resources.memory_mib", "memory_mib", 512, 8192},
-        {"resources.disk_mib", "disk_mib", 1, 131072},
+        {"resources.disk_mib", "disk_mib", 1, DISK_MAX_MIB},
     };
     for (size_t i = 0; i < ARRAY_SIZE(limits); i++) {
         json_t *value =

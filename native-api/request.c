@@ -55,8 +55,10 @@ static json_t *render_error(struct request *request, const char *code, const cha
     if (request->on_data_plane)
         return json_pack("{s:{s:s, s:o, s:b, s:o*}}", "error", "code", code, "message", json_text(message), "retryable",
                          retryable, "details", details);
-    return json_pack("{s:s, s:o, s:s, s:b, s:o}", "code", code, "message", json_text(message), "request_id",
-                     request->id, "retryable", retryable, "details", details ?: json_array());
+    bool plain = request->route && (request->route->flags & ROUTE_PLAIN_ERRORS);
+    return json_pack("{s:s, s:o, s:s, s:b, s:o, s:o*}", "code", code, "message", json_text(message), "request_id",
+                     request->id, "retryable", retryable, "details", details ?: json_array(), "error",
+                     plain ? json_text(message) : NULL);
 }
 
 /* For what is wrong with the HTTP itself. */

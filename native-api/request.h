@@ -22,6 +22,7 @@ enum route_flag {
     ROUTE_STRICT = 1 << 4,        /* A key that `fields` lacks is refused. */
     /* Errors are nested, and the router checks no token and leaves the body unread. */
     ROUTE_DATA_PLANE = 1 << 5,
+    ROUTE_PLAIN_ERRORS = 1 << 6, /* They also have their message as "error". */
 };
 
 struct route {
@@ -38,7 +39,7 @@ struct route {
 extern const struct route login_routes[], discovery_routes[], operation_routes[], sandbox_routes[], verb_routes[];
 extern const struct route snapshot_routes[], template_routes[], stats_routes[], network_routes[], port_routes[];
 extern const struct route credential_routes[], session_routes[], process_routes[], data_plane_routes[], file_routes[];
-extern const struct route build_routes[];
+extern const struct route build_routes[], warm_routes[];
 /* All of those, up to a NULL. */
 extern const struct route *const route_tables[];
 

@@ -14,7 +14,7 @@
 const struct route *const route_tables[] = {
     data_plane_routes, sandbox_routes,  operation_routes, verb_routes,  session_routes, process_routes,
     file_routes,       snapshot_routes, template_routes,  stats_routes, network_routes, port_routes,
-    credential_routes, login_routes,    discovery_routes, build_routes, NULL,
+    credential_routes, login_routes,    discovery_routes, build_routes, warm_routes,    NULL,
 };
 
 static bool is_below(const char *path, const char *root)

@@ -3,6 +3,8 @@
 
 #include "native-api/request.h"
 
+#define DISK_MAX_MIB 131072
+
 /* changes.c */
 extern const struct field create_fields[], patch_fields[];
 handler handle_create_sandbox, handle_patch_sandbox;

@@ -108,6 +108,11 @@ const struct config_key config_keys[] = {
     NUMBER("snapshots.full_interval_seconds", FIELD(engine.snapshots.full_interval_seconds), 0, YEAR_SECONDS),
     NUMBER("snapshots.full_keep", FIELD(engine.snapshots.full_keep), 1, 1000),
 
+    NUMBER("warm.min", FIELD(engine.warm.min), 0, 10000),
+    NUMBER("warm.max", FIELD(engine.warm.max), 0, 10000),
+    NUMBER("warm.idle_seconds", FIELD(engine.warm.idle_seconds), 1, YEAR_SECONDS),
+    NUMBER("warm.max_memory_mib", FIELD(engine.warm.max_memory_mib), 1, INT32_MAX),
+
     NUMBER("templates.builds_at_once", FIELD(engine.builds.at_once), 1, 64),
     NUMBER("templates.build_timeout_seconds", FIELD(engine.builds.timeout_seconds), 1, YEAR_SECONDS),
     NUMBER("templates.cache_seconds", FIELD(engine.builds.cache_seconds), 0, YEAR_SECONDS),

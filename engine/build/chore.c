@@ -4,7 +4,7 @@
 #define CHORE_INTERVAL SECONDS(600)
 
 /* The job is the digests of the images that are in use. */
-static void *chore_due(struct engine *engine)
+static void *chore_due(struct engine *engine, int64_t *ret_sleep)
 {
     if (!engine->builder)
         return NULL;

@@ -2,6 +2,7 @@
 #include "common/clock.h"
 #include "engine/build/internal.h"
 #include "engine/crash.h"
+#include "engine/lifecycle/mould.h"
 
 #define FINISHED_KEPT 100
 #define OPEN_MAX 256 /* For each tenant. */

@@ -8,12 +8,13 @@
 #include <sys/mount.h>
 #include <sys/statfs.h>
 
-#include "common/buf.h"
 #include "common/clock.h"
 #include "common/command.h"
+#include "common/encoding.h"
 #include "common/file.h"
 #include "common/log.h"
 #include "common/loopdev.h"
+#include "engine/id.h"
 
 #include <linux/fs.h> /* After sys/mount.h, or the two clash. */
 
@@ -123,12 +124,9 @@ static int find_accounts(struct pool *pool, struct error *err)
     cleanup_close int root = open(pool->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (root < 0 || ioctl(root, BTRFS_IOC_FS_INFO, &info) < 0)
         return error_set(err, errno, "identify %s", pool->path);
-    cleanup_buf struct buf path = {0};
-    buf_puts(&path, "/sys/fs/btrfs/");
-    for (size_t i = 0; i < sizeof(info.fsid); i++)
-        buf_printf(&path, "%s%02x", i >= 4 && i <= 10 && i % 2 == 0 ? "-" : "", info.fsid[i]);
-    buf_puts(&path, "/allocation");
-    pool->accounts = buf_take_string(&path);
+    char hex[ID_SIZE], uuid[UUID_SIZE];
+    hex_encode(hex, info.fsid, sizeof(info.fsid));
+    pool->accounts = xasprintf("/sys/fs/btrfs/%s/allocation", id_format_uuid(hex, uuid));
     return 0;
 }
 
@@ -248,12 +246,16 @@ static int grow(const struct pool *pool, struct error *err)
 
 int pool_maintain(struct pool *pool, int64_t unwritten, struct error *err)
 {
-    if (room(pool, unwritten) >= GROW_BELOW)
-        return 0;
-    int r = pool->image ? grow(pool, err) : 0;
-    if (room(pool, unwritten) < GROW_BELOW)
+    int64_t left = room(pool, unwritten);
+    int r = 0;
+    if (left < GROW_BELOW && pool->image) {
+        r = grow(pool, err);
+        left = room(pool, unwritten);
+    }
+    if (left < GROW_BELOW)
         secure_metadata(pool);
-    if (room(pool, unwritten) >= RESERVE)
+    pool->spare = left - RESERVE;
+    if (left >= RESERVE)
         return 0;
     hasten_commit(pool);
     if (r < 0)

@@ -13,6 +13,7 @@ struct pool {
     char *image;      /* NULL if the data directory is btrfs. */
     int64_t size_max; /* Of the image, or 0. */
     char *accounts;
+    int64_t spare; /* What guests could still write at the latest pool_maintain(). */
     int64_t committed_at;
     bool metadata_secured;
 };

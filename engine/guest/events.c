@@ -33,14 +33,16 @@ static int64_t bytes_of(const json_t *metrics, const char *key)
 static void take_metrics(struct journal *journal, const json_t *metrics)
 {
     double percent = json_number_value(json_object_get(metrics, "cpu_used_pct"));
-    journal_sample(journal, &(struct sample){
-                                .time = clock_wall(),
-                                .cpu_percent = MIN(MAX(percent, 0), 100),
-                                .memory_used = bytes_of(metrics, "mem_used"),
-                                .memory_cache = bytes_of(metrics, "mem_cache"),
-                                .disk_used = bytes_of(metrics, "disk_used"),
-                                .disk_total = bytes_of(metrics, "disk_total"),
-                            });
+    journal_sample(journal,
+                   &(struct sample){
+                       .time = clock_wall(),
+                       .cpu_percent = MIN(MAX(percent, 0), 100),
+                       .memory_used = bytes_of(metrics, "mem_used"),
+                       .memory_cache = bytes_of(metrics, "mem_cache"),
+                       .disk_used = bytes_of(metrics, "disk_used"),
+                       .disk_total = bytes_of(metrics, "disk_total"),
+                   },
+                   json_is_true(json_object_get(metrics, "still")));
 }
 
 static void read_events(void *data)
@@ -84,6 +86,7 @@ void events_free(struct events *events)
 {
     if (!events)
         return;
+    journal_end_run(events->journal);
     stream_free(events->stream);
     timer_free(events->period);
     free(events);

@@ -1,55 +1,24 @@
 /* A guest starts in two steps. An anonymous one is prepared in a fresh slot, by a boot or from a snapshot's memory, and
- * the claim makes it this sandbox's. */
-#include <inttypes.h>
-
+ * the claim makes it this sandbox's. A warm guest has been through the first ahead of time. */
 #include "common/clock.h"
 #include "common/encoding.h"
 #include "common/file.h"
+#include "engine/lifecycle/mould.h"
 #include "engine/lifecycle/steps.h"
 #include "engine/network.h"
 #include "engine/snapshot/manifest.h"
 #include "engine/template/settings.h"
 #include "engine/volume/internal.h"
 
-#define MEMORY_MIN_MIB 64
-#define VM_MEMORY_MIN_MIB 128
-
-int host_gives(const struct engine *engine, const struct resources *size, struct error *err)
-{
-    if (size->cpus > engine->host_cpus)
-        return error_say(err, ERANGE, "cannot give %" PRId64 " CPUs: this host has %" PRId64, size->cpus,
-                         engine->host_cpus);
-    int least = engine->runtime->own_kernel ? VM_MEMORY_MIN_MIB : MEMORY_MIN_MIB;
-    int64_t most = engine->memory_max >> 20;
-    if (size->memory_mib < least || size->memory_mib > most)
-        return error_say(err, ERANGE, "cannot give %" PRId64 " MiB of memory: this host gives %d to %" PRId64,
-                         size->memory_mib, least, most);
-    return 0;
-}
-
-struct resources size_as_asked(const struct sandbox_record *record, struct resources size)
-{
-    size.cpus = json_integer_value(json_object_get(record->asked, "cpus")) ?: size.cpus;
-    size.memory_mib = json_integer_value(json_object_get(record->asked, "memory_mib")) ?: size.memory_mib;
-    return size;
-}
-
-/* A VM's memory fits only the size that it was saved at, and processes need no less than they had. */
-static struct resources size_at_boot(const struct operation *operation)
-{
-    struct resources size = size_as_asked(&operation->record, operation->record.makeup.resources);
-    if (!operation->with_memory)
-        return size;
-    const struct resources *saved = &operation->source->stored.record.makeup.resources;
-    size.memory_mib = MAX(size.memory_mib, saved->memory_mib);
-    return operation->engine->runtime->own_kernel ? *saved : size;
-}
+#define WARM_TIMEOUT SECONDS(10) /* To boot another is better than to wait longer. */
 
 void boot_begin(struct operation *operation)
 {
     const struct engine *engine = operation->engine;
     struct sandbox_record *record = &operation->record;
-    record->makeup.resources = size_at_boot(operation);
+    record->makeup.resources = size_as_asked(record, record->makeup.resources);
+    if (operation->with_memory)
+        record->makeup.resources = size_for_memory(engine, operation->source, record->makeup.resources);
     hex_random(record->slot, sizeof(record->slot));
     TEXT_COPY(record->host_boot, engine->host_boot);
     TEXT_COPY(record->makeup.envd_digest,
@@ -59,14 +28,14 @@ void boot_begin(struct operation *operation)
 }
 
 /* A refusal waits for the worker, because a create may turn out to repeat one that succeeded. */
-int step_admit(struct operation *operation, struct error *err)
+static int step_admit(struct operation *operation, struct error *err)
 {
     if (operation->refusal.code != 0)
         return error_say(err, operation->refusal.code, "%s", operation->refusal.message);
     const struct engine *engine = operation->engine;
     if (operation->with_memory && engine->no_memory.code != 0)
         return error_say(err, EIO, "memory cannot be restored here: %s", engine->no_memory.message);
-    return host_has_memory(engine, admission_memory_mib(operation), err);
+    return operation->warm ? 0 : host_has_memory(engine, admission_memory_mib(operation), err);
 }
 
 static char *source_path(const struct operation *operation)
@@ -75,7 +44,7 @@ static char *source_path(const struct operation *operation)
 }
 
 /* From the source; else from the disk that a dead guest left; else new. */
-int step_make_disk(struct operation *operation, struct error *err)
+static int step_make_disk(struct operation *operation, struct error *err)
 {
     const struct engine *engine = operation->engine;
     cleanup_slot struct slot slot = slot_of(engine, &operation->record, operation->deadline);
@@ -101,19 +70,25 @@ static const json_t *volumes_in_memory(const struct operation *operation)
     return operation->with_memory ? operation->source->stored.record.volumes : NULL;
 }
 
-int step_prepare(struct operation *operation, struct error *err)
+static struct network_link link_of(const struct operation *operation)
+{
+    return network_link_for(operation->engine, &operation->record,
+                            operation->with_memory ? operation->source->stored.record.sandbox : NULL);
+}
+
+static int step_prepare(struct operation *operation, struct error *err)
 {
     cleanup_free char *memory = operation->with_memory ? source_path(operation) : NULL;
     cleanup_slot struct slot slot =
         slot_of(operation->engine, &operation->record, memory ? clock_monotonic() + SLOW : operation->deadline);
     slot.spec.memory = memory;
-    struct network_link link = network_link_for(operation->engine, &operation->record,
-                                                memory ? operation->source->stored.record.sandbox : NULL);
+    struct network_link link = link_of(operation);
     slot.spec.network = (struct network_hook){network_connect, &link};
     int r = mounts_open(operation->engine, operation->record.volumes, volumes_in_memory(operation), &slot, err);
     if (r < 0)
         return r;
     r = operation->engine->runtime->start(&slot.spec, &operation->born, err);
+    operation->born_link = link.index;
     if (r < 0 && memory && operation->type->event == EVENT_RESTORE)
         return error_advise(err, r,
                             operation->record.volumes
@@ -123,6 +98,12 @@ int step_prepare(struct operation *operation, struct error *err)
     return r < 0 || operation->engine->runtime->own_kernel
                ? r
                : control_ping(ref_of(operation, operation->born), clock_monotonic() + QUICK, err);
+}
+
+static int step_init(struct operation *operation, struct error *err)
+{
+    bool wanted = !operation->with_memory && json_is_true(json_object_get(operation->record.settings, "systemd"));
+    return wanted ? control_init(ref_of(operation, operation->born), operation->deadline, err) : 0;
 }
 
 static json_t *start_of(const json_t *settings)
@@ -142,22 +123,18 @@ static int give_identity(struct operation *operation, struct error *err)
     json_object_update_new(variables, json_pack("{s:s, s:s, s:s}", "E2B_SANDBOX", "true", "E2B_SANDBOX_ID", record->id,
                                                 "E2B_TEMPLATE_ID", record->template_id));
     cleanup_json json_t *claim = json_pack(
-        "{s:s, s:O, s:O, s:s, s:s, s:o*}", "hostname", record->id, "variables", variables, "files", provision->files,
-        "user", settings_user(record->settings), "workdir", settings_workdir(record->settings), "start",
-        operation->with_memory ? NULL : start_of(record->settings));
+        "{s:s, s:O, s:O*, s:s, s:s, s:o*}", "hostname", record->id, "variables", variables, "files",
+        operation->warm ? NULL : provision->files, "user", settings_user(record->settings), "workdir",
+        settings_workdir(record->settings), "start", operation->with_memory ? NULL : start_of(record->settings));
     return control_claim(ref_of(operation, operation->born), claim, operation->deadline, err);
 }
 
-int step_claim(struct operation *operation, struct error *err)
+static int step_claim(struct operation *operation, struct error *err)
 {
     bool is_itself = operation->with_memory && streq(operation->source->stored.record.sandbox, operation->record.id);
     uint32_t epoch;
     int r = 0;
-    if (!operation->with_memory && json_is_true(json_object_get(operation->record.settings, "systemd"))) {
-        r = control_init(ref_of(operation, operation->born), operation->deadline, err);
-        operation->deadline = clock_monotonic() + QUICK;
-    }
-    if (r >= 0 && operation->engine->runtime->own_kernel && operation->record.volumes) {
+    if (operation->engine->runtime->own_kernel && operation->record.volumes) {
         r = mounts_attach(operation->engine, ref_of(operation, operation->born), operation->record.volumes,
                           volumes_in_memory(operation), err);
         operation->deadline = clock_monotonic() + QUICK;
@@ -182,3 +159,65 @@ int step_begin_run(struct operation *operation, struct error *err)
     record->ends_at = record->started_at + (record->lifecycle.lifetime > 0 ? MIN(lifetime, longest) : longest);
     return 0;
 }
+
+bool waits_frozen(const struct engine *engine, bool with_memory)
+{
+    return with_memory || engine->runtime->own_kernel;
+}
+
+static int step_furnish(struct operation *operation, struct error *err)
+{
+    return slot_furnish(operation->engine, operation->born, operation->deadline, err);
+}
+
+static int hold_still(struct operation *operation, bool on, struct error *err)
+{
+    const struct engine *engine = operation->engine;
+    return waits_frozen(engine, operation->with_memory)
+               ? engine->runtime->freeze(operation->born, on, operation->deadline, err)
+               : 0;
+}
+
+static int step_shelve(struct operation *operation, struct error *err)
+{
+    return hold_still(operation, true, err);
+}
+
+const struct step warm_steps[] = {
+    {"make the disk", step_make_disk, undo_boot}, {"prepare the guest", step_prepare, NULL},
+    {"start its init", step_init, NULL},          {"furnish the guest", step_furnish, NULL},
+    {"freeze the guest", step_shelve, NULL},      {0},
+};
+
+/* Its policy comes first, since its processes may go straight for the network. */
+static int claim_warm(struct operation *operation, struct error *err)
+{
+    struct network_link link = link_of(operation);
+    operation->deadline = clock_monotonic() + WARM_TIMEOUT;
+    int r = egress_admit(operation->engine->egress, &link.guest, operation->born_link, err);
+    if (r >= 0)
+        r = hold_still(operation, false, err);
+    return r < 0 ? r : step_claim(operation, err);
+}
+
+/* A warm guest that fails is no reason for the create to. */
+static int step_claim_warm(struct operation *operation, struct error *err)
+{
+    if (!operation->warm || claim_warm(operation, err) >= 0)
+        return operation->warm ? STEPS_DONE : 0;
+    log_warn("sandbox %s: starting a new guest, since the warm one failed: %s", operation->record.id, err->message);
+    undo_boot(operation);
+    operation->warm = false;
+    hex_random(operation->record.slot, sizeof(operation->record.slot));
+    return 0;
+}
+
+const struct step boot_steps[] = {
+    {"admit", step_admit, undo_boot},
+    {"claim a warm guest", step_claim_warm, NULL},
+    {"make the disk", step_make_disk, NULL},
+    {"prepare the guest", step_prepare, NULL},
+    {"start its init", step_init, NULL},
+    {"claim the guest", step_claim, NULL},
+    {0},
+};

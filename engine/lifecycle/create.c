@@ -1,22 +1,18 @@
 /* Creating a sandbox: from the built-in template, from a snapshot, or as a fork. */
-#include <inttypes.h>
-
 #include "common/clock.h"
 #include "common/encoding.h"
 #include "egress/policy.h"
+#include "engine/lifecycle/mould.h"
 #include "engine/lifecycle/steps.h"
 #include "engine/network.h"
 #include "engine/volume/internal.h"
 
-#define DISK_MIN_MIB 64 /* A smaller filesystem has no room beside its journal. */
-
 static const struct operation_type create_type = {
     .name = "create",
     .event = EVENT_CREATE,
-    .steps = (const struct step[]){BOOT_STEPS, {0}},
+    .steps = boot_steps,
     .timeout = QUICK,
     .message = "Sandbox created",
-    .boots = true,
     .begin = boot_begin,
 };
 
@@ -42,43 +38,6 @@ static struct operation *submit(struct engine *engine, struct sandbox_record rec
     operation->source = snapshot_hold(source);
     operation->with_memory = source && source->stored.record.has_memory;
     return operation;
-}
-
-static int choose_size(const struct engine *engine, const struct create_request *request, bool fixed,
-                       struct resources *size, struct error *err)
-{
-    int64_t most = engine->memory_max >> 20;
-    if (fixed && request->memory_mib > 0 && request->memory_mib < size->memory_mib)
-        return error_say(err, EINVAL, "this snapshot's processes need its %" PRId64 " MiB of memory", size->memory_mib);
-    if (fixed && engine->runtime->own_kernel) {
-        bool same = (request->cpus == 0 || request->cpus == size->cpus) &&
-                    (request->memory_mib == 0 || request->memory_mib == size->memory_mib);
-        return same ? 0
-                    : error_say(err, EINVAL,
-                                "this snapshot holds a VM with %" PRId64 " CPUs and %" PRId64
-                                " MiB, which cannot change",
-                                size->cpus, size->memory_mib);
-    }
-    size->cpus = request->cpus ?: MIN(size->cpus, engine->host_cpus);
-    size->memory_mib = request->memory_mib ?: MIN(size->memory_mib, most);
-    return host_gives(engine, size, err);
-}
-
-/* A built template's memory holds only what its start command does again, so it is no reason to refuse anything. */
-static bool must_boot(const struct engine *engine, const struct create_request *request,
-                      const struct snapshot_record *snapshot)
-{
-    struct resources size = snapshot->makeup.resources;
-    return engine_release_is_built(snapshot) &&
-           (engine->no_memory.code != 0 || choose_size(engine, request, true, &size, NULL) < 0);
-}
-
-static int choose_disk(const struct create_request *request, bool fixed, struct resources *size, struct error *err)
-{
-    if (fixed && request->disk_mib > 0 && request->disk_mib != size->disk_mib)
-        return error_say(err, EINVAL, "this snapshot's disk has %" PRId64 " MiB, which cannot change", size->disk_mib);
-    size->disk_mib = request->disk_mib ? MAX(request->disk_mib, fixed ? 0 : DISK_MIN_MIB) : size->disk_mib;
-    return 0;
 }
 
 static json_t *asked_of(const struct create_request *request)
@@ -108,7 +67,6 @@ static void use_template(struct sandbox_record *record, const struct engine *eng
 {
     TEXT_COPY(record->template_id, snapshot ? snapshot->template_id : engine->base.id);
     TEXT_COPY(record->template_name, snapshot ? snapshot->name : engine->base.id);
-    record->makeup = snapshot ? snapshot->makeup : engine_base(engine);
 
     /* A snapshot that is no template lasts only as long as its sandbox, whose template it shares. */
     const struct sandbox_record *owner =
@@ -144,21 +102,21 @@ int engine_create(struct engine *engine, const struct create_request *request, s
     };
     use_template(&record, engine, snapshot);
     cleanup_json json_t *policy = network_complete_policy(engine, request->policy, &record);
-    bool with_memory = snapshot && snapshot->has_memory && !must_boot(engine, request, snapshot);
     cleanup_json json_t *volumes = NULL;
+    struct resources size = {request->cpus, request->memory_mib, request->disk_mib, 0};
+    struct mould mould;
     r = mounts_resolve(engine, request->tenant, request->volumes, &volumes, err);
-    /* Processes cannot go on without the volumes that they had. */
-    record.memory_lost = with_memory && !mounts_include(volumes, snapshot->volumes);
-    with_memory &= !record.memory_lost;
     if (r >= 0)
-        r = choose_size(engine, request, with_memory, &record.makeup.resources, err);
-    if (r >= 0)
-        r = choose_disk(request, snapshot, &record.makeup.resources, err);
+        r = mould_choose(engine, source, &size, volumes, &mould, err);
     if (r >= 0)
         r = policy_check(policy, egress_settings(engine->egress), err);
     if (r < 0)
         return r;
 
+    if (!request->snapshot && !volumes)
+        warm_note_demand(engine, request->tenant, request->template, &size);
+    record.makeup = mould.makeup;
+    record.memory_lost = mould.memory_lost;
     TEXT_COPY(record.tenant, request->tenant);
     record.metadata = request->metadata ? json_incref(request->metadata) : json_object();
     record.asked = asked_of(request);
@@ -174,7 +132,8 @@ int engine_create(struct engine *engine, const struct create_request *request, s
         json_object_update(record.variables, request->variables);
 
     struct operation *operation = submit(engine, record, request->id, source, completion);
-    operation->with_memory = with_memory;
+    operation->with_memory = mould.with_memory;
+    operation->is_abandoned = request->is_abandoned;
     operation->idempotency_key = xstrdup(request->idempotency.key);
     operation->fingerprint = xstrdup(request->idempotency.fingerprint);
     return 0;

@@ -15,16 +15,14 @@ static inline struct guest_ref ref_of(const struct operation *operation, struct 
 }
 
 /* boot.c: a new guest, in the slot that boot_begin() names. */
-undo_function boot_begin;
-step_function step_admit, step_make_disk, step_prepare, step_claim, step_begin_run;
-undo_function undo_boot;
-
-#define BOOT_STEPS                                                             \
-    {"admit", step_admit, NULL}, {"make the disk", step_make_disk, undo_boot}, \
-        {"prepare the guest", step_prepare, NULL},                             \
-    {                                                                          \
-        "claim the guest", step_claim, NULL                                    \
-    }
+undo_function boot_begin, undo_boot;
+step_function step_begin_run;
+/* Make a guest for the sandbox, unless the operation has been given a warm one. */
+extern const struct step boot_steps[];
+/* Make one that waits in a pool. They need no sandbox, and the record has no id. */
+extern const struct step warm_steps[];
+/* Whether such a guest would run by itself, and so waits frozen. */
+bool waits_frozen(const struct engine *engine, bool with_memory);
 
 /* capture.c: the sandbox's own guest, and `capture`, which capture_new() makes. */
 struct snapshot *capture_new(const struct sandbox *sandbox, enum snapshot_kind kind, bool with_memory);

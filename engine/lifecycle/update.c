@@ -4,6 +4,7 @@
 
 #include "common/clock.h"
 #include "egress/policy.h"
+#include "engine/lifecycle/mould.h"
 #include "engine/lifecycle/steps.h"
 
 #define OPEN_PORTS_MAX 128

@@ -38,8 +38,6 @@ static const struct step resume_steps[] = {
     {0},
 };
 
-static const struct step boot_steps[] = {BOOT_STEPS, {0}};
-
 /* Only a suspend's own snapshot continues where the processes left off. */
 static bool rewinds(const struct operation *operation)
 {
@@ -71,7 +69,6 @@ static const struct operation_type restore_type = {
     .steps = boot_steps,
     .timeout = QUICK,
     .message = "Sandbox restored from a snapshot, with its memory",
-    .boots = true,
     .begin = begin_boot,
 };
 
@@ -81,7 +78,6 @@ static const struct operation_type start_type = {
     .steps = boot_steps,
     .timeout = QUICK,
     .message = "Sandbox started from its disk alone",
-    .boots = true,
     .begin = begin_boot,
 };
 

@@ -9,7 +9,6 @@
 #include "engine/internal.h"
 #include "engine/snapshot/manifest.h"
 
-#define IDLE_INTERVAL SECONDS(10)
 #define RETRY_INTERVAL SECONDS(5)
 
 void curator_wake(struct engine *engine)
@@ -48,12 +47,21 @@ struct upload {
     struct archive_usage usage;
 };
 
-static void *archive_due(struct engine *engine)
+/* Whether that time of the wall clock has come. If not, the sleep is shortened to end then. */
+static bool has_come(int64_t time, int64_t *sleep)
+{
+    int64_t left = time - clock_wall();
+    if (left > 0)
+        *sleep = MIN(*sleep, left);
+    return left <= 0;
+}
+
+static void *archive_due(struct engine *engine, int64_t *ret_sleep)
 {
     struct snapshot *snapshot, *chosen = NULL, *previous;
     TAILQ_FOREACH(snapshot, &engine->snapshots, link) {
-        if (!snapshot->archived && !snapshot->doomed && snapshot->retry_at <= clock_wall() &&
-            belongs_in_storage(engine, snapshot))
+        if (!snapshot->archived && !snapshot->doomed && belongs_in_storage(engine, snapshot) &&
+            has_come(snapshot->retry_at, ret_sleep))
             chosen = snapshot;
     }
     if (!chosen && !engine->sweep_due)
@@ -147,6 +155,7 @@ static int64_t archive_conclude(struct engine *engine, void *job, const struct e
     }
     snapshot_release(engine, snapshot);
     snapshot_release(engine, upload->previous);
+    janitor_wake(engine->janitor, &collect_chore);
     return err && !snapshot ? RETRY_INTERVAL : 0;
 }
 
@@ -159,14 +168,14 @@ struct collection {
 };
 
 /* Called for each snapshot in turn, newest first. */
-static bool is_wanted(const struct engine *engine, const struct snapshot *snapshot)
+static bool is_wanted(const struct engine *engine, const struct snapshot *snapshot, int64_t *sleep)
 {
     const struct snapshot_record *record = &snapshot->stored.record;
     const struct snapshot_options *options = &engine->options.snapshots;
     struct sandbox *owner = owner_of(engine, snapshot);
     bool wanted = record->kind == SNAPSHOT_TEMPLATE || snapshot->users > 0;
     if (record->kind == SNAPSHOT_LAYER && !pool_is_full(engine))
-        wanted |= clock_wall() - snapshot->used_at < SECONDS(engine->options.builds.cache_seconds);
+        wanted |= !has_come(snapshot->used_at + SECONDS(engine->options.builds.cache_seconds), sleep);
     if (!owner)
         return wanted;
 
@@ -181,16 +190,16 @@ static bool is_wanted(const struct engine *engine, const struct snapshot *snapsh
     return wanted || streq(owner->record.snapshot, record->id);
 }
 
-static bool is_evictable(const struct engine *engine, const struct snapshot *snapshot)
+static bool is_evictable(const struct engine *engine, const struct snapshot *snapshot, int64_t *sleep)
 {
-    bool stale = clock_wall() - snapshot->used_at >= SECONDS(engine->options.snapshots.keep_local_seconds);
     const struct sandbox *owner = owner_of(engine, snapshot);
     bool current = is_vital(engine, snapshot) || (owner && streq(owner->record.snapshot, snapshot->stored.record.id));
-    return snapshot->local && snapshot->archived && snapshot->users == 0 && snapshot->retry_at <= clock_wall() &&
-           (stale || !current || pool_is_full(engine));
+    int64_t stale_at = snapshot->used_at + SECONDS(engine->options.snapshots.keep_local_seconds);
+    return snapshot->local && snapshot->archived && snapshot->users == 0 &&
+           has_come(MAX(snapshot->retry_at, current && !pool_is_full(engine) ? stale_at : 0), sleep);
 }
 
-static void *collect_due(struct engine *engine)
+static void *collect_due(struct engine *engine, int64_t *ret_sleep)
 {
     struct sandbox *sandbox;
     TAILQ_FOREACH(sandbox, &engine->live, link)
@@ -199,10 +208,10 @@ static void *collect_due(struct engine *engine)
     struct collection collection = {0};
     struct snapshot *snapshot;
     TAILQ_FOREACH(snapshot, &engine->snapshots, link) {
-        snapshot->doomed = snapshot->doomed || !is_wanted(engine, snapshot);
+        snapshot->doomed = snapshot->doomed || !is_wanted(engine, snapshot, ret_sleep);
         if (snapshot->doomed)
             strv_push(&collection.doomed, xstrdup(snapshot->stored.record.id));
-        else if (is_evictable(engine, snapshot))
+        else if (is_evictable(engine, snapshot, ret_sleep))
             collection.evicted = snapshot;
     }
     if (!collection.doomed && !collection.evicted)
@@ -299,4 +308,4 @@ static int64_t collect_conclude(struct engine *engine, void *job, const struct e
     return 0;
 }
 
-const struct chore collect_chore = {IDLE_INTERVAL, collect_due, collect_work, collect_conclude};
+const struct chore collect_chore = {RETRY_INTERVAL, collect_due, collect_work, collect_conclude};

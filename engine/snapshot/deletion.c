@@ -37,6 +37,7 @@ static void on_deleted(void *data)
             snapshot->stored.record.kind = SNAPSHOT_PASSING;
     if (!failed)
         template_forget_entry(deletion->engine, deletion->tenant, deletion->name);
+    warm_review(deletion->engine);
     curator_wake(deletion->engine);
     deletion->completion.run(deletion->completion.data, &(struct outcome){.error = failed ? &deletion->error : NULL});
 }

@@ -149,6 +149,7 @@ void template_retag(struct engine *engine, const struct snapshot_record *snapsho
         if (streq(record->template_id, snapshot->template_id) && streq(record->tenant, snapshot->tenant))
             snapshot_record_retag(record, tags, gains && streq(record->id, snapshot->id));
     }
+    warm_review(engine);
     curator_wake(engine);
 }
 

@@ -254,5 +254,23 @@ const char *const migrations[] = {
     "ALTER TABLE sandboxes ADD COLUMN volumes TEXT;"
     "ALTER TABLE snapshots ADD COLUMN volumes TEXT;",
 
+    "CREATE TABLE warm_rules ("
+    "  id TEXT PRIMARY KEY,"
+    "  tenant TEXT NOT NULL REFERENCES tenants (id),"
+    "  name TEXT NOT NULL,"
+    "  snapshot TEXT NOT NULL,"
+    "  releases BIGINT NOT NULL,"
+    "  cpus BIGINT NOT NULL,"
+    "  memory_mib BIGINT NOT NULL,"
+    "  disk_mib BIGINT NOT NULL,"
+    "  fewest BIGINT NOT NULL,"
+    "  most BIGINT NOT NULL,"
+    "  per_tick BIGINT NOT NULL,"
+    "  at_once BIGINT NOT NULL,"
+    "  enabled BIGINT NOT NULL,"
+    "  created_at BIGINT NOT NULL,"
+    "  changed_at BIGINT NOT NULL,"
+    "  updated_at BIGINT NOT NULL);",
+
     NULL,
 };

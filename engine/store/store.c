@@ -178,8 +178,10 @@ int store_set_copies(struct store *store, const char *snapshot, const char *mani
 int store_delete_snapshots(struct store *store, char *const *ids, struct error *err)
 {
     db_begin(store->db, true);
-    for (; *ids; ids++)
+    for (; *ids; ids++) {
         db_run(store->db, "DELETE FROM snapshots WHERE id = $1", "s", *ids);
+        db_run(store->db, "DELETE FROM warm_rules WHERE snapshot = $1", "s", *ids);
+    }
     return db_commit(store->db, err);
 }
 

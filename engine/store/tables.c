@@ -4,6 +4,7 @@
 #include "engine/session/record.h"
 #include "engine/store/store.h"
 #include "engine/volume/record.h"
+#include "engine/warm/record.h"
 
 enum type {
     TYPE_ARRAY,
@@ -40,6 +41,7 @@ struct table {
 #define EVENT(name, type, member) COLUMN(struct secret_event, name, type, member)
 #define SESSION(name, type, member) COLUMN(struct session_record, name, type, member)
 #define VOLUME(name, type, member) COLUMN(struct volume_record, name, type, member)
+#define RULE(name, type, member) COLUMN(struct warm_rule, name, type, member)
 #define ORDER(name, type, member) COLUMN(struct order_record, name, type, member)
 #define BUILD(name, type, member) COLUMN(struct build_record, name, type, member)
 #define MAKEUP(OF)                                                                                          \
@@ -218,6 +220,25 @@ static const struct column volume_columns[] = {
     VOLUME("name", ARRAY, name), VOLUME("created_at", INT, created_at), {0},
 };
 
+static const struct column warm_rule_columns[] = {
+    RULE("id", ARRAY, id),
+    RULE("tenant", ARRAY, tenant),
+    RULE("name", ARRAY, name),
+    RULE("snapshot", ARRAY, snapshot),
+    RULE("releases", INT, releases),
+    RULE("cpus", INT, size.cpus),
+    RULE("memory_mib", INT, size.memory_mib),
+    RULE("disk_mib", INT, size.disk_mib),
+    RULE("fewest", INT, fewest),
+    RULE("most", INT, most),
+    RULE("per_tick", INT, per_tick),
+    RULE("at_once", INT, at_once),
+    RULE("enabled", BOOL, enabled),
+    RULE("created_at", INT, created_at),
+    RULE("changed_at", INT, changed_at),
+    {0},
+};
+
 static const char *const kinds[] = {
     [SNAPSHOT_PASSING] = "passing",   [SNAPSHOT_AUTOMATIC] = "automatic",   [SNAPSHOT_RESTING] = "resting",
     [SNAPSHOT_TEMPLATE] = "template", [SNAPSHOT_CHECKPOINT] = "checkpoint", [SNAPSHOT_LAYER] = "layer",
@@ -229,6 +250,7 @@ struct table snapshot_table = {"snapshots", snapshot_columns, sizeof(struct stor
 struct table session_table = {"sessions", session_columns, sizeof(struct session_record), "TRUE", NULL};
 struct table build_table = {"builds", build_columns, sizeof(struct build_record), "TRUE", NULL};
 struct table volume_table = {"volumes", volume_columns, sizeof(struct volume_record), "TRUE", NULL};
+struct table warm_rule_table = {"warm_rules", warm_rule_columns, sizeof(struct warm_rule), "TRUE", NULL};
 struct table order_table = {"orders", order_columns, sizeof(struct order_record), "TRUE", NULL};
 struct table secret_table = {"secrets", secret_columns, sizeof(struct secret_record),
                              "secrets.version + 1 = excluded.version", NULL};

@@ -10,6 +10,7 @@ extern struct table snapshot_table;     /* Of struct stored_snapshot. */
 extern struct table session_table;      /* Of struct session_record. */
 extern struct table build_table;        /* Of struct build_record. */
 extern struct table volume_table;       /* Of struct volume_record. */
+extern struct table warm_rule_table;    /* Of struct warm_rule. */
 extern struct table order_table;        /* Of struct order_record. */
 extern struct table secret_table;       /* Of struct secret_record. Only the next version replaces a row. */
 extern struct table secret_event_table; /* Of struct secret_event. */

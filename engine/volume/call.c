@@ -74,6 +74,7 @@ static void on_worked(void *data)
 {
     struct volume_call *call = data;
     call->busy = false;
+    chores_stir(call->engine);
     check_volume(call);
     if (call->error.code == ENOSPC && pool_is_full(call->engine))
         call->error = *pool_is_full(call->engine);

@@ -62,6 +62,7 @@ static void begin_change(struct volume *volume, callback *work, callback *done, 
 static void end_change(struct volume *volume, bool exists)
 {
     volume->changing = !exists;
+    chores_stir(volume->engine);
     /* An errno has a meaning for the caller, which a mount's EINVAL or a file's ENOENT must not take on. */
     struct error *error = volume->error.code != 0 ? &volume->error : NULL;
     if (error && error->code != ENOSPC)
@@ -175,7 +176,7 @@ void volumes_close(struct engine *engine)
 }
 
 /* One that is in use must stay within reach, to be restrained if the pool fills. */
-static void *release_due(struct engine *engine)
+static void *release_due(struct engine *engine, int64_t *ret_sleep)
 {
     if (!volume_images_mounted())
         return NULL;

@@ -1,0 +1,32 @@
+/* Warm pools: guests that are prepared ahead of time, so that a create only has to claim one. They are anonymous, have
+ * no record, and end with the server. Any trouble with them makes a create slower, and never makes it fail.
+ *
+ *     demand.c   remembers what has been asked for lately
+ *     rules.c    keeps what tenants have ordered
+ *     plan.c     works out from both which pools there should be, and how large
+ *     members.c  prepares their guests, hands them out and ends them
+ *
+ * Loop thread only. */
+#pragma once
+
+#include "engine/runtime.h"
+
+struct engine;
+struct operation;
+
+int warm_open(struct engine *engine, struct error *err);
+/* Once the engine has drained. */
+void warm_close(struct engine *engine);
+
+/* For a create that a warm guest could serve: with its template as it named that, and 0 for the template's size. */
+void warm_note_demand(struct engine *engine, const char *tenant, const char *template, const struct resources *size);
+/* Says that a template may now mean another release. */
+void warm_review(struct engine *engine);
+/* Gives an operation that has been admitted a warm guest, if one fits. */
+void warm_take(struct operation *operation);
+
+/* Ends all warm guests, and starts none for a while. Returns whether there were any. */
+bool warm_give_way(struct engine *engine);
+size_t warm_count(const struct engine *engine);
+/* Whether any has more memory than a bare container. */
+bool warm_holds_memory(const struct engine *engine);
