@@ -37,7 +37,7 @@ def pytest_runtest_makereport(item):
 @pytest.fixture(scope="session")
 def server():
     """A server with the default settings. The SDK finds it as a user's program would: through the environment."""
-    with Server() as running, pytest.MonkeyPatch.context() as patch:
+    with Server(warm=True) as running, pytest.MonkeyPatch.context() as patch:
         for name in [name for name in os.environ if name.startswith("E2B_")]:
             patch.delenv(name)
         for name, value in running.env.items():

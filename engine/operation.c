@@ -319,9 +319,11 @@ struct operation *operation_submit(struct sandbox *sandbox, const struct operati
     if (TAILQ_EMPTY(&sandbox->operations))
         task_queue(&operation->start);
     operation->order = sandbox->completing ? sandbox->completing->order : NULL;
-    if (operation->order)
+    if (operation->order) {
+        operation->submitted_at = sandbox->completing->submitted_at;
         TAILQ_INSERT_AFTER(&sandbox->operations, sandbox->completing, operation, link);
-    else
+    } else {
         TAILQ_INSERT_TAIL(&sandbox->operations, operation, link);
+    }
     return operation;
 }

@@ -67,6 +67,7 @@ class Server:
     """A server on a free port with a data directory of its own. Leaving the context removes both.
 
     Without `listen`, the settings or the `arguments` say where it listens. `firecracker` adds to that section.
+    It has no warm pools, so that its slots can be counted, unless it is `warm` or the settings have that section.
     """
 
     def __init__(
@@ -78,7 +79,9 @@ class Server:
         listen: bool = True,
         runtime: str = RUNTIME,
         firecracker: Mapping[str, object] | None = None,
+        warm: bool = False,
     ) -> None:
+        self.warm = warm
         self.runtime = runtime
         self.firecracker = dict(firecracker or {})
         self.arguments = list(arguments)
@@ -110,6 +113,8 @@ class Server:
     def configure(self, config: str = "") -> None:
         """Replaces the settings for its next start. It keeps its runtime."""
         text = f"runtime: {self.runtime}\n"
+        if not self.warm and "warm:" not in config:
+            text += "warm: {max: 0}\n"
         if self.runtime != "container":
             section = {"boot_timeout_seconds": 60 * PATIENCE} | ({"directory": FIRECRACKER} if FIRECRACKER else {})
             text += f"firecracker: {json.dumps(section | self.firecracker)}\n"

@@ -72,7 +72,8 @@ void warm_note_demand(struct engine *engine, const char *tenant, const char *tem
         demand->in_second = 0;
         demand->second = second;
     }
-    add_peak(demand, (struct peak){MIN(++demand->in_second + demand->in_second_before, engine->options.warm.max), now});
+    demand->in_second++;
+    add_peak(demand, (struct peak){MIN(demand->in_second + demand->in_second_before, engine->options.warm.max), now});
     if (!demand->repeated || demand_burst(demand) != before)
         warm_review(engine);
     demand->repeated = before > 0;

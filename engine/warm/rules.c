@@ -126,12 +126,13 @@ static int check_size(const struct engine *engine, const struct warm_rule *rule,
 {
     struct snapshot *releases[RELEASES_MAX];
     struct mould mould;
+    struct error problem;
     if (!rule->enabled)
         return 0;
     int r = rule_releases(engine, rule, releases) > 0
-                ? mould_choose(engine, releases[0], &rule->size, NULL, &mould, err)
-                : host_gives(engine, &rule->size, err);
-    return r < 0 ? error_wrap(err, -EINVAL, "the pool's size") : 0;
+                ? mould_choose(engine, releases[0], &rule->size, NULL, &mould, &problem)
+                : host_gives(engine, &rule->size, &problem);
+    return r < 0 ? error_say(err, EINVAL, "%s", problem.message) : 0;
 }
 
 struct change {

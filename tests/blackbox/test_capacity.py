@@ -56,6 +56,13 @@ def test_a_kill_does_not_wait_behind_wakes():
         assert first.reply().status == 429
 
 
+def test_a_create_whose_client_has_left_leaves_the_line():
+    with Server("host: {max_sandboxes: 1, queue_seconds: 50}") as server, Box(server):
+        with ExitStack() as stack:
+            join_the_line(server, stack)
+        settles(lambda: waiting(server), 0)
+
+
 def test_the_wait_ends_in_a_refusal():
     with Server("host: {max_sandboxes: 1, queue_seconds: 1}") as server, Box(server) as box:
         with Connection(server, create_request(server)) as connection:

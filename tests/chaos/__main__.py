@@ -17,10 +17,12 @@ from tests.chaos.faults import Faults
 from tests.chaos.weather import Weather
 from tests.harness import Server, resident_bytes
 from tests.lab import Lab
+from tests.native.warm import drain
 
 SETTINGS = """
 host: {max_pool_mib: 4096, memory_overcommit: 1024, queue_seconds: 1}
 volumes: {size_mib: 256}
+warm: {max: 4}
 snapshots: {suspend_after_seconds: 1, keep_local_seconds: 0, disk_interval_seconds: 10, disk_keep: 2,
             full_interval_seconds: 60, full_keep: 1}
 """
@@ -127,6 +129,7 @@ def main(options: argparse.Namespace) -> None:
                 for client in run.clients:
                     client.finish()
                 assert (listed(server), server.api("GET", "/snapshots").json) == ([], []), "nobody made these"
+                drain(server)
                 assert_empties(server)
                 settles(lambda: max(descriptors(server) - idle - 16, 0), 0)  # It opens a few only when it needs them.
                 assert server.stop() == 0

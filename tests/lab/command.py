@@ -71,7 +71,7 @@ def main() -> int:
     roots = dict(options.image)
     try:
         say("preparing images, which takes a few minutes the first time")
-        with Server(config) as server:
+        with Server(config, warm=True) as server:
             build_builtins(server, options.template)
         if missing := [name for name in UBUNTUS if name not in roots]:
             roots |= dict.fromkeys(missing, equipped_layer())

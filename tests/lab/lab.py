@@ -93,9 +93,10 @@ class Lab:
         arguments: Sequence[str] = (),
         environment: Mapping[str, str] | None = None,
         listen: bool = True,
+        warm: bool = False,
     ) -> Server:
         """A server for the host. It trusts the lab's CA, and is cleared away even if this process is killed."""
-        return Server(config, self.directory, arguments, environment, listen)
+        return Server(config, self.directory, arguments, environment, listen, warm=warm)
 
     def mark(self) -> int:
         """The present point in the record of what has reached the lab's hosts."""

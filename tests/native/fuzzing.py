@@ -10,6 +10,7 @@ from tests.native.building import ADMIN, build, enter, follow
 from tests.native.client import Client, Sandbox, expect
 from tests.native.commands import Session, command, until
 from tests.native.network_support import reference
+from tests.native.warm import pin
 
 ID = re.compile(r"([a-z]+_)?[0-9a-f-]{36}")
 PORT = 8000
@@ -66,6 +67,10 @@ class World:
     def job(self) -> str:
         return build(self.client, self.template)["job_id"]
 
+    @cached_property
+    def pool(self) -> str:
+        return pin(self.client.server, 0)["id"]
+
     def session(self, path: str) -> Session:
         return self.port_session if "/proxy" in path else self.command
 
@@ -76,6 +81,7 @@ class World:
             "operation_id": lambda: self.operation,
             "snapshot_id": lambda: self.snapshot["snapshot_id"],
             "job_id": lambda: self.job,
+            "pool_id": lambda: self.pool,
             "session_id": lambda: self.session(path).id,
             "credential_reference_id": lambda: reference(self.client, value="secret"),
         }
@@ -83,6 +89,7 @@ class World:
             "process_id": lambda: self.process,
             "snapshot_name": lambda: self.snapshot["snapshot_name"],
             "template": lambda: "base",
+            "template_name": lambda: "base",
             "user": lambda: "root",
             "email": lambda: "root@local",
             "password": lambda: self.client.server.key,

@@ -11,6 +11,7 @@ from tests.native import building
 from tests.native.client import Client, Sandbox, expect
 from tests.native.commands import Session
 from tests.native.network_support import reference
+from tests.native.warm import EMPTY_POOL, POOLS
 
 UPLOAD_HASH = "a" * 64
 
@@ -66,6 +67,7 @@ class Tenant:
             "secret": secret["secretID"],
             "reference": reference(self.client, value="hidden"),
             "volume": self.volume["volumeID"],
+            "pool": expect(self.client.call("PUT", POOLS, EMPTY_POOL), 200)["id"],
         }
 
     def api(self, method, path, body=None):

@@ -16,6 +16,7 @@ DOCUMENT = (ROOT / "native-api/openapi.json").read_text()
 SETTINGS = """
 host: {max_sandboxes: 4, memory_overcommit: 1024, queue_seconds: 0}
 network: {profile: offline}
+warm: {max: 4, max_memory_mib: 16}
 """
 ENDLESS = ["GET /v1/sandboxes/{id}/lifecycle-events", "GET /v1/sandboxes/{id}/metrics-stream"]
 NEEDS_WEBSOCKET = "GET /v1/sessions/{session_id}/attach"

@@ -12,6 +12,7 @@ from tests.harness import ROOT, Server
 from tests.native.building import SEED
 from tests.native.network_support import injecting, rule
 from tests.native.tenants import UPLOAD_HASH, Tenant, add_tenant
+from tests.native.warm import EMPTY_POOL
 
 E2B_ROUTE = re.compile(r'^    \{"([A-Z]+)", "(/[^"]*)",', re.MULTILINE)
 E2B = E2B_ROUTE.findall((ROOT / "e2b-compat/routes.c").read_text())
@@ -46,6 +47,7 @@ KINDS = {
     "secrets": ["secret", "name"],
     "credential-references": ["reference"],
     "volumes": ["volume"],
+    "warm-pools": ["pool"],
     "ports": "8000",
 }
 PATH, COMMAND = {"path": "/tmp/mine"}, {"command": ["true"]}
@@ -71,7 +73,10 @@ BODIES = {
 
 # The other way to name something is in a body or a query. "@" stands for it.
 BASE = {"templateID": "base"}
+POLICY = {"vcpu": 1, "memory_mib": 512, "min_ready_slots": 0, "max_ready_slots": 0, "retain_releases": 1}
 MENTIONS = {
+    ("PUT", "/admin/api/v1/warm-pools"): [("entry", {**EMPTY_POOL, "template_name": "@"})],
+    ("PUT", "/admin/api/v1/warm-pool-policies"): [("entry", {**POLICY, "template_name": "@"})],
     ("POST", "/sandboxes"): [("snapshot", {"templateID": "@"}), ("entry", {"templateID": "@"})],
     ("POST", "/v2/sandboxes"): [
         ("name", {"templateID": "default/@"}),
@@ -175,7 +180,7 @@ def test_lists_show_nothing_of_anothers(tenants):
             shown[tenant] += reply.body.decode()
     assert [kind for kind, name in owner.ids.items() if name in shown[stranger]] == []
     listed = {kind for kind, name in owner.ids.items() if name in shown[owner]}
-    assert listed >= {"e2b sandbox", "sandbox", "name", "entry", "secret", "volume"}
+    assert listed >= {"e2b sandbox", "sandbox", "name", "entry", "secret", "volume", "pool"}
 
 
 def test_a_body_or_query_that_names_anothers_thing_is_like_one_that_names_nothing(tenants):

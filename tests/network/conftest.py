@@ -24,7 +24,7 @@ def lab():
 @pytest.fixture(scope="session")
 def server(lab):
     """A server in the lab with the default settings, which the SDK finds through the environment."""
-    with lab.server() as running, pytest.MonkeyPatch.context() as patch:
+    with lab.server(warm=True) as running, pytest.MonkeyPatch.context() as patch:
         for name, value in running.env.items():
             if name.startswith(("E2B_", "SPACE_")):
                 patch.setenv(name, value)

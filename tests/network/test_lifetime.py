@@ -12,6 +12,7 @@ from tests.blackbox.wire import alive, guest_pids
 from tests.harness import read_or_empty, wait_for
 from tests.lab import Request
 from tests.lab.plan import COM, ECHO, HTTP, HTTPS, NAMELESS, NET, ORG, PROXY, SOCKS
+from tests.native.warm import now, pin
 from tests.network.guest import ALL, GLANCE, NO_REPLY, Guest, gateway_pids, only, rules, unseen
 
 POLICY = only("example.com", ORG)
@@ -38,6 +39,14 @@ def suspend(guest):
     guest.sandbox.pause()
     sql = "SELECT state FROM sandboxes WHERE id = ?"
     wait_for(lambda: query(guest.server, sql, guest.sandbox.sandbox_id) == ["suspended"], "the suspend")
+
+
+def test_warm_guests_get_their_sandboxes_policies(lab, create):
+    with lab.server("sandbox: {cpus: 1, memory_mib: 512}", warm=True) as server:
+        pool = pin(server, 2)
+        assert_policy_holds(create(server, network=POLICY))
+        assert create(server).tcp(NET, ECHO) == "ok"
+        assert now(server, pool)["hits"] == 2
 
 
 def test_a_change_cuts_just_the_flows_that_it_refuses(lab, create):

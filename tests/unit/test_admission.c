@@ -20,3 +20,16 @@ TEST(admission, a_create_waits_for_memory)
     require_int(last.sandbox->record.state, STATE_RUNNING);
     close_engine();
 }
+
+TEST(admission, warm_guests_give_way_when_memory_is_short)
+{
+    open_engine();
+    create_sandbox();
+    create_sandbox();
+    run_until(warm_count(test_engine) == 2);
+    test_engine->options.memory_reserve_mib = INT32_MAX;
+    run_until(warm_count(test_engine) == 0);
+    test_engine->options.memory_reserve_mib = 0;
+    run_until(warm_count(test_engine) == 2);
+    close_engine();
+}
