@@ -73,6 +73,19 @@ target_link_libraries(exporter-program PRIVATE PkgConfig::libcrypto PkgConfig::l
 target_link_options(exporter-program PRIVATE -pie -s)
 set_target_properties(exporter-program PROPERTIES OUTPUT_NAME alcove-nfs)
 
+# So is the spawner of containers, which is static too.
+set(SPAWNER_SOURCES main criu criu_files idmap init launch layers memory rootfs seccomp volumes wire)
+list(TRANSFORM SPAWNER_SOURCES REPLACE .+ container/\\0.c)
+add_executable(spawner-program ${SPAWNER_SOURCES} cgroup/cgroup.c common/base.c common/buf.c common/clock.c
+               common/command.c common/error.c common/ext4.c common/file.c common/log.c common/loopdev.c)
+target_include_directories(spawner-program PRIVATE ${VIEWS}/common ${VIEWS}/cgroup ${VIEWS}/container)
+target_compile_options(spawner-program PRIVATE ${WARNINGS} -D_FORTIFY_SOURCE=2)
+target_link_libraries(spawner-program PRIVATE seccomp)
+target_link_options(spawner-program PRIVATE -static-pie -s)
+set_target_properties(spawner-program PROPERTIES OUTPUT_NAME alcove-spawner)
+
+embed(container/spawner.c SPAWNER_PATH ${PROJECT_BINARY_DIR}/alcove-spawner)
+add_dependencies(container spawner-program)
 embed(firecracker/exports.c EXPORTER_PATH ${PROJECT_BINARY_DIR}/alcove-nfs)
 add_dependencies(firecracker exporter-program)
 embed(engine/build/steps.c STEPS_PATH ${PROJECT_SOURCE_DIR}/templates/steps.sh)

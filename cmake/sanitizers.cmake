@@ -26,7 +26,6 @@ function(collect_reports program)
         file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/reports)
         target_sources(${program} PRIVATE tests/sanitized.c)
         target_compile_definitions(${program} PRIVATE REPORTS_PATH="${PROJECT_BINARY_DIR}/reports/of")
-        target_link_options(${program} PRIVATE "$<$<C_COMPILER_ID:GNU>:-static-libasan;-static-libubsan>"
-                            $<$<STREQUAL:${ALCOVE_SANITIZE},thread>:-Wl,--wrap=fork>)
+        target_link_options(${program} PRIVATE "$<$<C_COMPILER_ID:GNU>:-static-libasan;-static-libubsan>")
     endif()
 endfunction()

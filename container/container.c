@@ -6,7 +6,10 @@
 #include <sys/socket.h>
 
 #include "cgroup/cgroup.h"
+#include "common/clock.h"
+#include "common/encoding.h"
 #include "common/file.h"
+#include "container/blanks.h"
 #include "container/checks.h"
 #include "container/init.h"
 #include "container/layers.h"
@@ -16,6 +19,7 @@
 #include "container/volumes.h"
 
 #define DIRTY_WORTH_DROPPING MIB(32)
+#define FURNISH_TIMEOUT SECONDS(30)
 
 struct guest {
     char *slot;
@@ -40,8 +44,9 @@ static int container_open(const struct runtime_options *options, struct error *e
     int r = cgroups_find(&cgroups, options->server, err);
     if (r >= 0)
         r = cgroups_make_parent(&cgroups, options->memory_max, err);
+    blanks_open(options->image_dir);
     if (r >= 0)
-        r = layers_open(options->image_dir, err);
+        r = layers_open(err);
     return r < 0 ? r : spawner_open(&cgroups, &criu, options->state_dir, err);
 }
 
@@ -49,15 +54,11 @@ static void container_close(void)
 {
     spawner_close();
     layers_close();
+    blanks_close();
     criu_done(&criu);
     cgroups_remove(&cgroups, "", NULL); /* Stays while it has guests. */
     cgroups_done(&cgroups);
     close_fd(&host_network);
-}
-
-static int container_make_disk(const struct guest_spec *spec, struct error *err)
-{
-    return disk_make(spec->disk, spec->resources.disk_mib, err);
 }
 
 static struct guest *guest_new(const char *slot)
@@ -104,6 +105,32 @@ static int container_start(const struct guest_spec *spec, struct guest **ret, st
     if (r >= 0)
         r = volumes_attach(spec, guest->pidfd, err);
     return hand_over(guest, r, true, ret);
+}
+
+/* One guest is started, only for what that leaves on its disk. */
+static int furnish_disk(const struct guest_spec *like, const char *path, struct error *err)
+{
+    char slot[17];
+    struct guest_spec spec = *like;
+    spec.slot = hex_random(slot, sizeof(slot));
+    spec.disk = path;
+    spec.deadline = clock_monotonic() + FURNISH_TIMEOUT;
+    struct guest *guest = NULL;
+    int r = container_start(&spec, &guest, err);
+    if (r >= 0)
+        r = spec.common.furnish(spec.common.data, guest, spec.deadline, err);
+    if (r >= 0)
+        r = disk_flush(&guest->disk, err);
+    if (guest)
+        container_release(guest, false);
+    int ended = cgroups_end(&cgroups, slot, spec.deadline, r < 0 ? NULL : err);
+    return r < 0 ? r : ended < 0 ? ended : disk_await_release(path, spec.deadline, err);
+}
+
+static int container_prepare(const struct guest_spec *spec, struct error *err)
+{
+    int r = blanks_prepare(spec, furnish_disk, err);
+    return r < 0 ? error_wrap(err, r, "prepare the disk that sandboxes start from") : 0;
 }
 
 static int container_adopt(const struct guest_spec *spec, struct guest **ret, struct error *err)
@@ -196,7 +223,8 @@ const struct runtime container_runtime = {
     .open = container_open,
     .close = container_close,
     .forget_template = template_forget,
-    .make_disk = container_make_disk,
+    .prepare = container_prepare,
+    .make_disk = blanks_copy,
     .start = container_start,
     .adopt = container_adopt,
     .freeze = container_freeze,

@@ -1,11 +1,11 @@
 #include "container/layers.h"
 
-#include <inttypes.h>
 #include <pthread.h>
 #include <sys/ioctl.h>
 #include <sys/mount.h>
 #include <sys/queue.h>
 
+#include "common/clock.h"
 #include "common/ext4.h"
 #include "common/file.h"
 #include "common/loopdev.h"
@@ -21,9 +21,8 @@ struct lower {
     SLIST_ENTRY(lower) link;
 };
 
-static pthread_mutex_t templates_lock = PTHREAD_MUTEX_INITIALIZER, blanks_lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_mutex_t templates_lock = PTHREAD_MUTEX_INITIALIZER;
 static SLIST_HEAD(, lower) templates;
-static char *blanks_dir;
 static int idmap = -1;
 
 static const char *const template_flags[] = {"ro", NULL};
@@ -31,9 +30,8 @@ static const char *const template_flags[] = {"ro", NULL};
  * as zeroes, so nothing needs initialising. Discards give deleted files' blocks back to the pool. */
 static const char *const disk_flags[] = {"nobarrier", "noinit_itable", "no_prefetch_block_bitmaps", "discard", NULL};
 
-int layers_open(const char *image_dir, struct error *err)
+int layers_open(struct error *err)
 {
-    blanks_dir = xstrdup(image_dir);
     int r = idmap = idmap_open(err);
     return MIN(r, 0);
 }
@@ -58,7 +56,6 @@ void template_forget(const char *name)
 void layers_close(void)
 {
     template_forget("");
-    free(TAKE(blanks_dir));
     close_fd(&idmap);
 }
 
@@ -109,15 +106,6 @@ int template_mount(const char *image, struct error *err)
     return r < 0 ? r : mount_ext4(&lower->loop, template_flags, err);
 }
 
-int disk_make(const char *path, int64_t size_mib, struct error *err)
-{
-    cleanup_free char *blank = xasprintf("%s/blank-%" PRId64 ".ext4", blanks_dir, size_mib);
-    pthread_mutex_lock(&blanks_lock);
-    int r = access(blank, F_OK) == 0 ? 0 : ext4_make(blank, size_mib, err);
-    pthread_mutex_unlock(&blanks_lock);
-    return r < 0 ? r : file_reflink(blank, path, err);
-}
-
 static int mount_disk(struct disk *disk, const struct loopdev *loop, struct error *err)
 {
     TEXT_COPY(disk->device, basename(loop->path));
@@ -137,6 +125,16 @@ int disk_reopen(struct disk *disk, const char *path, struct error *err)
     cleanup_loopdev struct loopdev loop = LOOPDEV_NONE;
     int r = loopdev_find(path, &loop, err);
     return r < 0 ? r : mount_disk(disk, &loop, err);
+}
+
+int disk_await_release(const char *path, int64_t deadline, struct error *err)
+{
+    for (struct loopdev loop = LOOPDEV_NONE; loopdev_find(path, &loop, NULL) >= 0; clock_sleep(1)) {
+        loopdev_close(&loop);
+        if (clock_left(deadline) == 0)
+            return error_say(err, ETIMEDOUT, "%s is still mounted", path);
+    }
+    return 0;
 }
 
 int disk_restrain(const struct disk *disk, bool on, struct error *err)

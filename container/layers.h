@@ -4,7 +4,7 @@
 
 #include "common/error.h"
 
-int layers_open(const char *image_dir, struct error *err);
+int layers_open(struct error *err);
 void layers_close(void);
 
 /* Returns a new mount. All mounts of one image, also other servers', share a page cache. */
@@ -20,11 +20,11 @@ struct disk {
     char device[16]; /* "loopN" */
 };
 
-/* A reflink of a blank image of that size. */
-int disk_make(const char *path, int64_t size_mib, struct error *err);
 int disk_attach(struct disk *disk, const char *path, struct error *err);
 /* For a disk that a running guest has mounted. */
 int disk_reopen(struct disk *disk, const char *path, struct error *err);
+/* Waits until the kernel has unmounted it, and writes no more. */
+int disk_await_release(const char *path, int64_t deadline, struct error *err);
 int disk_restrain(const struct disk *disk, bool on, struct error *err);
 int disk_flush(const struct disk *disk, struct error *err);
 /* From now on nothing more is written to it. */

@@ -1,11 +1,11 @@
-/* The helper process that starts containers. The server is large and has threads; this is forked off it while it is
- * neither, and forks once more for each request. If it dies, the next request starts another. */
+/* The helper process that starts containers: a small program with one thread (main.c), which forks for each request.
+ * If it dies, the next request starts another. */
 #pragma once
 
 #include "cgroup/cgroup.h"
 #include "container/criu.h"
 
-/* `cgroups` and `criu` must outlive it.
+/* `criu` must outlive it.
  * `stage` is an empty directory to mount on, which only the children ever see filled. */
 int spawner_open(const struct cgroups *cgroups, const struct criu *criu, const char *stage, struct error *err);
 void spawner_close(void);

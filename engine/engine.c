@@ -56,7 +56,9 @@ static void prepare_default_guest(const struct engine *engine)
     size.cpus = MIN(size.cpus, engine->host_cpus);
     size.memory_mib = MIN(size.memory_mib, engine->memory_max >> 20);
     cleanup_free char *image = template_image(&engine->datadir, engine->options.cache_dir, engine->base.digest);
-    struct guest_spec spec = {.template_image = image, .resources = size, .common = slot_furnish_hook(engine)};
+    cleanup_free char *envd = envd_path(&engine->datadir, engine->envd_digest);
+    struct guest_spec spec = {
+        .template_image = image, .envd = envd, .resources = size, .common = slot_furnish_hook(engine)};
     struct error err;
     if (engine->runtime->prepare && engine->runtime->prepare(&spec, &err) < 0)
         log_error("%s", err.message);

@@ -72,6 +72,7 @@ struct operation {
     struct guest *born;  /* A new one, in the slot of `record`. */
     int born_link;
     bool warm;                  /* That one comes from a pool. */
+    bool furnished;             /* Its disk has the files that every guest gets. */
     uint32_t epoch, born_epoch; /* The latest that their envds have opened. */
     bool links_dropped;         /* The sandbox's streams have ended, even if this fails. */
     struct timespec disk_changed;

@@ -44,13 +44,15 @@ struct network_hook {
 
 struct guest;
 
-/* Does the part of a claim that is the same for all guests. A runtime that restores new guests from one that it booted
- * and saved runs it on that one. */
+/* Does the part of a claim that is the same for all guests. A runtime runs it on a guest whose disk it then gives to
+ * others. */
 struct furnish_hook {
     const char *digest; /* Changes whenever what it leaves in a guest does. */
     int (*furnish)(const void *data, struct guest *guest, int64_t deadline, struct error *err);
     const void *data;
 };
+
+#define DISK_FURNISHED 1
 
 #define GUEST_VOLUMES_MAX 16
 #define VOLUME_DEVICE_SIZE 24
@@ -103,7 +105,7 @@ struct runtime {
     int (*prepare)(const struct guest_spec *spec, struct error *err);
     /* May be NULL. Lets go of what it keeps of a template that has been removed. */
     void (*forget_template)(const char *digest);
-    /* Creates the file `spec->disk`. */
+    /* Creates the file `spec->disk`. Returns DISK_FURNISHED if that has what the hook leaves. */
     int (*make_disk)(const struct guest_spec *spec, struct error *err);
     /* On success envd is listening. On failure the caller must still call end(). */
     int (*start)(const struct guest_spec *spec, struct guest **ret, struct error *err);

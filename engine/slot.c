@@ -7,11 +7,12 @@
 #include "engine/internal.h"
 
 #define CLEAR_TIMEOUT SECONDS(30)
+#define NO_ID "00000000000000000000000000000000" /* As long as a real one, which can then be written over it. */
 
 int slot_furnish(const struct engine *engine, struct guest *guest, int64_t deadline, struct error *err)
 {
     cleanup_json json_t *claim =
-        json_pack("{s:s, s:O, s:O, s:s, s:s}", "hostname", "sandbox", "variables", engine->provision.variables, "files",
+        json_pack("{s:s, s:O, s:O, s:s, s:s}", "hostname", NO_ID, "variables", engine->provision.variables, "files",
                   engine->provision.files, "user", "root", "workdir", "");
     return control_claim((struct guest_ref){engine->runtime, guest}, claim, deadline, err);
 }

@@ -55,7 +55,8 @@ static int firecracker_prepare(const struct guest_spec *spec, struct error *err)
 
 static int firecracker_make_disk(const struct guest_spec *spec, struct error *err)
 {
-    return base_instantiate(&host, spec, err);
+    int r = base_instantiate(&host, spec, err);
+    return r < 0 ? r : DISK_FURNISHED;
 }
 
 static int firecracker_find_origin(const char *template_image, char **ret_path, struct error *err)

@@ -1,9 +1,8 @@
 /* Linked into the server and the gateway when they are built with a sanitizer. Reports go to files that begin with
- * REPORTS_PATH, since the gateway and the spawner keep neither the server's environment nor its stderr. */
+ * REPORTS_PATH, since the gateway keeps neither the server's environment nor its stderr. */
 #include <dlfcn.h>
 #include <sanitizer/common_interface_defs.h>
 #include <stdarg.h>
-#include <sys/prctl.h>
 #include <sys/syscall.h>
 
 #include "common/base.h"
@@ -32,17 +31,6 @@ const char *__tsan_default_options(void)
 }
 
 #ifdef __SANITIZE_THREAD__
-pid_t __real_fork(void);
-pid_t __wrap_fork(void);
-
-/* TSan's own fork() gives the child a second thread, and a launcher must have one alone to change its ids. */
-pid_t __wrap_fork(void)
-{
-    char name[16] = "";
-    prctl(PR_GET_NAME, name);
-    return streq(name, "alcove-spawner") ? _Fork() : __real_fork();
-}
-
 static long (*next_syscall)(long number, ...);
 
 __attribute__((constructor)) static void find_syscall(void)

@@ -53,8 +53,11 @@ static int step_make_disk(struct operation *operation, struct error *err)
         int r = snapshot_make_ready(engine, operation->source, !operation->with_memory, err);
         return r < 0 ? r : file_reflink(disk, slot.disk, err);
     }
-    if (operation->type->event == EVENT_CREATE)
-        return engine->runtime->make_disk(&slot.spec, err);
+    if (operation->type->event == EVENT_CREATE) {
+        int r = engine->runtime->make_disk(&slot.spec, err);
+        operation->furnished = r == DISK_FURNISHED;
+        return r;
+    }
     cleanup_free char *left = pool_disk_path(&engine->pool, operation->before.slot);
     int r = file_reflink(left, slot.disk, err);
     return r < 0 ? r : file_sync(slot.disk, err); /* It is about to be the only one. */
@@ -95,7 +98,8 @@ static int step_prepare(struct operation *operation, struct error *err)
                                 ? "Nothing is lost: put back any open file that was removed from a volume and try "
                                   "again, or resume without memory"
                                 : "Nothing is lost: try again, or resume without memory to boot from the disk");
-    return r < 0 || operation->engine->runtime->own_kernel
+    /* A restored envd that does not answer is the restore's failure. */
+    return r < 0 || !memory || operation->engine->runtime->own_kernel
                ? r
                : control_ping(ref_of(operation, operation->born), clock_monotonic() + QUICK, err);
 }
@@ -122,10 +126,11 @@ static int give_identity(struct operation *operation, struct error *err)
     json_object_update_missing(variables, provision->variables);
     json_object_update_new(variables, json_pack("{s:s, s:s, s:s}", "E2B_SANDBOX", "true", "E2B_SANDBOX_ID", record->id,
                                                 "E2B_TEMPLATE_ID", record->template_id));
-    cleanup_json json_t *claim = json_pack(
-        "{s:s, s:O, s:O*, s:s, s:s, s:o*}", "hostname", record->id, "variables", variables, "files",
-        operation->warm ? NULL : provision->files, "user", settings_user(record->settings), "workdir",
-        settings_workdir(record->settings), "start", operation->with_memory ? NULL : start_of(record->settings));
+    cleanup_json json_t *claim =
+        json_pack("{s:s, s:O, s:O*, s:s, s:s, s:o*}", "hostname", record->id, "variables", variables, "files",
+                  operation->warm || operation->furnished ? NULL : provision->files, "user",
+                  settings_user(record->settings), "workdir", settings_workdir(record->settings), "start",
+                  operation->with_memory ? NULL : start_of(record->settings));
     return control_claim(ref_of(operation, operation->born), claim, operation->deadline, err);
 }
 
