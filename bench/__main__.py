@@ -3,27 +3,47 @@
 import argparse
 import os
 import sys
+from collections.abc import Callable
+from pathlib import Path
 
-from bench import basics, images, lifecycle, native, network, scaling, templates
-from bench.report import Report
+from bench import basics, creates, density, images, lifecycle, native, network, plot, scaling, streams, templates
+from bench.report import BASELINE, Report
+
+PARTS: dict[str, Callable[[], None]] = {
+    "creates": lambda: creates.measure(report, rounds),
+    "streams": lambda: streams.measure(report, rounds),
+    "forks": lambda: lifecycle.measure_forks(report),
+    "density": lambda: density.measure(report, rounds, arguments.quick),
+    "basics": lambda: basics.measure(report, rounds),
+    "native": lambda: native.measure(report, rounds),
+    "network": lambda: network.measure(report, arguments.quick),
+    "scaling": lambda: scaling.measure(report),
+    "snapshots": lambda: lifecycle.measure(report),
+    "templates": lambda: templates.measure(report),
+    "images": lambda: images.measure(report),
+}
+SLOW = ("snapshots", "templates", "images")
 
 parser = argparse.ArgumentParser(prog="bench/run", description=__doc__)
-parser.add_argument("--rounds", type=int, default=100, help="small sandboxes to create (default: %(default)s)")
-parser.add_argument(
-    "--quick", action="store_true", help="leave out snapshots, which write 20 GiB, and most of the crowd"
-)
-parser.add_argument("--scaling", action="store_true", help="measure only how time and memory grow with the input")
+parser.add_argument("parts", nargs="*", metavar="PART", help=f"all by default: {', '.join(PARTS)}")
+parser.add_argument("--rounds", type=int, default=100, help="of each quick measurement (default: %(default)s)")
+parser.add_argument("--quick", action="store_true", help=f"leave out most of the crowd, and {', '.join(SLOW)}")
+parser.add_argument("--plot", type=Path, metavar="SVG", help="draw the times of the part 'creates' there")
 arguments = parser.parse_args()
+parts = arguments.parts or [part for part in PARTS if not (arguments.quick and part in SLOW)]
+if unknown := [part for part in parts if part not in PARTS]:
+    parser.error(f"there is no part '{unknown[0]}'")
+if arguments.plot and "creates" not in parts:
+    parser.error("--plot needs the part 'creates'")
+rounds = max(arguments.rounds, 1)
 
-report = Report()
-scaling.measure(report)
-if not arguments.scaling:
-    basics.measure(report, max(arguments.rounds, 1))
-    native.measure(report, max(arguments.rounds, 1))
-    network.measure(report, max(arguments.rounds, 1), arguments.quick)
-if not (arguments.quick or arguments.scaling):
-    lifecycle.measure(report)
-    templates.measure(report)
-    images.measure(report)
-print(f"{os.cpu_count()} CPUs, Linux {os.uname().release}\n")
-sys.exit(0 if report.show() else 1)
+print(f"{os.cpu_count()} CPUs, Linux {os.uname().release}")
+met = True
+for part in parts:
+    print(f"\n== {part}", flush=True)
+    report = Report()
+    PARTS[part]()
+    met &= report.show()
+    if part == "creates" and arguments.plot:
+        arguments.plot.write_text(plot.draw(report, [creates.WARM, creates.COLD, creates.FIRST_OUTPUT, BASELINE]))
+sys.exit(0 if met else 1)

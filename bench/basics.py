@@ -1,4 +1,4 @@
-"""Creating, using, pausing and killing small sandboxes, and starting a server."""
+"""Using, pausing and killing small sandboxes, and starting a server."""
 
 import json
 import os
@@ -33,8 +33,7 @@ def make_runc(directory: Path) -> Callable[[], object]:
 def measure_round(server: Server, runc: Callable[[], object], report: Report) -> None:
     with report.time(BASELINE):
         runc()
-    with report.time("create"):
-        reply = expect(server.api("POST", "/v2/sandboxes", {"templateID": "base"}), 201)
+    reply = expect(server.api("POST", "/v2/sandboxes", {"templateID": "base"}), 201)
     sandbox = Sandbox.connect(reply.json["sandboxID"])
     path = f"/sandboxes/{sandbox.sandbox_id}"
     with report.time("first command, Python SDK"):
@@ -53,9 +52,8 @@ def measure(report: Report, rounds: int) -> None:
     with Server() as server:
         os.environ.update(server.env)
         runc = make_runc(server.directory)
-        for number in range(WARM_UP_ROUNDS + rounds):
-            measure_round(server, runc, report if number >= WARM_UP_ROUNDS else Report())
-        report.require_ratio("create", BASELINE, 0.5)
+        for counted in report.rounds(rounds):
+            measure_round(server, runc, counted)
         report.require_ratio("resume", BASELINE, 0.25)
     for _ in range(10):
         with report.time("alcove run -- true"):

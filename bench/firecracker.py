@@ -9,10 +9,13 @@ from e2b import Sandbox
 
 from bench.bare_firecracker import bare_vm
 from bench.report import MIB, Report, expect
+from tests.blackbox.wire import Box
 from tests.harness import EMULATED, Server, read_or_empty, wait_for
+from tests.native.warm import now, pin, put
 
 LOADED = "bare restore, until it is loaded"
 RESTORED = "bare restore, until it answers"
+WARM, COLD = "create from a pool", "create without one"
 HELD_MIB = 256
 # It reads every page for each request, so that a fork which had a copy of its own would show it.
 HOLDER = f"""
@@ -26,26 +29,31 @@ while True:
 
 
 def measure_create(server: Server, report: Report, rounds: int) -> None:
-    """The two take turns, so that a busy spell slows both."""
+    """They take turns, so that a busy spell slows all. Between its turns the pool is set to hold nothing."""
+    size = {"vcpu": 1 if EMULATED else 2, "memory_mib": 1024}
 
-    def create() -> str:
-        return str(expect(server.api("POST", "/v2/sandboxes", {"templateID": "base"}), 201).json["sandboxID"])
+    def create(name: str, counted: Report) -> None:
+        with counted.time(name):
+            created = expect(server.api("POST", "/v2/sandboxes", {"templateID": "base"}), 201).json
+        expect(put(server, **size), 200)
+        with Box.existing(server, created) as box:
+            if box.output("hostname") != box.id:
+                raise RuntimeError("the sandbox is not itself")
+        wait_for(lambda: not server.slots(), "the slots to be cleared")
 
-    def kill(sandbox_id: str) -> None:
-        expect(server.api("DELETE", f"/sandboxes/{sandbox_id}"), 204)
-        wait_for(lambda: not server.slots(), "the slot to be cleared")
-
-    kill(create())
-    [base] = server.data_dir.glob("pool/runtime/stock/*/bases/*")
-    for _ in range(rounds):
-        with report.time("create"):
-            sandbox_id = create()
-        kill(sandbox_id)
-        with bare_vm(base, server.data_dir / "pool/bare") as vm, report.time(RESTORED):
-            with report.time(LOADED):
+    for counted in report.rounds(rounds, warm_up=1):
+        pool = pin(server, 1, **size)
+        create(WARM, counted)
+        if now(server, pool)["hits"] != pool["hits"] + 1:
+            raise RuntimeError("the pool was missed")
+        create(COLD, counted)
+        [base] = server.data_dir.glob("pool/runtime/stock/*/bases/*")
+        with bare_vm(base, server.data_dir / "pool/bare") as vm, counted.time(RESTORED):
+            with counted.time(LOADED):
                 vm.restore()
             vm.await_guest()
-    report.require_ratio("create", RESTORED, 1.25)
+    report.require_ratio(WARM, RESTORED, 0.25)
+    report.require_ratio(COLD, RESTORED, 1.15)
 
 
 def memory_of_vms(server: Server) -> int:
@@ -79,7 +87,7 @@ def main() -> int:
     parser.add_argument("--rounds", type=int, default=15 if EMULATED else 100, help="creates (default: %(default)s)")
     rounds = max(parser.parse_args().rounds, 1)
     report = Report(RESTORED, "bare", " (emulated)" if EMULATED else "")
-    with Server(runtime="firecracker") as server:
+    with Server(runtime="firecracker", warm=True) as server:
         measure_create(server, report, rounds)
         measure_forks(server, report)
     print(f"{os.cpu_count()} CPUs, Linux {os.uname().release}{', EMULATED by QEMU' if EMULATED else ''}\n")

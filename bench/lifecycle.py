@@ -1,4 +1,4 @@
-"""Suspending, restoring and snapshotting, and pausing beside a busy neighbour."""
+"""Forking, suspending, restoring and snapshotting, and pausing beside a busy neighbour."""
 
 import json
 import os
@@ -15,6 +15,7 @@ from tests.harness import ROOT, Server, wait_for
 
 HOLD_200_MIB = "import os, time; held = os.urandom(200 << 20); open('ready', 'w').close(); time.sleep(3600)"
 ROUNDS = 11
+FORK_ROUNDS = 7
 
 
 def nth_log(server: Server, sandbox: Sandbox, message: str, number: int) -> Any:
@@ -26,11 +27,38 @@ def nth_log(server: Server, sandbox: Sandbox, message: str, number: int) -> Any:
     return wait_for(entries, message, 300)[0]
 
 
+def holder() -> Sandbox:
+    sandbox = Sandbox.create()
+    sandbox.commands.run(f'python -c "{HOLD_200_MIB}" >/dev/null 2>&1 & until [ -e ready ]; do sleep 0.1; done')
+    return sandbox
+
+
+def bare_criu(server: Server, gap: float, restores: int = 1) -> list[float]:
+    arguments = [f"{server.data_dir}/pool/runtime/bare", HOLD_200_MIB, str(gap), str(restores)]
+    command = ["unshare", "--mount", sys.executable, f"{ROOT}/bench/bare_criu.py", *arguments]
+    return list(json.loads(subprocess.check_output(command)))
+
+
+def fork_in_rounds(server: Server, report: Report) -> None:
+    ours, bare = "fork x10 of 200 MiB", "ten bare CRIU restores"
+    parent = holder()
+    for counted in report.rounds(FORK_ROUNDS, warm_up=1):
+        with counted.time(ours):
+            children = parent.fork(count=10)
+        for child in children:
+            if not isinstance(child, Sandbox) or int(child.commands.run("ps -o rss= -C python").stdout) < 200 << 10:
+                raise RuntimeError(f"a fork lacks the memory: {child}")
+            child.kill()
+        wait_for(lambda: not any(server.data_dir.glob("pool/snapshots/*")), "the snapshot to go")
+        counted.samples[bare].append(bare_criu(server, 0, 10)[1])
+    parent.kill()
+    report.require_ratio(ours, bare, 0.75)
+
+
 def measure_suspend(server: Server, report: Report) -> None:
     """A suspend follows its pause at once here, so it took the time between their two log entries."""
     for _ in range(ROUNDS):
-        sandbox = Sandbox.create()
-        sandbox.commands.run(f'python -c "{HOLD_200_MIB}" >/dev/null 2>&1 & until [ -e ready ]; do sleep 0.1; done')
+        sandbox = holder()
         sandbox.pause()
         paused, suspended = (
             datetime.fromisoformat(nth_log(server, sandbox, message, 0)["timestamp"])
@@ -44,8 +72,7 @@ def measure_suspend(server: Server, report: Report) -> None:
         sandbox.kill()
         wait_for(lambda: not any(server.data_dir.glob("pool/snapshots/*")), "the snapshot to go")
 
-        bare = [f"{ROOT}/bench/bare_criu.py", f"{server.data_dir}/pool/runtime/bare", HOLD_200_MIB, str(gap)]
-        dump, restore = json.loads(subprocess.check_output(["unshare", "--mount", sys.executable, *bare]))
+        dump, restore = bare_criu(server, gap)
         report.samples["bare CRIU dump and sync"].append(dump)
         report.samples["bare CRIU restore"].append(restore)
     report.require_ratio("suspend of 200 MiB", "bare CRIU dump and sync", 1.5)
@@ -89,6 +116,12 @@ def measure_disk_snapshot(server: Server, report: Report) -> None:
     with report.time("disk snapshot of 5 GiB"):
         expect(server.api("POST", f"/sandboxes/{sandbox.sandbox_id}/snapshots", {"memory": False}), 201)
     report.require_ratio("disk snapshot of 5 GiB", "copy of 5 GiB", 0.05)
+
+
+def measure_forks(report: Report) -> None:
+    with Server() as server:
+        os.environ.update(server.env)
+        fork_in_rounds(server, report)
 
 
 def measure(report: Report) -> None:

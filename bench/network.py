@@ -1,4 +1,4 @@
-"""Traffic through the gateway beside the same over a bare veth, and creating beside a crowd. All in the lab."""
+"""Traffic through the gateway beside the same over a bare veth. All in the lab."""
 
 import multiprocessing
 import os
@@ -9,14 +9,13 @@ from contextlib import contextmanager
 
 from e2b import Sandbox
 
-from bench.basics import WARM_UP_ROUNDS, make_runc
 from bench.report import MIB, Report, expect
 from tests.harness import Server, wait_for
 from tests.lab import Lab, plan
 
 SINK, SOURCE = 5001, 5002
 SOCAT = f"socat -b {MIB // 4}"
-SETTINGS = "network: {flows_per_second: 100000}\nhost: {memory_overcommit: 1024}"
+SETTINGS = "network: {flows_per_second: 100000}"
 POLICY = {
     "allowOut": ["example.com", "*.example.net:443", plan.ORG, "198.51.100.128/25:5432"],
     "denyOut": ["0.0.0.0/0"],
@@ -85,37 +84,17 @@ def measure_traffic(lab: Lab, server: Server, report: Report, mib: int) -> None:
     sandbox.kill()
 
 
-def measure_crowd(server: Server, report: Report, rounds: int, crowd: int) -> None:
-    def create() -> str:
-        body = {"templateID": "base", "timeout": 3600, "network": POLICY}
-        return str(expect(server.api("POST", "/v2/sandboxes", body), 201).json["sandboxID"])
-
-    for _ in range(crowd):
-        create()
-    runc = make_runc(server.directory)
-    name, baseline = f"create beside {crowd}", f"runc beside {crowd}"
-    for number in range(WARM_UP_ROUNDS + rounds):
-        counted = report if number >= WARM_UP_ROUNDS else Report()
-        with counted.time(baseline):
-            runc()
-        with counted.time(name):
-            made = create()
-        expect(server.api("DELETE", f"/sandboxes/{made}"), 204)
-    report.require_ratio(name, baseline, 0.5)
-
-
-def measure_in_lab(rounds: int, quick: bool) -> Report:
+def measure_in_lab(quick: bool) -> Report:
     report = Report()
     with Lab() as lab, lab.server(SETTINGS) as server:
         os.environ.update(server.env)
         measure_traffic(lab, server, report, 256 if quick else 4096)
-        measure_crowd(server, report, rounds, 20 if quick else 1000)
     return report
 
 
-def measure(report: Report, rounds: int, quick: bool) -> None:
+def measure(report: Report, quick: bool) -> None:
     # The lab needs a process in which the SDK has not run.
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        found = pool.submit(measure_in_lab, rounds, quick).result()
+        found = pool.submit(measure_in_lab, quick).result()
     report.samples.update(found.samples)
     report.targets += found.targets

@@ -34,6 +34,11 @@ class Report:
         yield
         self.samples[name].append((time.perf_counter() - start) * 1000)
 
+    def rounds(self, count: int, warm_up: int = 5) -> Iterator["Report"]:
+        """The report for each round. Those of the first few are thrown away."""
+        for number in range(warm_up + count):
+            yield self if number >= warm_up else Report()
+
     def median(self, name: str) -> float:
         return statistics.median(self.samples[name])
 

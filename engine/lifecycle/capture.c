@@ -187,7 +187,9 @@ int step_seal(struct operation *operation, struct error *err)
     if (operation->type->event == EVENT_PAUSE ||
         (kind != SNAPSHOT_TEMPLATE && kind != SNAPSHOT_PASSING && kind != SNAPSHOT_LAYER))
         TEXT_COPY(operation->record.snapshot, stored->record.id);
-    int r = manifest_seal(directory, &stored->manifest, err);
+    /* A power cut ends a fork's children as it does any running sandbox. */
+    bool for_fork = kind == SNAPSHOT_PASSING && operation->type->event != EVENT_PAUSE;
+    int r = (for_fork ? manifest_seal_unsynced : manifest_seal)(directory, &stored->manifest, err);
     operation->capture->whole_at = manifest_stamp(directory);
     return r;
 }

@@ -37,10 +37,10 @@ static int describe(int dir, const char *name, char **ret, struct error *err)
 }
 
 /* A guest's root reads its memory back by itself. Above the directory, the pool lets nobody in. */
-static int start_writing(int dir, const char *name, struct error *err)
+static int start_writing(int dir, const char *name, bool durable, struct error *err)
 {
     cleanup_close int fd = openat(dir, name, O_RDONLY | O_NOFOLLOW | O_CLOEXEC);
-    if (fd < 0 || fchmod(fd, 0444) < 0 || sync_file_range(fd, 0, 0, SYNC_FILE_RANGE_WRITE) < 0)
+    if (fd < 0 || fchmod(fd, 0444) < 0 || (durable && sync_file_range(fd, 0, 0, SYNC_FILE_RANGE_WRITE) < 0))
         return error_set(err, errno, "write %s", name);
     return 0;
 }
@@ -52,13 +52,13 @@ static int finish_writing(int dir, const char *name, struct error *err)
     return fd < 0 || fsync(fd) < 0 ? error_set(err, errno, "sync %s", name) : 0;
 }
 
-int manifest_seal(const char *directory, char **ret_manifest, struct error *err)
+static int seal(const char *directory, bool durable, char **ret_manifest, struct error *err)
 {
     cleanup_close int dir = open(directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     cleanup_strv char **names = NULL;
     int r = dir < 0 ? error_set(err, errno, "open %s", directory) : dir_list(dir, ".", &names, err);
     for (size_t i = 0; r >= 0 && names[i]; i++)
-        r = start_writing(dir, names[i], err);
+        r = start_writing(dir, names[i], durable, err);
 
     cleanup_json json_t *files = json_object();
     for (size_t i = 0; r >= 0 && names[i]; i++) {
@@ -66,13 +66,23 @@ int manifest_seal(const char *directory, char **ret_manifest, struct error *err)
         r = describe(dir, names[i], &description, err);
         json_object_set_new(files, names[i], json_string(description));
     }
-    for (size_t i = 0; r >= 0 && names[i]; i++)
+    for (size_t i = 0; r >= 0 && durable && names[i]; i++)
         r = finish_writing(dir, names[i], err);
     if (r < 0)
         return r;
     cleanup_json json_t *manifest = json_pack("{s:i, s:O}", "version", 1, "files", files);
     *ret_manifest = json_dumps(manifest, JSON_COMPACT);
     return 0;
+}
+
+int manifest_seal(const char *directory, char **ret_manifest, struct error *err)
+{
+    return seal(directory, true, ret_manifest, err);
+}
+
+int manifest_seal_unsynced(const char *directory, char **ret_manifest, struct error *err)
+{
+    return seal(directory, false, ret_manifest, err);
 }
 
 int manifest_check(const char *directory, const char *manifest, bool disk_only, struct error *err)

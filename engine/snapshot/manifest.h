@@ -10,6 +10,8 @@
 
 /* Makes the files durable, and describes them. */
 int manifest_seal(const char *directory, char **ret_manifest, struct error *err);
+/* For a snapshot that nobody would want after a power cut. */
+int manifest_seal_unsynced(const char *directory, char **ret_manifest, struct error *err);
 /* -EBADMSG if something is missing, cut or altered. */
 int manifest_check(const char *directory, const char *manifest, bool disk_only, struct error *err);
 bool manifest_has_memory(const char *manifest);
