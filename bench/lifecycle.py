@@ -15,7 +15,7 @@ from tests.harness import ROOT, Server, wait_for
 
 HOLD_200_MIB = "import os, time; held = os.urandom(200 << 20); open('ready', 'w').close(); time.sleep(3600)"
 ROUNDS = 11
-FORK_ROUNDS = 7
+FORK_ROUNDS = 5
 
 
 def nth_log(server: Server, sandbox: Sandbox, message: str, number: int) -> Any:
