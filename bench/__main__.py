@@ -9,18 +9,18 @@ from pathlib import Path
 from bench import basics, creates, density, images, lifecycle, native, network, plot, scaling, streams, templates
 from bench.report import BASELINE, Report
 
-PARTS: dict[str, Callable[[], None]] = {
-    "creates": lambda: creates.measure(report, rounds),
-    "streams": lambda: streams.measure(report, rounds),
-    "forks": lambda: lifecycle.measure_forks(report),
-    "density": lambda: density.measure(report, rounds, arguments.quick),
-    "basics": lambda: basics.measure(report, rounds),
-    "native": lambda: native.measure(report, rounds),
-    "network": lambda: network.measure(report, arguments.quick),
-    "scaling": lambda: scaling.measure(report),
-    "snapshots": lambda: lifecycle.measure(report),
-    "templates": lambda: templates.measure(report),
-    "images": lambda: images.measure(report),
+PARTS: dict[str, Callable[[Report, argparse.Namespace], None]] = {
+    "creates": lambda report, asked: creates.measure(report, asked.rounds),
+    "streams": lambda report, asked: streams.measure(report, asked.rounds),
+    "forks": lambda report, asked: lifecycle.measure_forks(report),
+    "density": lambda report, asked: density.measure(report, asked.rounds, asked.quick),
+    "basics": lambda report, asked: basics.measure(report, asked.rounds),
+    "native": lambda report, asked: native.measure(report, asked.rounds),
+    "network": lambda report, asked: network.measure(report, asked.quick),
+    "scaling": lambda report, asked: scaling.measure(report),
+    "snapshots": lambda report, asked: lifecycle.measure(report),
+    "templates": lambda report, asked: templates.measure(report),
+    "images": lambda report, asked: images.measure(report),
 }
 SLOW = ("snapshots", "templates", "images")
 
@@ -35,14 +35,14 @@ if unknown := [part for part in parts if part not in PARTS]:
     parser.error(f"there is no part '{unknown[0]}'")
 if arguments.plot and "creates" not in parts:
     parser.error("--plot needs the part 'creates'")
-rounds = max(arguments.rounds, 1)
+arguments.rounds = max(arguments.rounds, 1)
 
 print(f"{os.cpu_count()} CPUs, Linux {os.uname().release}")
 met = True
 for part in parts:
     print(f"\n== {part}", flush=True)
     report = Report()
-    PARTS[part]()
+    PARTS[part](report, arguments)
     met &= report.show()
     if part == "creates" and arguments.plot:
         arguments.plot.write_text(plot.draw(report, [creates.WARM, creates.COLD, creates.FIRST_OUTPUT, BASELINE]))
