@@ -105,7 +105,9 @@ def measure_sustained(server: Server, report: Report) -> None:
         return count / (time.perf_counter() - start)
 
     wait_for(lambda: churn(BURST) and pools(server)[0]["ready_slots"] <= 1, "the pool to run out", 60)
+    (before,) = pools(server)
     report.note("creates and kills a second, with the pool exhausted", churn(SUSTAINED))
+    report.note("the pool's hit rate meanwhile", hit_rate(pools(server)[0], before))
 
 
 def hit_rate(now: dict[str, int], before: dict[str, int]) -> float:

@@ -1,6 +1,5 @@
 """What an idle server and idle sandboxes cost, and what a crowd of those does to a create."""
 
-import os
 import time
 from pathlib import Path
 
@@ -37,15 +36,17 @@ def server_cpu_ms(server: Server) -> float:
     return time.clock_gettime(~server.process.pid << 3 | 2) * 1000  # As clock_getcpuclockid() gives it.
 
 
-def wake_ups(server: Server) -> int:
+def switches(server: Server) -> dict[str, int]:
+    """How often each thread has gone to sleep."""
     files = Path(f"/proc/{server.process.pid}/task").glob("*/status")
-    lines = (line for file in files for line in read_or_empty(file).splitlines())
-    return sum(int(line.split()[1]) for line in lines if line.startswith("voluntary_ctxt_switches"))
+    lines = ((file.parent.name, line) for file in files for line in read_or_empty(file).splitlines())
+    return {thread: int(line.split()[1]) for thread, line in lines if line.startswith("voluntary_ctxt_switches")}
 
 
-def free_memory() -> int:
-    """Of the whole host, so caches that could be dropped count as used."""
-    return os.sysconf("SC_AVPHYS_PAGES") * os.sysconf("SC_PAGESIZE")
+def free_memory() -> list[int]:
+    """Of the whole host: without the caches that could be dropped, and with them."""
+    figures = dict(line.split()[:2] for line in Path("/proc/meminfo").read_text().splitlines())
+    return [int(figures[name]) * 1024 for name in ("MemFree:", "MemAvailable:")]
 
 
 def measure_idle_server(report: Report) -> None:
@@ -54,9 +55,13 @@ def measure_idle_server(report: Report) -> None:
             timed_create(server, Report(), "")
         settle(server)
         time.sleep(REST)
-        before = wake_ups(server)
+        before = switches(server)
         time.sleep(WATCH)
-        report.require(f"wake-ups of an idle server with a pool, in {WATCH} s", wake_ups(server) - before, 0)
+        after = switches(server)
+        woken = sum(count - before.get(thread, 0) for thread, count in after.items()) + len(
+            before.keys() - after.keys()
+        )
+        report.require(f"wake-ups of an idle server with a pool, in {WATCH} s", woken, 0)
         report.require("MiB resident in an idle server", resident_bytes(server.process.pid) / MIB, 20)
         report.note("MiB of that which are its own, and no file's", resident_bytes(server.process.pid, "RssAnon") / MIB)
 
@@ -87,8 +92,12 @@ def measure_crowd(report: Report, rounds: int, crowd: int) -> None:
         free = free_memory()
         add(crowd - FEW)
         time.sleep(REST)
-        report.require(f"MiB for each of {crowd} idle sandboxes", (free - free_memory()) / MIB / (crowd - FEW), 3)
+        taken, for_good = ((was - now) / MIB / (crowd - FEW) for was, now in zip(free, free_memory(), strict=True))
+        report.require(f"MiB for each of {crowd} idle sandboxes", max(taken, for_good), 3)
+        report.note("MiB of that which the kernel could not take back", for_good)
         guests, own = guests_cpu_ms(server), server_cpu_ms(server)
+        if guests == 0:
+            raise RuntimeError("the guests' CPU time cannot be read")
         time.sleep(WATCH)
         report.require(f"ms of CPU time that they use in {WATCH} s", guests_cpu_ms(server) - guests, 0)
         report.note("ms of CPU time that the server uses meanwhile", server_cpu_ms(server) - own)

@@ -64,10 +64,10 @@ def measure_training(usual: Server, forgetful: Server, report: Report) -> None:
         for name in sides:
             with ThreadPoolExecutor(AT_ONCE) as threads, totals.time(name):
                 list(threads.map(episode, [name] * (EPISODES // PARTS)))
-    for name in sides:
-        report.samples[name] = [sum(totals.samples[name])]
-    warm, cold = sides
-    report.require_ratio(warm, cold, 0.3)
+    warm, cold = (sum(totals.samples[name]) / 1000 for name in sides)
+    for name, seconds in zip(sides, (warm, cold), strict=True):
+        report.note(f"seconds for {name}", seconds)
+    report.require(" / ".join(sides), warm / cold, 0.3)
 
 
 def measure_memory(server: Server, report: Report) -> None:
@@ -79,7 +79,7 @@ def measure_memory(server: Server, report: Report) -> None:
 
 
 def measure(report: Report) -> None:
-    with Server(warm=True) as usual, Server("snapshots: {criu: none}") as forgetful:
+    with Server(warm=True) as usual, Server("snapshots: {criu: none}", warm=True) as forgetful:
         for server in usual, forgetful:
             command = [str(ALCOVE), "template", "build", Sandbox.default_template, "--data-dir", str(server.data_dir)]
             subprocess.run(command, check=True)

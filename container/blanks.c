@@ -21,8 +21,8 @@ void blanks_close(void)
 
 static char *furnished_path(const struct guest_spec *spec)
 {
-    return xasprintf("%s/furnished/%.16s-%.16s-%" PRId64 ".ext4", directory, basename(spec->template_image),
-                     spec->common.digest, spec->resources.disk_mib);
+    return xasprintf("%s/furnished/%.16s-%.16s-%.16s-%" PRId64 ".ext4", directory, basename(spec->template_image),
+                     basename(spec->envd), spec->common.digest, spec->resources.disk_mib);
 }
 
 static int copy_blank(const char *path, int64_t size_mib, struct error *err)

@@ -11,6 +11,7 @@
 #include "common/clock.h"
 #include "common/command.h"
 #include "common/embed.h"
+#include "common/file.h"
 #include "container/layers.h"
 #include "container/wire.h"
 
@@ -23,13 +24,14 @@ static pid_t helper = -1;
 static int helper_socket = -1;
 
 /* It keeps nothing of the server's: not the lock on its data directory, nor its terminal or its output. */
-static _Noreturn void become_helper(int program, int socket, int file)
+static _Noreturn void become_helper(int program, int socket, int file, int failure)
 {
     setsid();
     signals_reset();
     program = fcntl(program, F_DUPFD_CLOEXEC, FEATURES_FD + 1);
     socket = fcntl(socket, F_DUPFD_CLOEXEC, FEATURES_FD + 1);
     file = fcntl(file, F_DUPFD_CLOEXEC, FEATURES_FD + 1);
+    failure = fcntl(failure, F_DUPFD_CLOEXEC, FEATURES_FD + 1);
     int null = open("/dev/null", O_RDWR);
     for (int fd = 0; fd < REQUEST_FD; fd++)
         dup2(null, fd);
@@ -37,6 +39,7 @@ static _Noreturn void become_helper(int program, int socket, int file)
     dup2(file, FEATURES_FD);
     close_range(FEATURES_FD + 1, ~0U, CLOSE_RANGE_CLOEXEC);
     fexecve(program, arguments, (char *[]){NULL});
+    write_all(failure, &(int){errno}, sizeof(int));
     _exit(127);
 }
 
@@ -58,17 +61,20 @@ static int start_helper(void)
     if (program < 0)
         return program;
     cleanup_close int file = memfd_create("features", MFD_CLOEXEC);
-    int ends[2];
-    if (file < 0 || pwrite(file, buf_data(features), features->size, 0) < 0 ||
-        socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
+    int ends[2], report[2];
+    if (file < 0 || pwrite(file, buf_data(features), features->size, 0) < 0 || pipe2(report, O_CLOEXEC) < 0)
+        return -errno;
+    cleanup_close int from_child = report[0], to_parent = report[1];
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
         return -errno;
     helper = fork();
     if (helper == 0)
-        become_helper(program, ends[1], file);
-    int r = helper < 0 ? -errno : 0;
+        become_helper(program, ends[1], file, to_parent);
+    int code = helper < 0 ? errno : 0;
     close(ends[1]);
+    close_fd(&to_parent);
     helper_socket = ends[0];
-    return r;
+    return TEMP_FAILURE_RETRY(read(from_child, &code, sizeof(code))) < 0 ? -errno : -code;
 }
 
 int spawner_open(const struct cgroups *cgroups, const struct criu *criu, const char *stage, struct error *err)

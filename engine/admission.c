@@ -12,7 +12,8 @@
 #include "engine/operation.h"
 
 #define LINE_MAX_LENGTH 256
-#define REVIEW_INTERVAL 100 /* Nothing tells us when the host's memory or descriptors come free. */
+#define REVIEW_INTERVAL 100   /* Nothing tells us when the host's memory or descriptors come free. */
+#define WARM_GRACE SECONDS(5) /* For the room that warm guests are giving up. */
 #define DESCRIPTORS_AT_ONCE 160
 #define DESCRIPTORS_TO_START 8
 #define DESCRIPTORS_KEPT 128 /* For the workers, and the streams of the sandboxes that run already. */
@@ -136,7 +137,8 @@ static void decide(struct operation *operation, struct room *room)
 static bool may_wait(const struct operation *operation)
 {
     const struct engine *engine = operation->engine;
-    if (engine->closing || clock_monotonic() >= operation->submitted_at + SECONDS(engine->options.queue_seconds))
+    int64_t patience = MAX(SECONDS(engine->options.queue_seconds), warm_is_leaving(engine) ? WARM_GRACE : 0);
+    if (engine->closing || clock_monotonic() >= operation->submitted_at + patience)
         return false;
     if (operation->is_abandoned && operation->is_abandoned(operation->completion.data))
         return false;
@@ -157,7 +159,8 @@ static void review(void *data)
     for (struct operation *operation = TAILQ_FIRST(&admission->line), *next; operation; operation = next) {
         next = TAILQ_NEXT(operation, in_line);
         int lack = check_room(operation, &room, NULL);
-        if (lack == -ENOMEM || lack == -EAGAIN)
+        if (lack == -EAGAIN ||
+            (lack == -ENOMEM && room.memory_mib + warm_memory_mib(engine) >= admission_memory_mib(operation)))
             warm_give_way(engine);
         if (ahead < LINE_MAX_LENGTH && !fits_beside_the_starting(operation, room) && may_wait(operation))
             ahead++;

@@ -43,7 +43,8 @@ static bool has_guests(const struct engine *engine)
 
 static void *pool_due(struct engine *engine, int64_t *ret_sleep)
 {
-    return has_guests(engine) || volume_images_mounted() || pool_is_full(engine) ? &engine->pool : NULL;
+    bool can_fill = has_guests(engine) || warm_is_preparing(engine) || volume_images_mounted();
+    return can_fill || pool_is_full(engine) ? &engine->pool : NULL;
 }
 
 static int pool_work(struct engine *engine, void *pool, struct error *err)
@@ -74,10 +75,11 @@ static int64_t pool_conclude(struct engine *engine, void *pool, const struct err
 {
     bool full = err, was_full = pool_is_full(engine);
     engine->pool_full = full ? *err : (struct error){0};
+    if (full != was_full)
+        warm_review(engine);
     if (full && !was_full) {
         log_error("%s: sandboxes cannot write until some is freed", err->message);
         curator_wake(engine);
-        warm_give_way(engine);
     } else if (was_full && !full) {
         log_info("the disk pool has room again");
     }
@@ -104,7 +106,7 @@ static struct sandbox *longest_paused(const struct engine *engine)
 static void *memory_due(struct engine *engine, int64_t *ret_sleep)
 {
     bool can_free = (engine->no_memory.code == 0 && longest_paused(engine)) || warm_holds_memory(engine) ||
-                    (warm_count(engine) > 0 && has_guests(engine));
+                    (warm_memory_mib(engine) > 0 && has_guests(engine));
     return can_free ? xzalloc(sizeof(int64_t)) : NULL;
 }
 

@@ -41,7 +41,9 @@ struct sandbox {
 
     /* For schedule.c. Times are of the wall clock. */
     struct timer *timer;
-    int64_t disk_saved_at, memory_saved_at, retry_at, retry_delay;
+    int64_t disk_saved_at, memory_saved_at; /* The latest tries. */
+    int64_t disk_kept_at, memory_kept_at;   /* The latest of those that succeeded. */
+    int64_t retry_at, retry_delay;
     struct timespec disk_changed; /* The image's mtime at its latest automatic snapshot. */
     bool hurried;                 /* The host is short of memory. */
 

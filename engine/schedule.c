@@ -101,19 +101,29 @@ static void on_rested(void *data, const struct outcome *outcome)
                  state_name(sandbox->record.state), outcome->error->message);
 }
 
+static void on_saved(void *data, const struct outcome *outcome)
+{
+    struct sandbox *sandbox = data;
+    if (outcome->error)
+        return;
+    sandbox->disk_kept_at = sandbox->disk_saved_at;
+    if (outcome->snapshot && outcome->snapshot->has_memory)
+        sandbox->memory_kept_at = sandbox->memory_saved_at;
+}
+
 /* If nothing has run in it since before its last snapshot of that kind, another would be the same. */
 static void save(struct sandbox *sandbox, bool with_memory)
 {
     int64_t still_since = sandbox->journal.still_since;
     bool needless = still_since > sandbox->record.accessed_at &&
-                    still_since < (with_memory ? sandbox->memory_saved_at : sandbox->disk_saved_at);
+                    still_since < (with_memory ? sandbox->memory_kept_at : sandbox->disk_kept_at);
     sandbox->disk_saved_at = clock_wall();
     if (with_memory)
         sandbox->memory_saved_at = sandbox->disk_saved_at;
     if (needless)
         schedule_update(sandbox);
     else
-        engine_checkpoint(&sandbox->record, with_memory, (struct completion){0});
+        engine_checkpoint(&sandbox->record, with_memory, (struct completion){on_saved, sandbox});
 }
 
 void schedule_act(void *data)

@@ -189,9 +189,11 @@ static int step_shelve(struct operation *operation, struct error *err)
 }
 
 const struct step warm_steps[] = {
-    {"make the disk", step_make_disk, undo_boot}, {"prepare the guest", step_prepare, NULL},
-    {"start its init", step_init, NULL},          {"furnish the guest", step_furnish, NULL},
-    {"freeze the guest", step_shelve, NULL},      {0},
+    {"make the disk", step_make_disk, undo_boot},
+    {"prepare the guest", step_prepare, NULL},
+    {"furnish the guest", step_furnish, NULL},
+    {"freeze the guest", step_shelve, NULL},
+    {0},
 };
 
 /* Its policy comes first, since its processes may go straight for the network. */

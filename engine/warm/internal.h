@@ -38,7 +38,9 @@ struct warm_pool {
 
     TAILQ_HEAD(, member) ready; /* Oldest first. */
     int64_t ready_count, warming, ending;
-    int64_t member_mib; /* What its latest member took. */
+    int64_t memory_mib; /* Of those that are ready or warming. */
+    int64_t member_mib; /* What its latest member took; or until it is `measured`, a guess. */
+    bool measured;
     int64_t tick_at, started_in_tick;
     int64_t retry_at, retry_delay;
 
@@ -56,7 +58,7 @@ struct warm {
     TAILQ_HEAD(, warm_pool) pools;
     struct timer *planning, *tending;
 
-    int64_t warming, memory_mib;
+    int64_t warming, ending, memory_mib;
     int64_t started_at; /* Of the latest refill. */
     int64_t held_until;
 };
@@ -87,5 +89,11 @@ struct warm_pool *pool_find(const struct warm *warm, const char *tenant, const s
 /* Frees it if it is unwanted and empty. */
 void pool_collect(struct warm_pool *pool);
 
-/* members.c: brings the pools to their targets, step by step. */
+/* tend.c */
 void tend(void *engine);
+void tend_soon(struct warm *warm);
+
+/* members.c */
+int64_t member_guess_mib(const struct engine *engine, const struct mould *mould);
+void member_start(struct warm_pool *pool);
+void member_end_oldest(struct warm_pool *pool);

@@ -1,15 +1,8 @@
-/* Refills must not slow the sandboxes that people are waiting for. They run at the usual priority all the same, since
- * a thread that hardly ever ran would hold the kernel's locks for mounts, links and cgroups against every create. They
- * give way by when they start: one at a time, and only while a CPU is idle, or when none has been for a long time. */
+/* A warm guest, from its start until it is claimed or ended. */
 #include "common/clock.h"
-#include "common/file.h"
 #include "engine/lifecycle/steps.h"
 #include "engine/warm/internal.h"
 
-#define LOOK_INTERVAL 4
-#define PATIENCE 500
-#define SHORTAGE_INTERVAL SECONDS(5)
-#define TICK SECONDS(5)
 #define RETRY_MIN 250
 #define RETRY_MAX SECONDS(300)
 #define MEMBER_MIN_MIB 2 /* Its cgroup is not charged for all that it takes of the kernel. */
@@ -29,6 +22,7 @@ struct member {
 
 static void charge(struct member *member, int64_t mib)
 {
+    member->pool->memory_mib += mib - member->memory_mib;
     member->pool->engine->warm->memory_mib += mib - member->memory_mib;
     member->memory_mib = mib;
 }
@@ -38,7 +32,7 @@ static void member_free(struct member *member)
     struct warm_pool *pool = member->pool;
     charge(member, 0);
     free(member);
-    timer_hasten(pool->engine->warm->tending, LOOK_INTERVAL);
+    tend_soon(pool->engine->warm);
     pool_collect(pool);
 }
 
@@ -65,14 +59,22 @@ static void on_cleared(void *data)
     if (member->error.code != 0)
         quarantine(member->pool->engine, member->slot, &member->error);
     member->pool->ending--;
+    member->pool->engine->warm->ending--;
     member_free(member);
 }
 
 static void end(struct member *member)
 {
     take_out(member);
+    charge(member, 0);
     member->pool->ending++;
+    member->pool->engine->warm->ending++;
     workers_run(member->pool->engine->crews[CREW_REMOVERS], clear, on_cleared, member);
+}
+
+void member_end_oldest(struct warm_pool *pool)
+{
+    end(TAILQ_FIRST(&pool->ready));
 }
 
 /* The delay grows until a guest is of use again, so that a template whose guests all fail costs little. */
@@ -123,13 +125,21 @@ static void on_prepared(void *data)
     member->link = operation->born_link;
     member->exit = watch_new(engine->runtime->exit_fd(member->guest), UV_READABLE, on_death, member);
     charge(member, pool->member_mib = MAX(member->usage.memory_used >> 20, MEMBER_MIN_MIB));
+    pool->measured = true;
     TAILQ_INSERT_TAIL(&pool->ready, member, entry);
     pool->ready_count++;
     chores_stir(engine);
     tend(engine);
 }
 
-static void start(struct warm_pool *pool)
+/* As admission guesses for a sandbox. */
+int64_t member_guess_mib(const struct engine *engine, const struct mould *mould)
+{
+    int64_t share = mould->makeup.resources.memory_mib / engine->options.memory_overcommit;
+    return MAX(waits_frozen(engine, mould->with_memory) ? share : 0, MEMBER_MIN_MIB);
+}
+
+void member_start(struct warm_pool *pool)
 {
     static const struct operation_type type = {.name = "warm", .event = EVENT_CREATE};
     struct engine *engine = pool->engine;
@@ -148,82 +158,9 @@ static void start(struct warm_pool *pool)
     TEXT_COPY(member->slot, operation->record.slot);
     charge(member, pool->member_mib);
     pool->warming++;
-    pool->started_in_tick++;
     engine->warm->warming++;
-    engine->warm->started_at = clock_monotonic();
+    chores_stir(engine);
     workers_run(engine->crews[CREW_WARMERS], prepare, on_prepared, member);
-}
-
-static int64_t memory_budget_mib(const struct engine *engine)
-{
-    return engine->options.warm.max_memory_mib ?: (engine->memory_max >> 20) / 8;
-}
-
-/* Returns how long until it may start another: INT64_MAX if that is up to something else than time. */
-static int64_t wait_of(struct warm_pool *pool, int64_t now)
-{
-    const struct engine *engine = pool->engine;
-    /* Until one has been measured there is no telling how many fit. */
-    int64_t at_once = pool->member_mib == 0 ? 1 : pool->rule ? pool->rule->at_once : INT64_MAX;
-    if (pool->ready_count + pool->warming >= pool->target || pool->warming >= at_once ||
-        engine->warm->memory_mib + pool->member_mib > memory_budget_mib(engine))
-        return INT64_MAX;
-    if (now >= pool->tick_at + TICK) {
-        pool->tick_at = now;
-        pool->started_in_tick = 0;
-    }
-    bool spent = pool->rule && pool->started_in_tick >= pool->rule->per_tick;
-    return MAX(MAX(spent ? pool->tick_at + TICK : 0, pool->retry_at), now) - now;
-}
-
-/* The count of runnable threads has this one in it, which is about to sleep. */
-static bool a_cpu_is_idle(void)
-{
-    cleanup_free char *text = NULL;
-    const char *slash = file_read(AT_FDCWD, "/proc/loadavg", &text, NULL) < 0 ? NULL : strchr(text, '/');
-    const char *count = slash ? memrchr(text, ' ', (size_t)(slash - text)) : NULL;
-    static long cpus;
-    cpus = cpus ?: sysconf(_SC_NPROCESSORS_ONLN);
-    return !count || strtol(count, NULL, 10) - 1 < cpus;
-}
-
-static void refill(struct warm_pool *pool, int64_t now)
-{
-    struct engine *engine = pool->engine;
-    struct warm *warm = engine->warm;
-    if (!admission_has_plenty(engine, pool->member_mib)) {
-        timer_hasten(warm->tending, SHORTAGE_INTERVAL);
-        return;
-    }
-    if (a_cpu_is_idle() || (warm->warming == 0 && now - warm->started_at >= PATIENCE))
-        start(pool);
-    timer_hasten(warm->tending, LOOK_INTERVAL);
-}
-
-void tend(void *data)
-{
-    struct engine *engine = data;
-    struct warm *warm = engine->warm;
-    int64_t now = clock_monotonic(), sleep = INT64_MAX;
-    bool held = engine->closing || now < warm->held_until;
-    struct warm_pool *emptiest = NULL;
-    for (struct warm_pool *pool = TAILQ_FIRST(&warm->pools), *next; pool; pool = next) {
-        next = TAILQ_NEXT(pool, link);
-        while (pool->ready_count > (held ? 0 : pool->target))
-            end(TAILQ_FIRST(&pool->ready));
-        int64_t wait = wait_of(pool, now);
-        sleep = MIN(sleep, wait);
-        if (wait == 0 && (!emptiest || pool->ready_count + pool->warming < emptiest->ready_count + emptiest->warming))
-            emptiest = pool;
-        pool_collect(pool);
-    }
-    timer_stop(warm->tending);
-    if (engine->closing || sleep == INT64_MAX || warm->warming >= engine->host_cpus)
-        return;
-    if (emptiest && !held)
-        refill(emptiest, now);
-    else
-        timer_hasten(warm->tending, MAX(sleep, warm->held_until - now));
 }
 
 void warm_take(struct operation *operation)
@@ -251,30 +188,4 @@ void warm_take(struct operation *operation)
     operation->born_link = member->link;
     operation->warm = true;
     member_free(member);
-}
-
-size_t warm_count(const struct engine *engine)
-{
-    size_t count = 0;
-    const struct warm_pool *pool;
-    TAILQ_FOREACH(pool, &engine->warm->pools, link)
-        count += (size_t)pool->ready_count;
-    return count;
-}
-
-bool warm_holds_memory(const struct engine *engine)
-{
-    const struct warm_pool *pool;
-    TAILQ_FOREACH(pool, &engine->warm->pools, link)
-        if (pool->ready_count > 0 && waits_frozen(engine, pool->mould.with_memory))
-            return true;
-    return false;
-}
-
-bool warm_give_way(struct engine *engine)
-{
-    bool had_any = warm_count(engine) > 0;
-    engine->warm->held_until = clock_monotonic() + SHORTAGE_INTERVAL;
-    tend(engine);
-    return had_any;
 }

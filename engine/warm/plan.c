@@ -15,19 +15,28 @@ struct warm_pool *pool_find(const struct warm *warm, const char *tenant, const s
     return pool;
 }
 
-/* NULL if no guest of that size can be made from it. */
+/* systemd would start its services with no network. */
+static bool can_wait(const struct engine *engine, const struct mould *mould)
+{
+    if (mould->with_memory)
+        return engine->no_memory.code == 0;
+    return !engine->runtime->own_kernel || !mould->source ||
+           !json_is_true(json_object_get(mould->source->stored.record.settings, "systemd"));
+}
+
+/* NULL if there can be none. While the disk pool is full there are none at all, since each holds a snapshot there. */
 static struct warm_pool *pool_for(struct engine *engine, const char *tenant, struct snapshot *source,
                                   const struct resources *size)
 {
     struct mould mould;
-    if (mould_choose(engine, source, size, NULL, &mould, NULL) < 0 ||
-        (mould.with_memory && engine->no_memory.code != 0))
+    if (pool_is_full(engine) || mould_choose(engine, source, size, NULL, &mould, NULL) < 0 || !can_wait(engine, &mould))
         return NULL;
     struct warm_pool *pool = pool_find(engine->warm, tenant, &mould);
     if (pool)
         return pool;
     pool = xzalloc(sizeof(*pool));
     *pool = (struct warm_pool){.engine = engine, .mould = mould, .created_at = clock_wall()};
+    pool->member_mib = member_guess_mib(engine, &mould);
     id_new(pool->id);
     TEXT_COPY(pool->tenant, tenant);
     TAILQ_INIT(&pool->ready);

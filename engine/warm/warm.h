@@ -4,7 +4,8 @@
  *     demand.c   remembers what has been asked for lately
  *     rules.c    keeps what tenants have ordered
  *     plan.c     works out from both which pools there should be, and how large
- *     members.c  prepares their guests, hands them out and ends them
+ *     tend.c     decides when to start a guest or end one, to get there
+ *     members.c  prepares the guests, hands them out and ends them
  *
  * Loop thread only. */
 #pragma once
@@ -27,6 +28,11 @@ void warm_take(struct operation *operation);
 
 /* Ends all warm guests, and starts none for a while. Returns whether there were any. */
 bool warm_give_way(struct engine *engine);
+/* Whether some that had to give way have yet to end. */
+bool warm_is_leaving(const struct engine *engine);
+/* Whether one is being prepared. */
+bool warm_is_preparing(const struct engine *engine);
 size_t warm_count(const struct engine *engine);
+int64_t warm_memory_mib(const struct engine *engine);
 /* Whether any has more memory than a bare container. */
 bool warm_holds_memory(const struct engine *engine);

@@ -1,5 +1,6 @@
 """What has nothing to do does nothing, and loses nothing by it."""
 
+import subprocess
 import time
 from pathlib import Path
 
@@ -60,3 +61,18 @@ def test_a_sandbox_in_which_nothing_runs_sleeps_and_still_has_metrics():
         before = checkpoints()
         box.start("while sleep 0.05; do :; done")
         wait_for(lambda: samples()[-1]["cpuUsedPct"] > 0 and checkpoints() > before, "the work to show")
+
+
+def test_a_sandbox_at_rest_gets_the_snapshot_that_failed():
+    with Server("snapshots: {disk_interval_seconds: 1}") as server:
+        snapshots = server.data_dir / "pool/snapshots"
+        snapshots.rmdir()
+        snapshots.touch()
+        box = Box(server)
+        box.upload("/work", b"days of it")
+        wait_for(lambda: server.api("GET", f"{box.path}/metrics").json, "it to come to rest")
+        failures = len(box.log("error"))
+        wait_for(lambda: len(box.log("error")) >= failures + 2, "two more tries")
+        snapshots.unlink()
+        subprocess.run(["sh", "-c", 'mkdir "$0" && chattr +C "$0"', snapshots], check=True)
+        wait_for(lambda: query(server, "SELECT id FROM snapshots"), "a snapshot")

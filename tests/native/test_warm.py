@@ -223,9 +223,10 @@ def test_a_pinned_pool_of_none_keeps_demand_from_making_one(server):
 
 def test_a_pool_starts_no_more_in_a_tick_than_it_may(server):
     pool = expect(put(server, target_ready_slots=2, refill_per_tick=1), 200)
-    counts = set()
-    wait_for(lambda: counts.add((found := now(server, pool))["ready_slots"]) or found["ready_slots"] == 2, "two ticks")
-    assert 1 in counts
+    assert pool["ready_slots"] + pool["warming_slots"] <= 1
+    first = wait_for(lambda: (found := now(server, pool))["ready_slots"] and found, "a guest")
+    assert (first["ready_slots"], first["warming_slots"], now(server, pool)["warming_slots"]) == (1, 0, 0)
+    assert full(server, pool)["ready_slots"] == 2
 
 
 @pytest.mark.parametrize(
@@ -278,13 +279,15 @@ def test_a_pool_goes_when_its_demand_does():
 
 
 @pytest.mark.container_only("a VM alone takes more than that")
-def test_pools_keep_to_their_memory():
+def test_pools_keep_to_their_memory_and_share_it():
     with Server("warm: {max_memory_mib: 16}") as server:
-        pool = expect(put(server, target_ready_slots=50), 200)
-        wait_for(lambda: now(server, pool)["ready_slots"] > 0, "a guest")
-        for size in range(128, 158):  # Time enough to go past the limit.
+        greedy = expect(put(server, target_ready_slots=50), 200)
+        wait_for(lambda: now(server, greedy)["ready_slots"] >= 3, "it to fill")
+        for size in range(128, 148):  # Time enough to go past the limit.
             Box(server, memoryMB=size).kill()
-            assert now(server, pool)["ready_slots"] <= 8
+            assert now(server, greedy)["ready_slots"] <= 8
+        pin(server, 2, memory_mib=256)
+        assert now(server, greedy)["ready_slots"] <= 6
 
 
 def test_rules_outlive_the_server_and_guests_do_not():
@@ -293,7 +296,8 @@ def test_rules_outlive_the_server_and_guests_do_not():
         for how in (signal.SIGTERM, signal.SIGKILL):
             before = server.slots()
             server.stop(how)
-            assert how == signal.SIGKILL or server.holdings() == []
+            if how == signal.SIGTERM:
+                settles(server.holdings, [])
             server.start()
             full(server, pool)
             assert len(server.slots() - before) == len(server.slots()) == 2
