@@ -17,7 +17,7 @@ import pytest
 
 from tests.blackbox import vsock, wire
 from tests.blackbox.wire import MIB
-from tests.harness import ALCOVE, ROOT, read_or_empty, wait_for
+from tests.harness import ALCOVE, ROOT, SANITIZED, read_or_empty, wait_for
 
 pytestmark = pytest.mark.skipif(not shutil.which("qemu-system-x86_64"), reason="QEMU is not installed")
 
@@ -49,6 +49,7 @@ class Kernel(NamedTuple):
 def kernel(tmp_path_factory) -> Kernel:
     directory, build = tmp_path_factory.mktemp("kernel"), ALCOVE.parent
     libraries = [f"-L{build}", "-lfirecracker", "-lcommon", "-lcrypto"]
+    libraries += ["-fsanitize=address,undefined", "-static-libasan"] if SANITIZED else []
     compiler = ["cc", "-D_GNU_SOURCE", f"-I{ROOT}", "-o", directory / "prepare", "-xc", "-", *libraries]
     subprocess.run(compiler, input=PREPARE, text=True, check=True)
     printed = subprocess.check_output([directory / "prepare", CACHE, build / "envd", directory / "initrd"], text=True)

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.blackbox.state import query
 from tests.blackbox.wire import OCTETS, Box, guest_pids
 from tests.harness import wait_for
 
@@ -155,9 +156,8 @@ except ConnectionError:
 
 def test_no_key_or_token_enters_the_guest(server, marker):
     """envd's memory is searched from the host, so that the search itself carries nothing in."""
-    others = guest_pids(server)
     with Box(server, envVars={"MARKER": marker}) as box:
-        (envd,) = guest_pids(server) - others
+        (envd,) = guest_pids(server, *query(server, "SELECT slot FROM sandboxes WHERE id = ?", box.id))
         signed = box.signed_url("write", "a")
         assert server.request("POST", signed, b"a", OCTETS).status == 200
         assert box.request("GET", "/envs", headers={"X-API-Key": server.key}).status == 200

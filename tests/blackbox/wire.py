@@ -242,9 +242,9 @@ def create_request(server: Server, headers=None) -> bytes:
     return head("POST", "/v2/sandboxes", {"X-API-Key": server.key, **(headers or {})}, b'{"templateID": "base"}')
 
 
-def guest_pids(server: Server) -> set[int]:
+def guest_pids(server: Server, slot: str = "*") -> set[int]:
     """The host's pids of all that runs in this server's sandboxes, without the threads that KVM puts beside a VM."""
-    files = (file for parent in server.cgroups() for file in parent.glob("*/cgroup.procs"))
+    files = (file for parent in server.cgroups() for file in parent.glob(f"{slot}/cgroup.procs"))
     pids = {int(pid) for file in files for pid in read_or_empty(file).split()}
     return {pid for pid in pids if not read_or_empty(Path(f"/proc/{pid}/comm")).startswith("kvm-")}
 

@@ -157,7 +157,7 @@ def crash_during(client, point, send):
 
 def test_a_create_that_a_crash_cut_short_is_finished_once(own_client):
     client = own_client
-    points = ["order:0", "create:0", "create:3", "create:5", "order:1"]
+    points = ["order:0", "create:0", "create:4", "create:7", "order:1"]
     for point in points:
         body = {"template": "base", "name": point}
         done = crash_during(

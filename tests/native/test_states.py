@@ -1,5 +1,6 @@
 """What each verb, command and other use does to a sandbox in each state."""
 
+import itertools
 import os
 import signal
 from contextlib import contextmanager
@@ -33,6 +34,7 @@ REMEDY = {"pausing": "wake", "paused": "wake", "suspending": "wake", "suspended"
 REMEDY |= {"stopping": "start", "stopped": "start"}
 HELLO = {"command": ["echo", "hello"]}
 
+UNPOOLED_SIZES = itertools.count(601)  # Each is asked for once, so no warm guest has it.
 holds_up = pytest.mark.container_only("it stops envd or the spawner by its pid")
 
 
@@ -103,7 +105,8 @@ def under_way(box: Sandbox, verb: str, state: str):
 @contextmanager
 def being_created(client: Client):
     with stopped(spawner(client.server)):
-        accepted = expect(client.call("POST", "/v1/sandboxes", {"template": "base"}), 202)
+        body = {"template": "base", "resources": {"memory_mib": next(UNPOOLED_SIZES)}}
+        accepted = expect(client.call("POST", "/v1/sandboxes", body), 202)
         box = Sandbox(client, accepted["sandbox_id"])
         assert (box.state, "operation" in accepted) == ("creating", False)
         yield box
