@@ -14,6 +14,7 @@
 #include "common/clock.h"
 #include "common/file.h"
 #include "common/log.h"
+#include "common/worker.h"
 #include "egress/addresses.h"
 #include "envd/protocol.h"
 #include "firecracker/api.h"
@@ -28,7 +29,8 @@
 #define LATEST_IS_BAD "failed" /* Beside the root, as is our own link to the memory file. */
 #define STATE_MAX MIB(16)
 #define GUEST_CID 3
-#define INIT_PATIENCE 3 /* Times that for a boot. */
+#define INIT_PATIENCE 3   /* Times that for a boot. */
+#define PROMPT SECONDS(1) /* A guest that is slower to listen holds up nobody else's work. */
 #define VCPUS_MAX 32
 #define KERNEL_THREADS 128
 #define RESTRAINED_WRITES_MAX MIB(64)
@@ -73,7 +75,7 @@ int vm_dial(const struct guest *vm, struct error *err)
  * made before the guest has the device at all is never answered. */
 static int await_envd(const struct guest *vm, int64_t seconds, struct error *err)
 {
-    int64_t deadline = clock_monotonic() + SECONDS(seconds);
+    int64_t deadline = clock_monotonic() + SECONDS(seconds), prompt_until = clock_monotonic() + PROMPT;
     for (int64_t attempt = 0; clock_left(deadline) > 0; attempt++) {
         char greeting[VSOCK_GREETING_SIZE];
         cleanup_close int fd = vm_dial(vm, NULL);
@@ -83,6 +85,8 @@ static int await_envd(const struct guest *vm, int64_t seconds, struct error *err
             return 0;
         if (jail_died(&vm->jail, (int)MIN(1 + attempt / 8, 50)))
             return error_say(err, EIO, "the VM ended before its envd was up");
+        if (clock_left(prompt_until) == 0)
+            workers_stand_aside();
     }
     return error_say(err, ETIMEDOUT,
                      "the VM's envd was not up within %" PRId64 " seconds (firecracker.boot_timeout_seconds)", seconds);
