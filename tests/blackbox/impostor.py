@@ -1,7 +1,11 @@
-"""Answers in envd's place, as a guest's root could: it holds envd still, and takes over its listening socket."""
+"""Answers in envd's place, as a guest's root could: it holds envd still, and takes over its listening socket.
+
+A container's can be taken from the host. In a VM, usurper.py takes it, and passes every connection on to this process.
+"""
 
 import ctypes
 import os
+import select
 import signal
 import socket
 import struct
@@ -11,10 +15,13 @@ from contextlib import suppress
 from pathlib import Path
 
 from tests.blackbox.state import Keeper
-from tests.harness import read_or_empty, wait_for
+from tests.blackbox.wire import shell
+from tests.harness import PATIENCE, read_or_empty, wait_for
 
 PIDFD_GETFD = 438
 LISTENER = 3
+USURPER = Path(__file__).with_name("usurper.py")
+USURPER_PORT = 2000
 CONTROL, HTTP, EVENTS, TUNNEL = 1, 2, 3, 4
 WINDOW = 128 << 10  # Less than a link may have unreported.
 PIECE = 16 << 10
@@ -56,16 +63,45 @@ def envd_pid(box: Keeper) -> int:
     return pid
 
 
+def take_from_container(box: Keeper) -> socket.socket:
+    pid = envd_pid(box)
+    with open(os.pidfd_open(pid)) as process:
+        signal.pidfd_send_signal(process.fileno(), signal.SIGSTOP)
+        wait_for(lambda: ") T " in read_or_empty(Path(f"/proc/{pid}/stat")), "envd to stop")
+        return socket.socket(fileno=ctypes.CDLL(None).syscall(PIDFD_GETFD, process.fileno(), LISTENER, 0))
+
+
+def take_from_vm(box: Keeper, manner: str = "") -> socket.socket:
+    """Firecracker takes a guest's connections to a port to the socket in its jail whose name ends with that number."""
+    (jail,) = (jail for jail in box.server.jails() if jail.name == box.stored("slot"))
+    root = os.open(jail / "root", os.O_PATH)
+    path = f"/proc/self/fd/{root}/vsock.sock_{USURPER_PORT}"  # Its own is too long for a socket.
+    listener = socket.create_server(path, family=socket.AF_UNIX)
+    os.chmod(path, 0o666)
+    os.close(root)
+
+    box.output(f"setsid python3 -IS - {USURPER_PORT} {manner} >/dev/console 2>&1 <<'END' &\n{USURPER.read_text()}END")
+    listener.settimeout(60 * PATIENCE)
+    with listener.accept()[0] as usurper:
+        usurper.send(b"!")
+        assert usurper.recv(1), "the usurper failed"
+    return listener
+
+
+def deafen(box: Keeper) -> None:
+    """From now on the VM's kernel refuses every connection to envd."""
+    take_from_vm(box, "deaf").close()
+    # The queue has one place, and nobody empties it.
+    with box.stream("Start", shell("true")) as first, box.stream("Start", shell("true")) as second:
+        assert select.select([first.socket, second.socket], [], [], 60 * PATIENCE)[0], "neither was refused"
+
+
 class Impostor:
     def __init__(self, box: Keeper, behaviour: Callable[[Peer], None]) -> None:
         self.behaviour = behaviour
         self.kinds: list[int] = []  # Of the connections so far.
         self.finished: list[Peer] = []
-        pid = envd_pid(box)
-        with open(os.pidfd_open(pid)) as process:
-            signal.pidfd_send_signal(process.fileno(), signal.SIGSTOP)
-            wait_for(lambda: ") T " in read_or_empty(Path(f"/proc/{pid}/stat")), "envd to stop")
-            self.listener = socket.socket(fileno=ctypes.CDLL(None).syscall(PIDFD_GETFD, process.fileno(), LISTENER, 0))
+        self.listener = take_from_container(box) if box.server.runtime == "container" else take_from_vm(box)
         self.listener.setblocking(True)
         threading.Thread(target=self.accept, daemon=True).start()
 

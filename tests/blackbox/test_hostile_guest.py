@@ -6,17 +6,16 @@ import random
 import select
 from contextlib import ExitStack, contextmanager
 from itertools import chain, repeat
+from pathlib import Path
 
 import pytest
 
-from tests.blackbox.impostor import CONTROL, EVENTS, TUNNEL, Impostor
-from tests.blackbox.state import Keeper, assert_empties, restart
+from tests.blackbox.impostor import CONTROL, EVENTS, TUNNEL, Impostor, deafen
+from tests.blackbox.state import SUSPEND_AT_ONCE, Keeper, assert_empties, kill_guests, restart
 from tests.blackbox.wire import MIB, Box, Connection, descriptors, frame, head, idle_usage, settles, shell
-from tests.harness import resident_bytes, wait_for
+from tests.harness import Server, resident_bytes, wait_for
 from tests.native.client import Client, Sandbox
 from tests.native.commands import Session
-
-pytestmark = pytest.mark.container_only("the impostor takes over a container's socket")
 
 ENDLESS = 4096  # Pieces of 64 KiB: far more than the server may hold.
 OK = b"HTTP/1.1 200 OK\r\nContent-Type: application/connect+json\r\n"
@@ -45,13 +44,36 @@ BEHAVIOURS = {
 }
 
 
+@pytest.fixture(scope="module")
+def shared_server():
+    """A fresh one of VMs boots one before it serves. It gets few CPUs, since it has more workers with over four."""
+    cpus = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, sorted(cpus)[:4])
+    try:
+        with Server() as running:
+            with Keeper(running) as first:
+                first.pause()  # From now on the template is opened from the data directory.
+            yield running
+    finally:
+        os.sched_setaffinity(0, cpus)
+
+
+@pytest.fixture
+def own_server(shared_server):
+    yield shared_server
+    assert_empties(shared_server)
+
+
+def keeper(server, **fields):
+    return Keeper(server, timeout=3600, **fields)
+
+
 @contextmanager
 def unharmed(server):
     """A neighbour works meanwhile. The server has not swollen, and holds nothing afterwards."""
-    with Keeper(server) as first:
-        first.pause()  # From now on the template is opened from the data directory.
     idle = idle_usage(server)
-    neighbour = Keeper(server)
+    neighbour = keeper(server)
+    Path(f"/proc/{server.process.pid}/clear_refs").write_text("5")  # Forgets the peak so far.
     before = resident_bytes(server.process.pid, "VmHWM")
     yield neighbour
     neighbour.assert_whole()
@@ -86,7 +108,7 @@ def answered(connection):
 @pytest.mark.parametrize("behaviour", BEHAVIOURS)
 def test_nonsense_ends_only_its_own_requests(own_server, behaviour):
     with unharmed(own_server) as neighbour, ExitStack() as stack:
-        box = Keeper(own_server, metadata={"role": "hostile"})
+        box = keeper(own_server, metadata={"role": "hostile"})
         stack.enter_context(Impostor(box, BEHAVIOURS[behaviour]))
         connections = ask_everything(box, stack)
         settles(lambda: list(map(answered, connections)), [True] * len(connections))
@@ -107,7 +129,7 @@ def test_endless_events_are_read_slowly_and_few_are_kept(own_server):
         peer.send([b"{}\n"])
 
     with unharmed(own_server):
-        box = Keeper(own_server)
+        box = keeper(own_server)
         with Impostor(box, behave) as impostor:
             box.pause()
             assert box.post("connect", timeout=300).status == 201
@@ -118,7 +140,7 @@ def test_endless_events_are_read_slowly_and_few_are_kept(own_server):
 
 def test_silence_holds_up_no_kill_and_no_restart(own_server):
     with unharmed(own_server) as neighbour, ExitStack() as stack:
-        box = Keeper(own_server, metadata={"role": "hostile"})
+        box = keeper(own_server, metadata={"role": "hostile"})
         impostor = stack.enter_context(Impostor(box, lambda peer: peer.stall()))
         restart(own_server)
         before = len(impostor.kinds)
@@ -129,16 +151,13 @@ def test_silence_holds_up_no_kill_and_no_restart(own_server):
         settles(lambda: list(map(answered, connections)), [True] * len(connections))
 
 
-@pytest.fixture
-def on_few_cpus():
-    """A server has more workers where there are more than four."""
-    cpus = os.sched_getaffinity(0)
-    os.sched_setaffinity(0, sorted(cpus)[:4])
-    yield
-    os.sched_setaffinity(0, cpus)
+def begin_waking(box):
+    return Connection(
+        box.server, head("POST", f"{box.path}/connect", {"X-API-Key": box.server.key}, b'{"timeout": 300}')
+    )
 
 
-def test_silent_guests_do_not_keep_the_workers_from_others(on_few_cpus, own_server):
+def test_silent_guests_do_not_keep_the_workers_from_others(own_server):
     """They are all waited for at once, and there are more of them than there are workers that start sandboxes."""
 
     def stall_once_paused(peer):
@@ -150,12 +169,32 @@ def test_silent_guests_do_not_keep_the_workers_from_others(on_few_cpus, own_serv
 
     stalled = set()
     with unharmed(own_server), ExitStack() as stack:
-        boxes = [Keeper(own_server) for _ in range(12)]
+        boxes = [keeper(own_server) for _ in range(12)]
         for box in boxes:
             stack.enter_context(Impostor(box, stall_once_paused))
             box.pause()
         for box in boxes:
-            request = head("POST", f"{box.path}/connect", {"X-API-Key": own_server.key}, b'{"timeout": 300}')
-            stack.enter_context(Connection(own_server, request))
+            stack.enter_context(begin_waking(box))
         wait_for(lambda: len(stalled) == len(boxes), "all of them to be waited for")
         assert Box(own_server).output("echo fine") == "fine"
+
+
+@pytest.mark.firecracker_only
+def test_deaf_guests_do_not_keep_the_workers_from_others(own_server):
+    """A restore waits for envd to take a connection. There are as many of these as workers that restore."""
+    restart(own_server, SUSPEND_AT_ONCE)
+    honest, *deaf = boxes = [keeper(own_server) for _ in range(5)]
+    for box in deaf:
+        deafen(box)
+    for box in boxes:
+        box.pause()
+    settles(lambda: {box.stored() for box in boxes}, {"suspended"})
+    settles(own_server.slots, set())
+    with ExitStack() as stack:
+        waking = [stack.enter_context(begin_waking(box)) for box in deaf]
+        wait_for(lambda: len(own_server.jails()) == len(deaf), "all of them to be waited for")
+        honest.assert_wakes()
+        assert not any(map(answered, waking))
+        kill_guests(own_server)
+    assert_empties(own_server)
+    restart(own_server)
