@@ -11,7 +11,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from tests.harness import ALCOVE, Server
+from tests.harness import ALCOVE, EMULATED, RUNTIME, Server
 from tests.lab import Lab, stand_ins
 from tests.templates.debian import equipped_layer
 
@@ -33,6 +33,7 @@ def parse_arguments() -> argparse.Namespace:
         description="Runs a command against a throwaway server in a closed network, and exits as it did.",
     )
     add = parser.add_argument
+    add("--runtime", choices=["container", "firecracker"], default=RUNTIME, help="%(default)s by default")
     add("--config", type=argparse.FileType(), metavar="FILE", help="more settings for the server")
     add("--template", action="append", default=[], metavar="NAME", help="build this built-in template first")
     add("--image", action="append", default=[], type=named_archive, metavar="NAME=TAR", help="serve this root as NAME")
@@ -71,12 +72,13 @@ def main() -> int:
     roots = dict(options.image)
     try:
         say("preparing images, which takes a few minutes the first time")
-        with Server(config, warm=True) as server:
-            build_builtins(server, options.template)
+        if not EMULATED:  # The test VM can download nothing, and has a copy of what its host has prepared.
+            with Server(config, runtime=options.runtime, warm=True) as server:
+                build_builtins(server, options.template)
         if missing := [name for name in UBUNTUS if name not in roots]:
             roots |= dict.fromkeys(missing, equipped_layer())
 
-        with Lab() as lab, stand_ins.cloud(lab, config) as server:
+        with Lab() as lab, stand_ins.cloud(lab, config, options.runtime) as server:
             stand_ins.serve_hosts(lab)
             stand_ins.serve_images(lab, roots)
             stand_ins.build_httpbin(server)

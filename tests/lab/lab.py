@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TypeVar
 from unittest.mock import patch
 
-from tests.harness import ROOT, Server
+from tests.harness import ROOT, RUNTIME, Server
 from tests.lab import plan
 from tests.lab.authority import Authority
 from tests.lab.dns import Dns
@@ -94,9 +94,10 @@ class Lab:
         environment: Mapping[str, str] | None = None,
         listen: bool = True,
         warm: bool = False,
+        runtime: str = RUNTIME,
     ) -> Server:
         """A server for the host. It trusts the lab's CA, and is cleared away even if this process is killed."""
-        return Server(config, self.directory, arguments, environment, listen, warm=warm)
+        return Server(config, self.directory, arguments, environment, listen, runtime, warm=warm)
 
     def mark(self) -> int:
         """The present point in the record of what has reached the lab's hosts."""

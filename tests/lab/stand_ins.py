@@ -8,7 +8,7 @@ from pathlib import Path
 from aiohttp import web
 from e2b import Template, wait_for_url
 
-from tests.harness import Server
+from tests.harness import RUNTIME, Server
 from tests.lab import Lab, httpbin, plan
 from tests.lab.web import Site
 from tests.templates.oci import image
@@ -45,11 +45,11 @@ def serve_images(lab: Lab, roots: Mapping[str, bytes]) -> None:
     lab.web.sites[DOCKER_HUB] = pages
 
 
-def cloud(lab: Lab, config: str = "") -> Server:
+def cloud(lab: Lab, config: str = "", runtime: str = RUNTIME) -> Server:
     """A server that a client finds as it does E2B's: by a domain alone, on port 443."""
     certificate, key = lab.ca.issue(DOMAIN, f"*.{DOMAIN}")
     settings = f"public_url: https://{DOMAIN}\ntls: {{certificate: {certificate}, key: {key}}}\n{config}"
-    return lab.server(settings, listen=False)
+    return lab.server(settings, listen=False, runtime=runtime)
 
 
 def client_variables(lab: Lab, server: Server) -> dict[str, str]:
