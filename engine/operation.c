@@ -196,7 +196,8 @@ static void take_result(struct operation *operation)
     if (operation->capture)
         snapshot_add(sandbox->engine, snapshot_hold(operation->capture));
     if (type->message) {
-        journal_log(&sandbox->journal, LEVEL_INFO, type->message, NULL);
+        cleanup_json json_t *fields = operation->warm ? json_pack("{s:s}", "warm", "true") : NULL;
+        journal_log(&sandbox->journal, LEVEL_INFO, type->message, fields);
         log_debug("sandbox %s: %s", sandbox->record.id, type->message);
     }
 }

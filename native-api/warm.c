@@ -147,7 +147,7 @@ static int handle_put_pool(struct request *request, struct error *err)
     if (blame_field(request, "template_name", release_look_up(request, text, &release, err)) < 0)
         return -EINVAL;
     if (isempty(release.digest))
-        return error_say(err, ENOENT, "there is no release '%.200s'", text);
+        return error_say(err, ENOENT, "there is no template or release '%.200s'", text);
 
     const struct snapshot_record *snapshot = engine_find_release(request->engine, request->tenant, release.reference);
     struct warm_rule rule = {0};

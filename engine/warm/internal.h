@@ -40,7 +40,7 @@ struct warm_pool {
     int64_t ready_count, warming, ending;
     int64_t memory_mib; /* Of those that are ready or warming. */
     int64_t member_mib; /* What its latest member took; or until it is `measured`, a guess. */
-    bool measured;
+    bool measured, complained;
     int64_t tick_at, started_in_tick;
     int64_t retry_at, retry_delay;
 
@@ -84,14 +84,16 @@ size_t rule_releases(const struct engine *engine, const struct warm_rule *rule,
                      struct snapshot *ret[static RELEASES_MAX]);
 
 /* plan.c */
-void plan(void *engine);
-struct warm_pool *pool_find(const struct warm *warm, const char *tenant, const struct mould *mould);
+void warm_plan(void *engine);
+struct warm_pool *warm_pool_find(const struct warm *warm, const char *tenant, const struct mould *mould);
+/* Its template's. */
+const char *warm_pool_name(const struct warm_pool *pool);
 /* Frees it if it is unwanted and empty. */
-void pool_collect(struct warm_pool *pool);
+void warm_pool_collect(struct warm_pool *pool);
 
 /* tend.c */
-void tend(void *engine);
-void tend_soon(struct warm *warm);
+void warm_tend(void *engine);
+void warm_tend_soon(struct warm *warm);
 
 /* members.c */
 int64_t member_guess_mib(const struct engine *engine, const struct mould *mould);

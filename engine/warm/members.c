@@ -32,8 +32,8 @@ static void member_free(struct member *member)
     struct warm_pool *pool = member->pool;
     charge(member, 0);
     free(member);
-    tend_soon(pool->engine->warm);
-    pool_collect(pool);
+    warm_tend_soon(pool->engine->warm);
+    warm_pool_collect(pool);
 }
 
 static void take_out(struct member *member)
@@ -80,8 +80,7 @@ void member_end_oldest(struct warm_pool *pool)
 /* The delay grows until a guest is of use again, so that a template whose guests all fail costs little. */
 static void note_failure(struct warm_pool *pool, const char *why)
 {
-    const struct snapshot *source = pool->mould.source;
-    log_warn("a warm guest of '%s' is lost: %s", source ? source->stored.record.template_id : TEMPLATE_BASE, why);
+    log_warn("a warm guest of '%s' is lost: %s", warm_pool_name(pool), why);
     if (pool->retry_at > clock_monotonic())
         return;
     pool->retry_delay = MIN(MAX(pool->retry_delay * 2, RETRY_MIN), RETRY_MAX);
@@ -129,7 +128,7 @@ static void on_prepared(void *data)
     TAILQ_INSERT_TAIL(&pool->ready, member, entry);
     pool->ready_count++;
     chores_stir(engine);
-    tend(engine);
+    warm_tend(engine);
 }
 
 /* As admission guesses for a sandbox. */
@@ -169,7 +168,7 @@ void warm_take(struct operation *operation)
     if (operation->type->event != EVENT_CREATE || record->volumes || is_builder(record))
         return;
     struct mould mould = {.source = operation->source, .with_memory = operation->with_memory, .makeup = record->makeup};
-    struct warm_pool *pool = pool_find(operation->engine->warm, record->tenant, &mould);
+    struct warm_pool *pool = warm_pool_find(operation->engine->warm, record->tenant, &mould);
     if (!pool)
         return;
     demand_count_create(pool);

@@ -6,7 +6,7 @@
 #define PLAN_DELAY 5           /* Changes come in bursts. */
 #define CREATES_FOR_A_GUEST 10 /* In a day, as SPACE's policies have it. */
 
-struct warm_pool *pool_find(const struct warm *warm, const char *tenant, const struct mould *mould)
+struct warm_pool *warm_pool_find(const struct warm *warm, const char *tenant, const struct mould *mould)
 {
     struct warm_pool *pool;
     TAILQ_FOREACH(pool, &warm->pools, link)
@@ -31,7 +31,7 @@ static struct warm_pool *pool_for(struct engine *engine, const char *tenant, str
     struct mould mould;
     if (pool_is_full(engine) || mould_choose(engine, source, size, NULL, &mould, NULL) < 0 || !can_wait(engine, &mould))
         return NULL;
-    struct warm_pool *pool = pool_find(engine->warm, tenant, &mould);
+    struct warm_pool *pool = warm_pool_find(engine->warm, tenant, &mould);
     if (pool)
         return pool;
     pool = xzalloc(sizeof(*pool));
@@ -45,12 +45,18 @@ static struct warm_pool *pool_for(struct engine *engine, const char *tenant, str
     return pool;
 }
 
+const char *warm_pool_name(const struct warm_pool *pool)
+{
+    const struct snapshot_record *release = pool->mould.source ? &pool->mould.source->stored.record : NULL;
+    return !release ? TEMPLATE_BASE : isempty(release->name) ? release->template_id : release->name;
+}
+
 static bool is_wanted(const struct warm_pool *pool)
 {
     return pool->in_use || pool->rule;
 }
 
-void pool_collect(struct warm_pool *pool)
+void warm_pool_collect(struct warm_pool *pool)
 {
     if (is_wanted(pool) || pool->ready_count + pool->warming + pool->ending > 0)
         return;
@@ -98,7 +104,7 @@ static int64_t target_of(const struct warm_pool *pool, int64_t *sleep)
     return MIN(MIN(target, options->warm.max), options->max_sandboxes ?: INT64_MAX);
 }
 
-void plan(void *data)
+void warm_plan(void *data)
 {
     struct engine *engine = data;
     struct warm *warm = engine->warm;
@@ -123,7 +129,7 @@ void plan(void *data)
         timer_stop(warm->planning);
     else
         timer_start(warm->planning, sleep);
-    tend(engine);
+    warm_tend(engine);
 }
 
 void warm_review(struct engine *engine)
@@ -140,7 +146,6 @@ static struct warm_status status_of(const struct warm_pool *pool, const struct w
         status.rule = *pinned;
         return status;
     }
-    const struct snapshot_record *release = pool->mould.source ? &pool->mould.source->stored.record : NULL;
     struct warm_rule *rule = &status.rule;
     *rule = (struct warm_rule){
         .size = pool->mould.makeup.resources,
@@ -154,14 +159,14 @@ static struct warm_status status_of(const struct warm_pool *pool, const struct w
     };
     TEXT_COPY(rule->id, pool->id);
     TEXT_COPY(rule->tenant, pool->tenant);
-    TEXT_COPY(rule->name, !release ? TEMPLATE_BASE : isempty(release->name) ? release->template_id : release->name);
-    TEXT_COPY(rule->snapshot, release ? release->id : "");
+    TEXT_COPY(rule->name, warm_pool_name(pool));
+    TEXT_COPY(rule->snapshot, pool->mould.source ? pool->mould.source->stored.record.id : "");
     return status;
 }
 
 struct warm_status *warm_list(struct engine *engine, const char *tenant, size_t *ret_count)
 {
-    plan(engine);
+    warm_plan(engine);
     struct buf list = {0};
     struct warm_status status;
     const struct rule *rule;
@@ -193,7 +198,7 @@ int warm_drain(struct engine *engine, const char *tenant, const char *id, struct
         return error_say(err, EBUSY, "a policy keeps this pool: disable that");
     if (pool)
         demands_forget(engine->warm, pool);
-    plan(engine);
+    warm_plan(engine);
     return 0;
 }
 
@@ -203,8 +208,8 @@ int warm_open(struct engine *engine, struct error *err)
     TAILQ_INIT(&warm->demands);
     TAILQ_INIT(&warm->rules);
     TAILQ_INIT(&warm->pools);
-    warm->planning = timer_new(plan, engine);
-    warm->tending = timer_new(tend, engine);
+    warm->planning = timer_new(warm_plan, engine);
+    warm->tending = timer_new(warm_tend, engine);
     return rules_load(engine, err);
 }
 
@@ -214,7 +219,7 @@ void warm_close(struct engine *engine)
         return;
     demands_forget(engine->warm, NULL);
     rules_drop(engine, true);
-    plan(engine); /* Which leaves no pool. */
+    warm_plan(engine); /* Which leaves no pool. */
     timer_free(engine->warm->planning);
     timer_free(engine->warm->tending);
     free(TAKE(engine->warm));

@@ -114,6 +114,9 @@ static int check_numbers(const struct engine *engine, const struct warm_rule *ru
         return error_say(err, EINVAL, "the least number of ready guests is above the greatest");
     if (rule->enabled && rule->most > options->warm.max)
         return error_say(err, EINVAL, "a pool can have at most %" PRId64 " guests here (warm.max)", options->warm.max);
+    if (rule->enabled && options->max_sandboxes > 0 && rule->most > options->max_sandboxes)
+        return error_say(err, EINVAL, "a pool can have at most %" PRId64 " guests here (host.max_sandboxes)",
+                         options->max_sandboxes);
     if (rule->per_tick < 1 || rule->at_once < 1)
         return error_say(err, EINVAL, "a pool must be allowed to start at least one guest at a time");
     if (rule->size.cpus < 1 || rule->size.memory_mib < 1)
@@ -158,7 +161,7 @@ static void on_stored(void *data)
         TAILQ_FOREACH(pool, &warm->pools, link)
             if (pool->rule == rule && !rule->enabled)
                 demands_forget(warm, pool);
-        plan(change->engine);
+        warm_plan(change->engine);
     }
     change->completion.run(change->completion.data, change->error.code != 0 ? &change->error : NULL, &change->rule);
 }

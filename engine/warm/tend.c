@@ -1,6 +1,8 @@
 /* Refills must not slow the sandboxes that people are waiting for. They run at the usual priority all the same, since
  * a thread that hardly ever ran would hold the kernel's locks for mounts, links and cgroups against every create. They
  * give way by when they start: one at a time, and only while a CPU is idle, or when none has been for a long time. */
+#include <inttypes.h>
+
 #include "common/clock.h"
 #include "common/file.h"
 #include "engine/lifecycle/steps.h"
@@ -11,7 +13,7 @@
 #define SHORTAGE_INTERVAL SECONDS(5)
 #define TICK SECONDS(5)
 
-void tend_soon(struct warm *warm)
+void warm_tend_soon(struct warm *warm)
 {
     timer_hasten(warm->tending, LOOK_INTERVAL);
 }
@@ -56,8 +58,16 @@ static int64_t wait_of(struct warm_pool *pool, int64_t now)
 {
     /* Until one has been measured there is no telling how many fit. */
     int64_t at_once = !pool->measured ? 1 : pool->rule ? pool->rule->at_once : INT64_MAX;
-    if (pool->ready_count + pool->warming >= pool->target || pool->warming >= at_once || !can_afford(pool))
+    if (pool->ready_count + pool->warming >= pool->target || pool->warming >= at_once)
         return INT64_MAX;
+    if (!can_afford(pool)) {
+        if (!pool->complained)
+            log_info("the warm pool of '%s' stops at %" PRId64
+                     " guests, for the memory that each takes (warm.max_memory_mib)",
+                     warm_pool_name(pool), pool->ready_count + pool->warming);
+        pool->complained = true;
+        return INT64_MAX;
+    }
     if (now >= pool->tick_at + TICK) {
         pool->tick_at = now;
         pool->started_in_tick = 0;
@@ -91,10 +101,10 @@ static void refill(struct warm_pool *pool, int64_t now)
         warm->started_at = now;
         member_start(pool);
     }
-    tend_soon(warm);
+    warm_tend_soon(warm);
 }
 
-void tend(void *data)
+void warm_tend(void *data)
 {
     struct engine *engine = data;
     struct warm *warm = engine->warm;
@@ -110,7 +120,7 @@ void tend(void *data)
         sleep = MIN(sleep, wait);
         if (wait == 0 && (!emptiest || pool->memory_mib < emptiest->memory_mib))
             emptiest = pool;
-        pool_collect(pool);
+        warm_pool_collect(pool);
     }
     timer_stop(warm->tending);
     if (engine->closing || sleep == INT64_MAX || warm->warming >= engine->host_cpus)
@@ -143,7 +153,7 @@ bool warm_give_way(struct engine *engine)
 {
     bool had_any = warm_count(engine) > 0;
     engine->warm->held_until = clock_monotonic() + SHORTAGE_INTERVAL;
-    tend(engine);
+    warm_tend(engine);
     return had_any;
 }
 

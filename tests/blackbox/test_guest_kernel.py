@@ -35,6 +35,7 @@ int main(int argc, char **argv)
     if (kernel_open(argv[1], NULL, NULL, &kernel, &err) < 0 || kernel_write_initrd(&kernel, argv[2], argv[3], &err) < 0)
         return fprintf(stderr, "%s\n", err.message), 1;
     printf("%s\n%s\n", kernel.image, KERNEL_ARGUMENTS);
+    kernel_done(&kernel);
 }
 """
 

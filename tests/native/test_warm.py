@@ -63,6 +63,7 @@ def test_a_claimed_guest_is_the_sandboxs_own_and_serves_once(server):
     for number, box in enumerate(boxes):
         seen = box.output("hostname; cat /etc/hostname; echo $E2B_SANDBOX_ID $WHO; nproc; sudo -u user whoami 2>&1")
         assert seen.split() == [box.id, box.id, box.id, str(number), "1", "user"]
+        assert server.api("GET", f"/v2{box.path}/logs").json["logs"][0]["fields"] == {"warm": "true"}
         assert "nameserver" in box.output("cat /etc/resolv.conf")
         assert abs(int(box.output("date +%s")) - time.time()) < 60
     assert len({box.output("cat /proc/sys/kernel/random/boot_id") for box in boxes}) == 2
@@ -233,7 +234,7 @@ def test_a_pool_starts_no_more_in_a_tick_than_it_may(server):
     ("fields", "status", "word"),
     [
         ({"template_name": "absent"}, 404, "absent"),
-        ({"content_hash": "sha256:" + "0" * 64}, 404, "no release"),
+        ({"content_hash": "sha256:" + "0" * 64}, 404, "release"),
         ({"content_hash": "latest"}, 400, "digest"),
         ({"target_ready_slots": 5}, 400, "warm.max"),
         ({"vcpu": 0}, 400, "CPUs"),
