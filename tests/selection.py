@@ -48,7 +48,7 @@ FIRECRACKER = [
         *whole(SDK, "commands", "background", "pty", "filesystem", "transfer", "watch", "async"),
         *whole(SDK, "lifecycle", "pause", "snapshots", "carried_over", "volumes"),
         *whole(BLACKBOX, "ports", "recovery", "reboot", "crash_matrix", "hostile_guest"),
-        *whole(NATIVE, "stats"),
+        *whole(NATIVE, "stats", "warm"),
     ],
     whole(NETWORK, "verdicts", "lifetime", "flows", "dns", "vm_limits"),
 ]
@@ -70,6 +70,8 @@ FIRECRACKER_EMULATED = [
         *pick(BLACKBOX, "crash_matrix", "kill_at_every_step[pause]"),
         *whole(BLACKBOX, "hostile_guest"),
         *pick(NATIVE, "stats", "a_vms_memory_grows_at_its_next_cold_start"),
+        *pick(NATIVE, "warm", "a_claimed_guest_is_the_sandboxs_own_and_serves_once", "a_guest_that_dies_is_replaced"),
+        *pick(NATIVE, "warm", "guests_with_memory_wait_frozen_and_each_has_it"),
         *pick(NATIVE, "resume", "every_cursor", "a_cursor_from_before_a_rollback_starts_over"),
         *pick(NATIVE, "sessions", "a_file_watch_shows_each_write_of_the_api_once"),
     ],

@@ -40,7 +40,7 @@ TEST(bounds, metrics_keep_their_latest_samples)
     struct journal journal = {0};
     size_t count;
     for (int i = 0; i < 721; i++)
-        journal_sample(&journal, &(struct sample){.time = SECONDS(i)});
+        journal_sample(&journal, &(struct sample){.time = SECONDS(i)}, false);
     const struct sample *samples = journal_samples(&journal, &count);
     require_int(count, 720);
     require_int(samples[0].time, SECONDS(1));
