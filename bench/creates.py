@@ -13,7 +13,7 @@ from bench.basics import make_runc
 from bench.report import BASELINE, Report, expect
 from tests.blackbox.wire import Box
 from tests.harness import Reply, Server, wait_for
-from tests.native.warm import full, pools
+from tests.native.warm import full, pin, pools
 
 WARM = "create from a pool"
 COLD = "create with no warm sandbox"
@@ -116,9 +116,12 @@ def hit_rate(now: dict[str, int], before: dict[str, int]) -> float:
 
 
 def measure(report: Report, rounds: int) -> None:
-    with Server(SETTINGS, warm=True) as warm, Server(SETTINGS) as cold:
+    with Server(SETTINGS, warm=True) as warm, Server(SETTINGS, warm=True) as cold:
         os.environ.update(warm.env)
+        pin(cold, 0, vcpu=min(os.cpu_count() or 1, 2), memory_mib=1024)  # Which leaves it its spare disks.
         measure_alone(warm, cold, report, rounds)
+        if [(pool["hits"], pool["managed_by"]) for pool in pools(cold)] != [(0, "manual")]:
+            raise RuntimeError("the cold creates had a pool")
         (alone,) = pools(warm)
         report.note("the pool's hit rate, one at a time", hit_rate(alone, {}))
         asyncio.run(measure_bursts(warm, report))

@@ -91,13 +91,19 @@ static int hand_over(struct guest *guest, int result, bool discard, struct guest
     return MIN(result, 0);
 }
 
+static int container_attach_disk(const struct guest_spec *spec, struct guest **ret, struct error *err)
+{
+    struct guest *guest = guest_new(spec->slot);
+    return hand_over(guest, disk_attach(&guest->disk, spec->disk, err), true, ret);
+}
+
 static int container_start(const struct guest_spec *spec, struct guest **ret, struct error *err)
 {
-    cleanup_close int lower = template_mount(spec->template_image, err);
-    if (lower < 0)
-        return lower;
-    struct guest *guest = guest_new(spec->slot);
-    int r = disk_attach(&guest->disk, spec->disk, err);
+    int r = *ret ? 0 : container_attach_disk(spec, ret, err);
+    if (r < 0)
+        return r;
+    struct guest *guest = TAKE(*ret);
+    cleanup_close int lower = r = template_mount(spec->template_image, err);
     if (r >= 0)
         r = cgroups_make(&cgroups, spec->slot, &spec->resources, err);
     if (r >= 0)
@@ -225,6 +231,7 @@ const struct runtime container_runtime = {
     .forget_template = template_forget,
     .prepare = container_prepare,
     .make_disk = blanks_copy,
+    .attach_disk = container_attach_disk,
     .start = container_start,
     .adopt = container_adopt,
     .freeze = container_freeze,

@@ -109,7 +109,7 @@ static int perform(struct operation *operation, struct error *err)
     const struct operation_type *type = operation->type;
     int r = store_intent(operation, err);
     operation->replayed = r > 0;
-    if (r != 0 && operation->warm)
+    if (r != 0 && operation->born)
         operation_clear_slot(operation, TAKE(operation->born), operation->record.slot);
     if (r != 0)
         return r;

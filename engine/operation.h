@@ -71,7 +71,7 @@ struct operation {
     struct guest *guest; /* The sandbox's own, borrowed. It ends if the record that results names another slot. */
     struct guest *born;  /* A new one, in the slot of `record`. */
     int born_link;
-    bool warm;                  /* That one comes from a pool. */
+    bool warm;                  /* That one comes from a pool, and is not just a spare disk. */
     bool furnished;             /* Its disk has the files that every guest gets. */
     uint32_t epoch, born_epoch; /* The latest that their envds have opened. */
     bool links_dropped;         /* The sandbox's streams have ended, even if this fails. */

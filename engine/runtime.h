@@ -107,8 +107,12 @@ struct runtime {
     void (*forget_template)(const char *digest);
     /* Creates the file `spec->disk`. Returns DISK_FURNISHED if that has what the hook leaves. */
     int (*make_disk)(const struct guest_spec *spec, struct error *err);
-    /* On success envd is listening. On failure the caller must still call end(). */
-    int (*start)(const struct guest_spec *spec, struct guest **ret, struct error *err);
+    /* May be NULL. Does the part of start() that depends on the disk alone. The guest can only be started or released.
+     */
+    int (*attach_disk)(const struct guest_spec *spec, struct guest **ret, struct error *err);
+    /* Takes *guest, which is NULL or from attach_disk(). On success envd is listening. On failure the caller must still
+     * call end(). */
+    int (*start)(const struct guest_spec *spec, struct guest **guest, struct error *err);
     /* Takes up a guest that an earlier server started; -ESRCH if it is not running. */
     int (*adopt)(const struct guest_spec *spec, struct guest **ret, struct error *err);
 

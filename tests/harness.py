@@ -173,10 +173,13 @@ class Server:
         """The server's parent group in each hierarchy."""
         return [*CGROUP_ROOT.glob(self.cgroup_name), *CGROUP_ROOT.glob(f"*/{self.cgroup_name}")]
 
+    def guests(self) -> set[str]:
+        """The slots that have a cgroup."""
+        return {group.name for parent in self.cgroups() for group in parent.glob("*/") if group.is_dir()}
+
     def slots(self) -> set[str]:
-        """The slots that have a cgroup, a disk or a jail."""
-        groups = {group.name for parent in self.cgroups() for group in parent.glob("*/") if group.is_dir()}
-        return groups | {path.name for path in (*self.data_dir.glob("pool/disks/*"), *self.jails())}
+        """Those, and the ones that have only a disk or a jail."""
+        return self.guests() | {path.name for path in (*self.data_dir.glob("pool/disks/*"), *self.jails())}
 
     def jails(self) -> list[Path]:
         return list(self.data_dir.glob("pool/runtime/jails/firecracker/*"))

@@ -46,6 +46,8 @@ static char *source_path(const struct operation *operation)
 /* From the source; else from the disk that a dead guest left; else new. */
 static int step_make_disk(struct operation *operation, struct error *err)
 {
+    if (operation->born) /* A spare. */
+        return 0;
     const struct engine *engine = operation->engine;
     cleanup_slot struct slot slot = slot_of(engine, &operation->record, operation->deadline);
     if (operation->source) {
@@ -126,11 +128,10 @@ static int give_identity(struct operation *operation, struct error *err)
     json_object_update_missing(variables, provision->variables);
     json_object_update_new(variables, json_pack("{s:s, s:s, s:s}", "E2B_SANDBOX", "true", "E2B_SANDBOX_ID", record->id,
                                                 "E2B_TEMPLATE_ID", record->template_id));
-    cleanup_json json_t *claim =
-        json_pack("{s:s, s:O, s:O*, s:s, s:s, s:o*}", "hostname", record->id, "variables", variables, "files",
-                  operation->warm || operation->furnished ? NULL : provision->files, "user",
-                  settings_user(record->settings), "workdir", settings_workdir(record->settings), "start",
-                  operation->with_memory ? NULL : start_of(record->settings));
+    cleanup_json json_t *claim = json_pack(
+        "{s:s, s:O, s:O*, s:s, s:s, s:o*}", "hostname", record->id, "variables", variables, "files",
+        operation->furnished ? NULL : provision->files, "user", settings_user(record->settings), "workdir",
+        settings_workdir(record->settings), "start", operation->with_memory ? NULL : start_of(record->settings));
     return control_claim(ref_of(operation, operation->born), claim, operation->deadline, err);
 }
 
@@ -172,6 +173,7 @@ bool waits_frozen(const struct engine *engine, bool with_memory)
 
 static int step_furnish(struct operation *operation, struct error *err)
 {
+    operation->furnished = true;
     return slot_furnish(operation->engine, operation->born, operation->deadline, err);
 }
 
@@ -196,6 +198,18 @@ const struct step warm_steps[] = {
     {0},
 };
 
+static int step_attach_disk(struct operation *operation, struct error *err)
+{
+    cleanup_slot struct slot slot = slot_of(operation->engine, &operation->record, operation->deadline);
+    return operation->engine->runtime->attach_disk(&slot.spec, &operation->born, err);
+}
+
+const struct step spare_steps[] = {
+    {"make the disk", step_make_disk, undo_boot},
+    {"attach the disk", step_attach_disk, NULL},
+    {0},
+};
+
 /* Its policy comes first, since its processes may go straight for the network. */
 static int claim_warm(struct operation *operation, struct error *err)
 {
@@ -214,7 +228,7 @@ static int step_claim_warm(struct operation *operation, struct error *err)
         return operation->warm ? STEPS_DONE : 0;
     log_warn("sandbox %s: starting a new guest, since the warm one failed: %s", operation->record.id, err->message);
     undo_boot(operation);
-    operation->warm = false;
+    operation->warm = operation->furnished = false;
     hex_random(operation->record.slot, sizeof(operation->record.slot));
     return 0;
 }

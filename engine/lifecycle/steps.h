@@ -19,8 +19,8 @@ undo_function boot_begin, undo_boot;
 step_function step_begin_run;
 /* Make a guest for the sandbox, unless the operation has been given a warm one. */
 extern const struct step boot_steps[];
-/* Make one that waits in a pool. They need no sandbox, and the record has no id. */
-extern const struct step warm_steps[];
+/* Make one that waits in a pool, or only its disk. They need no sandbox, and the record has no id. */
+extern const struct step warm_steps[], spare_steps[];
 /* Whether such a guest would run by itself, and so waits frozen. */
 bool waits_frozen(const struct engine *engine, bool with_memory);
 

@@ -24,7 +24,8 @@ struct rule {
     TAILQ_ENTRY(rule) link;
 };
 
-/* The guests of one tenant and one mould. */
+/* The guests of one tenant and one mould. The pool without a tenant has spare disks of the built-in template, which
+ * serve a guest of any size, with any volumes. */
 struct warm_pool {
     struct engine *engine;
     char id[ID_SIZE], tenant[ID_SIZE];
@@ -62,6 +63,11 @@ struct warm {
     int64_t started_at; /* Of the latest refill. */
     int64_t held_until;
 };
+
+static inline bool has_spares(const struct warm_pool *pool)
+{
+    return isempty(pool->tenant);
+}
 
 /* demand.c */
 /* Drops those that are no longer recent. Returns how long until the next of the others gets smaller. */

@@ -12,6 +12,7 @@ struct member {
     char slot[SLOT_SIZE];
     struct guest *guest;
     int link;
+    bool furnished;
     int64_t memory_mib; /* What it is charged for. */
     struct usage usage;
     struct watch *exit;
@@ -38,7 +39,8 @@ static void member_free(struct member *member)
 
 static void take_out(struct member *member)
 {
-    watch_release(TAKE(member->exit));
+    if (member->exit)
+        watch_release(TAKE(member->exit));
     TAILQ_REMOVE(&member->pool->ready, member, entry);
     member->pool->ready_count--;
 }
@@ -98,7 +100,7 @@ static void prepare(void *data)
 {
     struct member *member = data;
     struct operation *operation = member->preparation;
-    int r = steps_run(warm_steps, QUICK, operation, &operation->error);
+    int r = steps_run(has_spares(member->pool) ? spare_steps : warm_steps, QUICK, operation, &operation->error);
     operation->error.code = r < 0 ? -r : 0;
     if (r >= 0)
         operation->engine->runtime->measure(member->slot, &member->usage, NULL);
@@ -122,7 +124,9 @@ static void on_prepared(void *data)
     }
     member->guest = operation->born;
     member->link = operation->born_link;
-    member->exit = watch_new(engine->runtime->exit_fd(member->guest), UV_READABLE, on_death, member);
+    member->furnished = operation->furnished;
+    if (!has_spares(pool))
+        member->exit = watch_new(engine->runtime->exit_fd(member->guest), UV_READABLE, on_death, member);
     charge(member, pool->member_mib = MAX(member->usage.memory_used >> 20, MEMBER_MIN_MIB));
     pool->measured = true;
     TAILQ_INSERT_TAIL(&pool->ready, member, entry);
@@ -162,11 +166,25 @@ void member_start(struct warm_pool *pool)
     workers_run(engine->crews[CREW_WARMERS], prepare, on_prepared, member);
 }
 
-void warm_take(struct operation *operation)
+/* Returns whether it had one. */
+static bool hand_out(struct warm_pool *pool, struct operation *operation)
 {
-    struct sandbox_record *record = &operation->record;
-    if (operation->type->event != EVENT_CREATE || record->volumes || is_builder(record))
-        return;
+    struct member *member = TAILQ_FIRST(&pool->ready);
+    if (!member)
+        return false;
+    pool->retry_delay = 0;
+    take_out(member);
+    TEXT_COPY(operation->record.slot, member->slot);
+    operation->born = member->guest;
+    operation->born_link = member->link;
+    operation->furnished = member->furnished;
+    member_free(member);
+    return true;
+}
+
+static void take_guest(struct operation *operation)
+{
+    const struct sandbox_record *record = &operation->record;
     struct mould mould = {.source = operation->source, .with_memory = operation->with_memory, .makeup = record->makeup};
     struct warm_pool *pool = warm_pool_find(operation->engine->warm, record->tenant, &mould);
     if (!pool)
@@ -174,17 +192,26 @@ void warm_take(struct operation *operation)
     demand_count_create(pool);
     if (pool->rule && pool->rule->releases > 0)
         warm_review(operation->engine);
-    struct member *member = TAILQ_FIRST(&pool->ready);
-    if (!member) {
-        pool->misses++;
+    ++*(pool->ready_count > 0 ? &pool->hits : &pool->misses);
+    operation->warm = hand_out(pool, operation);
+}
+
+static void take_spare(struct operation *operation)
+{
+    struct warm_pool *pool;
+    TAILQ_FOREACH(pool, &operation->engine->warm->pools, link)
+        if (has_spares(pool))
+            break;
+    if (pool && pool->mould.makeup.resources.disk_mib == operation->record.makeup.resources.disk_mib)
+        hand_out(pool, operation);
+}
+
+void warm_take(struct operation *operation)
+{
+    if (operation->type->event != EVENT_CREATE || is_builder(&operation->record))
         return;
-    }
-    pool->hits++;
-    pool->retry_delay = 0;
-    take_out(member);
-    TEXT_COPY(record->slot, member->slot);
-    operation->born = member->guest;
-    operation->born_link = member->link;
-    operation->warm = true;
-    member_free(member);
+    if (!operation->record.volumes)
+        take_guest(operation);
+    if (!operation->warm && !operation->source)
+        take_spare(operation);
 }

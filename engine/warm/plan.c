@@ -92,6 +92,18 @@ static void apply_rule(struct engine *engine, struct rule *rule)
     }
 }
 
+static void want_spares(struct engine *engine)
+{
+    const struct warm_pool *pool;
+    TAILQ_FOREACH(pool, &engine->warm->pools, link)
+        if (is_wanted(pool) && !pool->mould.source)
+            break;
+    struct warm_pool *spares =
+        pool && engine->runtime->attach_disk ? pool_for(engine, "", NULL, &(struct resources){0}) : NULL;
+    if (spares)
+        spares->in_use = true;
+}
+
 static int64_t target_of(const struct warm_pool *pool, int64_t *sleep)
 {
     const struct engine_options *options = &pool->engine->options;
@@ -122,6 +134,7 @@ void warm_plan(void *data)
     struct rule *rule;
     TAILQ_FOREACH(rule, &warm->rules, link)
         apply_rule(engine, rule);
+    want_spares(engine);
     TAILQ_FOREACH(pool, &warm->pools, link)
         pool->target = target_of(pool, &sleep);
 

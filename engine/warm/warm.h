@@ -23,7 +23,7 @@ void warm_close(struct engine *engine);
 void warm_note_demand(struct engine *engine, const char *tenant, const char *template, const struct resources *size);
 /* Says that a template may now mean another release. */
 void warm_review(struct engine *engine);
-/* Gives an operation that has been admitted a warm guest, if one fits. */
+/* Gives an operation that has been admitted a warm guest if one fits, or else perhaps a spare disk. */
 void warm_take(struct operation *operation);
 
 /* Ends all warm guests, and starts none for a while. Returns whether there were any. */

@@ -57,7 +57,7 @@ def build(server, name, mark, **fields):
 
 def test_a_claimed_guest_is_the_sandboxs_own_and_serves_once(server):
     pool = pin(server, 2)
-    waiting = server.slots()
+    waiting = server.guests()
     boxes = [Box(server, envVars={"WHO": str(number)}, **SIZE) for number in range(2)]
     assert {slot_of(box) for box in boxes} == waiting
     for number, box in enumerate(boxes):
@@ -71,7 +71,7 @@ def test_a_claimed_guest_is_the_sandboxs_own_and_serves_once(server):
     boxes[0].output("touch /used")
     boxes[0].kill()
     assert (full(server, pool)["hits"], now(server, pool)["misses"]) == (2, 0)
-    assert slot_of(boxes[0]) not in server.slots()
+    assert slot_of(boxes[0]) not in server.guests()
     assert Box(server, **SIZE).output("test -e /used || echo fresh") == "fresh"
 
 
@@ -116,11 +116,24 @@ def test_guests_with_memory_wait_frozen_and_each_has_it(server):
 
 def test_what_a_pool_cannot_serve_starts_cold(server):
     pool = pin(server, 1)
-    waiting = server.slots()
+    waiting = server.guests()
     assert server.api("POST", "/volumes", {"name": "data"}).status == 201
     others = [{**SIZE, "memoryMB": 256}, {**SIZE, "volumeMounts": [{"name": "data", "path": "/data"}]}]
     assert waiting.isdisjoint(slot_of(Box(server, **fields)) for fields in others)
     assert now(server, pool)["ready_slots"] == 1
+
+
+@pytest.mark.container_only("a VM's disk needs no mounting")
+def test_a_create_that_misses_gets_a_spare_disk(server):
+    pin(server, 0)
+
+    def gets_a_spare():
+        spares = server.slots()
+        with Box(server, **SIZE) as box:
+            assert box.output("hostname; grep -c nameserver /etc/resolv.conf").split() == [box.id, "1"]
+            return slot_of(box) in spares and "warm" not in str(server.api("GET", f"/v2{box.path}/logs").json)
+
+    wait_for(gets_a_spare, "a spare disk to be used")
 
 
 def test_a_repeated_create_leaves_no_guest_astray(server):
@@ -128,25 +141,25 @@ def test_a_repeated_create_leaves_no_guest_astray(server):
     body, key = {"templateID": "base", **SIZE}, {"Idempotency-Key": "once"}
     assert len({server.api("POST", "/v2/sandboxes", body, key).json["sandboxID"] for _ in range(2)}) == 1
     full(server, pool)
-    settles(lambda: len(server.slots()), 3)
+    settles(lambda: len(server.guests()), 3)
 
 
 def test_a_guest_that_dies_is_replaced(server):
     pool = pin(server, 2)
-    dead, _ = server.slots()
+    dead, _ = server.guests()
     kill_guests(server, dead)
-    wait_for(lambda: dead not in server.slots(), "its slot to be cleared")
+    wait_for(lambda: dead not in server.guests(), "its slot to be cleared")
     assert full(server, pool)["ready_slots"] == 2
 
 
 @pytest.mark.container_only("it stops envd from the host")
 def test_a_guest_that_does_not_answer_only_delays_the_create(server):
     pin(server, 1)
-    (stuck,), (envd,) = server.slots(), guest_pids(server)
+    (stuck,), (envd,) = server.guests(), guest_pids(server)
     os.kill(envd, signal.SIGSTOP)
     box = Box(server, **SIZE)
     assert box.output("hostname; grep -c nameserver /etc/resolv.conf").split() == [box.id, "1"]
-    assert stuck not in server.slots()
+    assert stuck not in server.guests()
 
 
 def test_a_pool_follows_demand_within_the_bounds(server):
@@ -171,15 +184,15 @@ def test_a_new_build_drains_the_old_pool(server):
     for _ in range(2):
         Box(server, templateID=name).kill()
     settles(lambda: active(server, "content_hash", "ready_slots"), [(old, 2)])
-    before = server.slots()
+    before = server.guests()
 
     new = build(server, name, "new")
-    settles(lambda: (active(server, "content_hash", "ready_slots"), before & server.slots()), ([(new, 2)], set()))
+    settles(lambda: (active(server, "content_hash", "ready_slots"), before & server.guests()), ([(new, 2)], set()))
     with Box(server, templateID=name) as box:
         assert (box.output("cat /mark"), active(server, "hits")) == ("new", [(1,)])
 
     assert Client(server).call("DELETE", f"{building.ADMIN}/{name}").status == 204
-    settles(lambda: (active(server), server.slots()), ([], set()))
+    settles(lambda: (active(server), server.guests()), ([], set()))
 
 
 def test_a_pinned_pool_stays_on_its_release_and_a_policy_follows_the_newest(server):
@@ -207,7 +220,7 @@ def test_a_put_replaces_and_a_delete_disables(server):
     pool = pin(server, 2, template_name="seed", disk_mib=128)
     smaller = pin(server, 1)
     assert (smaller["id"], smaller["created_at"], smaller["disk_mib"]) == (pool["id"], pool["created_at"], 128)
-    settles(lambda: len(server.slots()), 1)
+    settles(lambda: len(server.guests()), 1)
     assert "disk_mib" not in pin(server, 1, reset_disk_to_template_default=True)
 
     disabled = expect(Client(server).call("DELETE", f"{POOLS}/{pool['id']}"), 200)
@@ -281,7 +294,7 @@ def test_a_pool_goes_when_its_demand_does():
 
 @pytest.mark.container_only("a VM alone takes more than that")
 def test_pools_keep_to_their_memory_and_share_it():
-    with Server("warm: {max_memory_mib: 16}") as server:
+    with Server("warm: {min: 0, max_memory_mib: 16}") as server:
         greedy = expect(put(server, target_ready_slots=50), 200)
         wait_for(lambda: now(server, greedy)["ready_slots"] >= 3, "it to fill")
         for size in range(128, 148):  # Time enough to go past the limit.
@@ -295,13 +308,13 @@ def test_rules_outlive_the_server_and_guests_do_not():
     with Server(warm=True) as server:
         pool = pin(server, 2)
         for how in (signal.SIGTERM, signal.SIGKILL):
-            before = server.slots()
+            before = server.guests()
             server.stop(how)
             if how == signal.SIGTERM:
                 settles(server.holdings, [])
             server.start()
             full(server, pool)
-            assert len(server.slots() - before) == len(server.slots()) == 2
+            assert len(server.guests() - before) == len(server.guests()) == 2
         restart(server, "warm: {max: 0}")
         assert now(server, pool)["ready_slots"] == 0
 

@@ -26,10 +26,10 @@ TEST(admission, warm_guests_give_way_when_memory_is_short)
     open_engine();
     create_sandbox();
     create_sandbox();
-    run_until(warm_count(test_engine) == 2);
+    run_until(warm_count(test_engine) == 4); /* With the spare disks. */
     test_engine->options.memory_reserve_mib = INT32_MAX;
     run_until(warm_count(test_engine) == 0);
     test_engine->options.memory_reserve_mib = 0;
-    run_until(warm_count(test_engine) == 2);
+    run_until(warm_count(test_engine) == 4);
     close_engine();
 }
