@@ -12,7 +12,7 @@ from tests.blackbox.wire import Box
 from tests.harness import Server, read_or_empty, resident_bytes
 
 FEW = 10
-REST, WATCH = 12, 20  # Seconds for things to come to rest, and to watch them then.
+REST, WATCH = 35, 20  # Seconds for the last timers of past work to run out, and to watch after that.
 
 
 def cgroup_number(group: Path, *knobs: tuple[str, str]) -> int:

@@ -6,6 +6,7 @@
 #include <sys/prctl.h>
 #include <sys/wait.h>
 
+#include "common/embed.h"
 #include "common/encoding.h"
 #include "common/file.h"
 
@@ -22,6 +23,7 @@ int program_load(const char *name, const void *image, size_t size, struct error 
     if (fd < 0 && errno == EINVAL)
         fd = memfd_create(name, MFD_CLOEXEC);
     int r = fd < 0 ? -errno : write_all(fd, image, size);
+    embed_page_out(image, size);
     return r < 0 ? error_set(err, r, "load %s", name) : take_fd(&fd);
 }
 

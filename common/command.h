@@ -14,7 +14,7 @@ int command_run_followed(const char *const *argv, void (*on_line)(void *data, co
                          const atomic_bool *cancelled, struct error *err);
 bool command_exists(const char *name);
 
-/* Returns a descriptor for fexecve(), of a program that this one carries inside it. */
+/* Returns a descriptor for fexecve(), of a program that is embedded in this one (embed.h). */
 int program_load(const char *name, const void *image, size_t size, struct error *err);
 
 /* For a child before exec: nothing blocked, nothing ignored. */

@@ -24,5 +24,8 @@ int envd_install(const struct datadir *datadir, char digest[static DIGEST_SIZE],
     cleanup_free char *directory = datadir_path(datadir, DATA_ENVD);
     cleanup_free char *path = envd_path(datadir, digest_of(envd_program, size, digest));
     int r = dir_make(directory, 0700, (uid_t)-1, (gid_t)-1, err);
-    return r < 0 || access(path, F_OK) == 0 ? r : file_replace(path, 0555, envd_program, size, err);
+    if (r >= 0 && access(path, F_OK) < 0)
+        r = file_replace(path, 0555, envd_program, size, err);
+    embed_page_out(envd_program, size);
+    return r;
 }
