@@ -4,7 +4,7 @@
 
 #include "engine/runtime.h"
 
-void blanks_open(const char *directory);
+void blanks_open(const char *path);
 void blanks_close(void);
 
 /* Makes the furnished one, unless it is there, in place of any other. `furnish` gets a blank disk. Before any copy. */

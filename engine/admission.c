@@ -175,7 +175,7 @@ bool admission_has_plenty(const struct engine *engine, int64_t mib)
 {
     if (engine->admission.waiting > 0 || pool_is_full(engine))
         return false;
-    int64_t spare = 0, descriptors = 2 * DESCRIPTORS_KEPT;
+    int64_t spare = 0, descriptors = (int64_t)2 * DESCRIPTORS_KEPT;
     host_spare_memory(engine, &spare, NULL);
     return spare - mib >= host_short_below_mib(engine) * 3 / 2 && descriptors_left(descriptors) >= descriptors;
 }

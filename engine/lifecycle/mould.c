@@ -86,7 +86,7 @@ int mould_choose(const struct engine *engine, struct snapshot *source, const str
         r = choose_disk(asked, snapshot, &mould.makeup.resources, err);
     if (r < 0)
         return r;
-    if (mould.with_memory)
+    if (source && mould.with_memory)
         mould.makeup.resources = size_for_memory(engine, source, mould.makeup.resources);
     *ret = mould;
     return 0;

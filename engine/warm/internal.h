@@ -90,7 +90,7 @@ size_t rule_releases(const struct engine *engine, const struct warm_rule *rule,
                      struct snapshot *ret[static RELEASES_MAX]);
 
 /* plan.c */
-void warm_plan(void *engine);
+void warm_plan(void *data); /* A timer's callback, which takes the engine. */
 struct warm_pool *warm_pool_find(const struct warm *warm, const char *tenant, const struct mould *mould);
 /* Its template's. */
 const char *warm_pool_name(const struct warm_pool *pool);
@@ -98,7 +98,7 @@ const char *warm_pool_name(const struct warm_pool *pool);
 void warm_pool_collect(struct warm_pool *pool);
 
 /* tend.c */
-void warm_tend(void *engine);
+void warm_tend(void *data); /* Likewise. */
 void warm_tend_soon(struct warm *warm);
 
 /* members.c */
