@@ -66,6 +66,28 @@ const char *envd_check(const struct visit *visit, const struct sandbox_record *s
     return sandbox->token_required ? "the " ACCESS_HEADER " header is missing" : NULL;
 }
 
+void envd_note(const struct visit *visit, const struct sandbox_record *sandbox)
+{
+    static const char *const changes[] = {
+        "/process.Process/Start",
+        "/process.Process/SendSignal",
+        "/files",
+        "/files/compose",
+        "/filesystem.Filesystem/MakeDir",
+        "/filesystem.Filesystem/Move",
+        "/filesystem.Filesystem/Remove",
+    };
+    const struct http_head *head = http_request(visit->exchange);
+    for (size_t i = 0; i < ARRAY_SIZE(changes); i++)
+        if (streq(head->path, changes[i]))
+            visit->ticket->route = changes[i];
+    if (!visit->ticket->route || !streq(head->method, "POST"))
+        return;
+    const char *actor = query_get(visit->query, "signature") ? "signed URL" : "sandbox id";
+    ticket_vouch(visit->ticket, sandbox->tenant, http_header(head, ACCESS_HEADER) ? "sandbox token" : actor);
+    ticket_audit(visit->ticket, AUDIT_USE, head->path, "sandbox", sandbox->id);
+}
+
 static void on_failure(struct http_exchange *exchange, void *data)
 {
     const struct visit *visit = data;

@@ -6,6 +6,10 @@
 #include "common/http/server.h"
 #include "engine/engine.h"
 
+/* The front door sets these two on what it passes to e2b_handle(). */
+#define REQUEST_ID_HEADER "X-Request-Id"
+#define CLIENT_HEADER "X-Forwarded-For"
+
 struct e2b {
     struct engine *engine;
     const char *scheme, *domain; /* As clients know the server. The domain may end in a port. */
@@ -14,16 +18,16 @@ struct e2b {
 };
 
 /* Judges a control-plane request by its head alone. Returns false after it has refused it. */
-bool e2b_admit(const struct e2b *e2b, struct http_exchange *exchange);
+bool e2b_admit(const struct e2b *e2b, struct http_exchange *exchange, struct ticket *ticket);
 /* Returns false unless the request is the upload of a build's files, which this takes. */
-bool e2b_serve_upload(const struct e2b *e2b, struct http_exchange *exchange);
+bool e2b_serve_upload(const struct e2b *e2b, struct http_exchange *exchange, struct ticket *ticket);
 /* A call_handler. */
 void e2b_handle(void *e2b, struct call *call);
 
 #define E2B_VOLUME_PREFIX "/volumecontent/"
 #define E2B_UPLOAD_PREFIX "/build-files/"
 /* For a request whose path begins so: checks its token, and answers it. */
-void e2b_serve_volume(const struct e2b *e2b, struct http_exchange *exchange);
+void e2b_serve_volume(const struct e2b *e2b, struct http_exchange *exchange, struct ticket *ticket);
 
 /* Who is at the other end of a connection. */
 struct e2b_client {
@@ -38,8 +42,9 @@ enum e2b_target {
 };
 
 enum e2b_target e2b_target_of(const struct e2b *e2b, const struct e2b_client *client, const struct http_head *head);
-/* For any target but the control plane: checks the request's token or signature, and relays it. The client must last
- * as long as the exchange. */
-void e2b_serve_sandbox(const struct e2b *e2b, const struct e2b_client *client, struct http_exchange *exchange);
+/* For any target but the control plane: checks the request's token or signature, and relays it. The client and the
+ * ticket must last as long as the exchange. */
+void e2b_serve_sandbox(const struct e2b *e2b, const struct e2b_client *client, struct http_exchange *exchange,
+                       struct ticket *ticket);
 /* Fails with -EINVAL unless this is a host, with a port if wanted, once each "${PORT}" in it is a number. */
 int e2b_check_host_mask(const char *mask, struct error *err);

@@ -6,7 +6,6 @@
 #include "common/tls.h"
 #include "e2b-compat/visit.h"
 
-#define CLIENT_HEADER "X-Forwarded-For"
 #define PORT_PLACEHOLDER "${PORT}"
 #define HOST_CHARACTERS "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-._"
 #define SECURED "Sandbox is secured with traffic access token. "
@@ -34,7 +33,7 @@ static bool carries_our_credential(const struct visit *visit, const struct sandb
         if (strcasecmp(header->name, name) != 0)
             continue;
         const char *space = strrchr(header->value, ' '), *value = space ? space + 1 : header->value; /* "Bearer" */
-        if (secret_equal(value, sandbox->access_token) || engine_authenticate(visit->e2b->engine, value))
+        if (secret_equal(value, sandbox->access_token) || engine_is_credential(visit->e2b->engine, value))
             return true;
     }
     return false;

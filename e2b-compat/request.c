@@ -10,6 +10,7 @@ static const struct failure {
 } failures[] = {
     {EINVAL, 400, NULL},
     {ERANGE, 400, NULL},
+    {EACCES, 401, NULL},
     {EKEYREJECTED, 403, NULL},
     {ENOENT, 404, NULL},
     {EBUSY, 409, NULL},

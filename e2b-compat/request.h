@@ -9,6 +9,7 @@ struct request {
     const struct e2b *e2b;
     struct call *call;
     const char *tenant;
+    const struct caller *caller;
     char **query;
     json_t *body;
     const char *id;                       /* The rest of the path from its "{id}" on, still escaped. */

@@ -1,6 +1,7 @@
 /* The control plane's routes. Each lists the fields and parameters that it serves, and the router refuses any other by
  * name, so no handler can ignore one by accident. */
 #include "common/encoding.h"
+#include "e2b-compat/clearance.h"
 #include "e2b-compat/templates.h"
 #include "e2b-compat/volumes.h"
 
@@ -110,7 +111,8 @@ static bool path_matches(const char *pattern, const char *path, const char **ret
 
 struct match {
     const struct route *route;
-    const char *tenant, *id;
+    const char *id;
+    struct caller caller;
 };
 
 /* Returns 0, or the status to refuse the request with. */
@@ -136,22 +138,41 @@ static int match_request(const struct e2b *e2b, const struct http_head *head, st
     if (ret->route && ret->route->subject == FOR_ANYONE)
         return 0;
     const char *key = http_header(head, "X-API-Key");
-    ret->tenant = engine_authenticate(e2b->engine, key);
-    if (!ret->tenant) {
-        error_format(why, EACCES, false, "%s; 'alcove env' prints this server's",
-                     key ? "invalid API key" : "the X-API-Key header is missing");
+    if (!key) {
+        error_format(why, EACCES, false, "the X-API-Key header is missing; 'alcove env' prints this server's");
         return 401;
     }
+    int r = caller_identify(e2b->engine, key, http_header(head, TENANT_HEADER), &ret->caller, why);
+    if (r < 0)
+        return r == -EACCES ? 401 : 403;
     if (feature)
         error_format(why, ENOTSUP, false, "this release of alcove does not support %s", feature);
     return feature ? 501 : 0;
 }
 
-bool e2b_admit(const struct e2b *e2b, struct http_exchange *exchange)
+/* Likewise. */
+static int clear(const struct match *match, struct http_exchange *exchange, struct ticket *ticket, struct error *why)
+{
+    const struct route *route = match->route;
+    if (caller_spend(ticket->engine, &match->caller, why) < 0) {
+        http_reply_header(exchange, "Retry-After", "1");
+        return 429;
+    }
+    if (caller_check(&match->caller, clearance_scope(route->method, route->pattern), why) >= 0)
+        return 0;
+    clearance_audit(ticket, http_request(exchange), match->id);
+    return 403;
+}
+
+bool e2b_admit(const struct e2b *e2b, struct http_exchange *exchange, struct ticket *ticket)
 {
     struct match match;
     struct error why;
     int status = match_request(e2b, http_request(exchange), &match, &why);
+    ticket->route = match.route ? match.route->pattern : NULL;
+    ticket->caller = match.caller;
+    if (status == 0 && match.route && match.route->subject != FOR_ANYONE)
+        status = clear(&match, exchange, ticket, &why);
     if (status != 0)
         http_reply_error(exchange, status, "%s", why.message);
     return status == 0 && http_limit_body(exchange, BODY_MAX, BODY_TIMEOUT);
@@ -181,7 +202,7 @@ static int find_subject(const struct match *match, struct request *request, stru
 {
     /* Old clients append "-<clientID>". */
     cleanup_free char *id = xstrndup(match->id, strcspn(match->id, "/-"));
-    request->sandbox = engine_find(request->e2b->engine, match->tenant, id);
+    request->sandbox = engine_find(request->e2b->engine, match->caller.tenant, id);
     enum subject subject = match->route->subject;
     if (request->sandbox && (subject == ON_ANY || request->sandbox->state == STATE_RUNNING ||
                              (subject == ON_EXISTING && state_is_resting(request->sandbox->state))))
@@ -195,14 +216,20 @@ static int dispatch(const struct e2b *e2b, struct call *call, struct error *err)
     struct match match;
     if (match_request(e2b, &call->head, &match, err) != 0)
         return -err->code; /* e2b_admit() has let it through, so only a key revoked since then gets here. */
+    clearance_audit_call(e2b->engine, call, &match.caller, match.route->pattern, match.id);
 
     cleanup_strv char **query = NULL;
     cleanup_json json_t *body = NULL;
     if (query_parse(call->head.query, &query) < 0)
         return error_say(err, EINVAL, "malformed query string");
     int r = json_parse_object(call->body, call->body_size, &body, err);
-    struct request request = {
-        .e2b = e2b, .call = call, .tenant = match.tenant, .query = query, .body = body, .id = match.id};
+    struct request request = {.e2b = e2b,
+                              .call = call,
+                              .tenant = match.caller.tenant,
+                              .caller = &match.caller,
+                              .query = query,
+                              .body = body,
+                              .id = match.id};
     if (r >= 0)
         r = refuse_unserved(match.route, &request, err);
     if (r >= 0 && match.route->subject > ON_NOTHING)

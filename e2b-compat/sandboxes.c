@@ -137,7 +137,13 @@ int handle_create_v2(const struct request *request, struct error *err)
 
 int handle_get(const struct request *request, struct error *err)
 {
-    call_reply(request->call, 200, render_detail(request->e2b, request->sandbox));
+    json_t *detail = render_detail(request->e2b, request->sandbox);
+    if (!caller_may(request->caller, SCOPE_SANDBOXES)) {
+        json_object_del(detail, "envdAccessToken");
+        json_object_del(detail, "trafficAccessToken");
+        json_object_del(json_object_get(detail, "network"), "rules"); /* Their headers may hold credentials. */
+    }
+    call_reply(request->call, 200, detail);
     return 0;
 }
 

@@ -69,12 +69,13 @@ static void receiver_free(void *data)
     free(receiver);
 }
 
-bool e2b_serve_upload(const struct e2b *e2b, struct http_exchange *exchange)
+bool e2b_serve_upload(const struct e2b *e2b, struct http_exchange *exchange, struct ticket *ticket)
 {
     const struct http_head *head = http_request(exchange);
     cleanup_free char *fields = xstrdup(startswith(head->path, E2B_UPLOAD_PREFIX));
     if (!fields || !streq(head->method, "PUT"))
         return false;
+    ticket->route = E2B_UPLOAD_PREFIX "{link}";
     char *rest = fields;
     const char *tenant = strsep(&rest, "/"), *hash = strsep(&rest, "/") ?: "";
     int64_t expiry = 0;
@@ -83,6 +84,8 @@ bool e2b_serve_upload(const struct e2b *e2b, struct http_exchange *exchange)
     if (!secret_equal(head->path, expected) || expiry < clock_wall()) {
         http_reply_error(exchange, 403, "this upload link is not valid, or has expired");
     } else if (http_limit_body(exchange, upload_max_size(e2b->engine), 0)) {
+        ticket_vouch(ticket, tenant, "upload link");
+        ticket_audit(ticket, AUDIT_USE, E2B_UPLOAD_PREFIX, "build_file", hash);
         struct receiver *receiver = xzalloc(sizeof(*receiver));
         *receiver = (struct receiver){.exchange = exchange,
                                       .upload = upload_new(e2b->engine, tenant, hash),

@@ -85,6 +85,8 @@ static void proceed(struct visit *visit)
         return;
     }
     engine_note_use(sandbox, use_of(visit));
+    if (to_envd)
+        envd_note(visit, sandbox);
     if (wakes)
         wake(visit, sandbox);
     else if (engine_stream_count(sandbox, !to_envd) >= e2b->max_streams)
@@ -118,11 +120,12 @@ enum e2b_target e2b_target_of(const struct e2b *e2b, const struct e2b_client *cl
     return to.port == ENVD_PORT ? E2B_ENVD : E2B_PORT;
 }
 
-void e2b_serve_sandbox(const struct e2b *e2b, const struct e2b_client *client, struct http_exchange *exchange)
+void e2b_serve_sandbox(const struct e2b *e2b, const struct e2b_client *client, struct http_exchange *exchange,
+                       struct ticket *ticket)
 {
     const struct http_head *head = http_request(exchange);
     struct visit *visit = xzalloc(sizeof(*visit));
-    *visit = (struct visit){.e2b = e2b, .client = client, .exchange = exchange};
+    *visit = (struct visit){.e2b = e2b, .client = client, .exchange = exchange, .ticket = ticket};
     http_attach(exchange, NULL, visit_free, visit);
     destination_of(head, e2b->domain, !client->address, &visit->to);
 

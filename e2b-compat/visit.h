@@ -11,6 +11,7 @@ struct visit {
     const struct e2b *e2b;
     const struct e2b_client *client;
     struct http_exchange *exchange; /* NULL if the client left while the sandbox was waking. */
+    struct ticket *ticket;          /* Lasts as long. */
     struct destination to;
     char **query;            /* Of a request for envd. */
     struct stream *upstream; /* Once dialled. */
@@ -29,6 +30,8 @@ void visit_free(void *data);
 /* access.c and ports.c. The checks return why not, or NULL. */
 const struct sandbox_record *envd_find_signer(const struct visit *visit);
 const char *envd_check(const struct visit *visit, const struct sandbox_record *sandbox); /* Which may be NULL. */
+/* Has a command or a write recorded in the audit log. */
+void envd_note(const struct visit *visit, const struct sandbox_record *sandbox);
 void envd_relay(struct visit *visit, const struct sandbox_record *sandbox);
 const char *port_check(const struct visit *visit, const struct sandbox_record *sandbox);
 void port_relay(struct visit *visit, const struct sandbox_record *sandbox);

@@ -230,7 +230,16 @@ static bool has_token(const struct transfer *transfer)
     return given && secret_equal(given, volume_token(transfer->engine, transfer->volume, token));
 }
 
-void e2b_serve_volume(const struct e2b *e2b, struct http_exchange *exchange)
+static void note(const struct transfer *transfer, struct ticket *ticket, const struct http_head *head)
+{
+    const struct volume_record *volume = volume_find(transfer->engine, NULL, transfer->volume);
+    if (!volume || streq(head->method, "GET"))
+        return;
+    ticket_vouch(ticket, volume->tenant, "volume token");
+    ticket_audit(ticket, AUDIT_USE, head->path, "volume", volume->id);
+}
+
+void e2b_serve_volume(const struct e2b *e2b, struct http_exchange *exchange, struct ticket *ticket)
 {
     const struct http_head *head = http_request(exchange);
     const char *id = head->path + strlen(E2B_VOLUME_PREFIX), *subject = strchrnul(id, '/');
@@ -247,6 +256,9 @@ void e2b_serve_volume(const struct e2b *e2b, struct http_exchange *exchange)
         if (streq(route->subject, subject) && streq(route->method, head->method))
             transfer->route = route;
     }
+    ticket->route = E2B_VOLUME_PREFIX "{id}/*";
+    if (transfer->route && has_token(transfer))
+        note(transfer, ticket, head);
     if (!transfer->route)
         http_reply_error(exchange, subject_known ? 405 : 404, "no route for %s %.200s", head->method, head->path);
     else if (!has_token(transfer))

@@ -9,6 +9,7 @@
 #include <sys/resource.h>
 
 #include "common/clock.h"
+#include "engine/lifecycle/mould.h"
 #include "engine/operation.h"
 
 #define LINE_MAX_LENGTH 256
@@ -57,7 +58,7 @@ static int refuse_over_quota(const struct engine *engine, struct error *err)
     return error_say(err, EDQUOT, "the limit of %" PRId64 " sandboxes is reached", engine->options.max_sandboxes);
 }
 
-int engine_check_quota(const struct engine *engine, struct error *err)
+int admission_check_places(const struct engine *engine, struct error *err)
 {
     return places_left(engine) > 0 ? 0 : refuse_over_quota(engine, err);
 }
@@ -183,6 +184,13 @@ bool admission_has_plenty(const struct engine *engine, int64_t mib)
 void admission_enter(struct operation *operation)
 {
     struct engine *engine = operation->engine;
+    const struct sandbox_record *record = &operation->record;
+    struct resources size = size_as_asked(record, record->makeup.resources);
+    if (quota_check_sandbox(engine, record->tenant, operation->sandbox, &size, &operation->refusal) < 0) {
+        operation->admission = ADMISSION_REFUSED;
+        operation_dispatch(operation);
+        return;
+    }
     operation->admission = ADMISSION_WAITING;
     TAILQ_INSERT_TAIL(&engine->admission.line, operation, in_line);
     engine->admission.waiting++;

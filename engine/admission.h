@@ -5,6 +5,7 @@
 
 #include <sys/queue.h>
 
+#include "common/error.h"
 #include "common/loop.h"
 
 struct engine;
@@ -20,6 +21,8 @@ struct admission {
 void admission_open(struct engine *engine);
 void admission_close(struct engine *engine);
 
+/* Fails with -EDQUOT if the limit of sandboxes is reached. */
+int admission_check_places(const struct engine *engine, struct error *err);
 /* How much of the host's memory must be free for its guest. */
 int64_t admission_memory_mib(const struct operation *operation);
 /* Whether a guest that nobody has asked for yet may take that much, with no harm to those that will be. */

@@ -69,7 +69,10 @@ static int open_store(struct engine *engine, struct error *err)
     cleanup_free char *database = datadir_path(&engine->datadir, DATA_DATABASE);
     cleanup_free char *key = datadir_path(&engine->datadir, DATA_API_KEY);
     int r = store_open(database, &engine->store, err);
-    return r < 0 ? r : keyring_open(&engine->keyring, engine->store, key, err);
+    if (r < 0)
+        return r;
+    audit_open(engine);
+    return keyring_open(&engine->keyring, engine->store, key, err);
 }
 
 static int open_archive(const struct engine_options *options, const struct datadir *datadir, struct archive **ret,
@@ -105,6 +108,8 @@ static int open_parts(struct engine *engine, struct error *err)
     if (r >= 0)
         r = secrets_open(options->secrets, options->public_url, &engine->datadir, engine->store, &engine->secrets, err);
     if (r >= 0)
+        secrets_report_uses(engine->secrets, audit_secret_use, engine);
+    if (r >= 0)
         r = volumes_open(engine, err);
     if (r >= 0)
         r = network_open(engine, err);
@@ -127,7 +132,7 @@ static int open_parts(struct engine *engine, struct error *err)
     engine->crews[CREW_CLERK] = workers_new(1);
     static const struct chore *const chores[] = {
         &pool_chore,    &memory_chore, &quarantine_chore, &prune_chore, &archive_chore,
-        &collect_chore, &build_chore,  &volume_chore,     NULL,
+        &collect_chore, &build_chore,  &volume_chore,     &audit_chore, NULL,
     };
     engine->janitor = janitor_new(engine, chores);
     r = warm_open(engine, err);
@@ -212,7 +217,7 @@ void engine_drain(struct engine *engine)
             say_at = INT64_MAX;
         }
         bool quiet = !has_operations(&engine->live) && !has_operations(&engine->deleted) && !crews_busy(engine) &&
-                     !secrets_busy(engine->secrets) && !egress_busy(engine->egress);
+                     !secrets_busy(engine->secrets) && !audit_busy(engine) && !egress_busy(engine->egress);
         if (quiet && !janitor_busy(engine->janitor))
             return;
         if (quiet || clock_left(storage_deadline) == 0)
@@ -250,6 +255,7 @@ size_t engine_close(struct engine *engine)
     provision_close(&engine->provision);
     if (engine->secrets)
         secrets_close(engine->secrets);
+    audit_close(engine);
     keyring_close(&engine->keyring);
     store_close(engine->store);
     if (engine->archive)
@@ -304,21 +310,6 @@ char *engine_stored_runtime(const char *data_dir)
     return name;
 }
 
-const char *engine_authenticate(const struct engine *engine, const char *key)
-{
-    return keyring_tenant(&engine->keyring, key);
-}
-
-const char *engine_default_tenant(const struct engine *engine)
-{
-    return keyring_tenant(&engine->keyring, engine->keyring.initial);
-}
-
-char *engine_sign(const struct engine *engine, const char *text, char mac[static DIGEST_SIZE])
-{
-    return keyring_sign(&engine->keyring, text, mac);
-}
-
 int64_t engine_base_time(const struct engine *engine)
 {
     return engine->base.built_at;
@@ -332,9 +323,4 @@ struct secrets *engine_secrets(const struct engine *engine)
 int64_t engine_max_lifetime(const struct engine *engine)
 {
     return SECONDS(engine->options.max_lifetime_seconds);
-}
-
-const char *engine_tenant_name(const struct engine *engine, const char *tenant)
-{
-    return DEFAULT_TENANT; /* The keyring makes no other. */
 }

@@ -5,6 +5,7 @@
 #include "common/listener.h"
 #include "common/stream.h"
 #include "engine/archive/archive.h"
+#include "engine/audit/ticket.h"
 #include "engine/journal.h"
 #include "engine/provision/provision.h"
 #include "engine/record.h"
@@ -48,6 +49,8 @@ struct engine_options {
     struct snapshot_options snapshots;
     struct build_options builds;
     struct warm_options warm;
+    struct audit_options audit;
+    const char *login_password;     /* May be NULL. It stands for the key in the data directory. */
     json_t *network, *secrets;      /* The operator's sections of those names. Either may be NULL. */
     json_t *images;                 /* Likewise. */
     int sharing;                    /* enum sharing */
@@ -72,10 +75,8 @@ char *engine_stored_runtime(const char *data_dir);
 /* The program that guests run first. */
 const void *engine_envd(size_t *ret_size);
 
-/* Returns the id of the key's tenant, or NULL. */
-const char *engine_authenticate(const struct engine *engine, const char *key);
-/* The tenant whose key is in the data directory. */
-const char *engine_default_tenant(const struct engine *engine);
+/* Whether it is a key or a login token, even an expired one. */
+bool engine_is_credential(const struct engine *engine, const char *text);
 /* For what clients hold on the server's behalf. Replacing the key in the data directory voids every signature. */
 char *engine_sign(const struct engine *engine, const char *text, char mac[static DIGEST_SIZE]);
 /* The namespace of a tenant's templates. */
@@ -122,7 +123,8 @@ void engine_accept_visitors(struct engine *engine, accept_callback *on_visitor, 
  * One that fails leaves the sandbox as it was. */
 struct outcome {
     /* NULL for success. ENOENT: the sandbox ended first. EBUSY: its state does not allow this. EDQUOT: the limit of
-     * sandboxes is reached. ENOMEM, ENOSPC: the host is full. EAGAIN: envd or object storage does not answer. */
+     * sandboxes or a quota is reached. ENOMEM, ENOSPC: the host is full. EAGAIN: envd or object storage does not
+     * answer. */
     const struct error *error;
     const struct sandbox_record *sandbox;
     const struct snapshot_record *snapshot; /* One that it made. */
@@ -151,8 +153,10 @@ struct create_request {
     bool (*is_abandoned)(const void *data);
 };
 
-/* Fails with -EDQUOT if the limit of sandboxes is reached. */
-int engine_check_quota(const struct engine *engine, struct error *err);
+/* Fails with -EDQUOT if the host's limit of sandboxes, or a quota of the tenant's, would refuse it now. */
+int engine_check_quota(struct engine *engine, const struct create_request *request, struct error *err);
+/* Likewise for one more snapshot that is kept. */
+int engine_check_snapshot_quota(struct engine *engine, const char *tenant, struct error *err);
 /* Fails at once with -ENOENT for an unknown template, -EINVAL for a bad policy or size, or -ERANGE for a size that this
  * host cannot give. Its outcome may also be EEXIST or EINPROGRESS, for the key. */
 int engine_create(struct engine *engine, const struct create_request *request, struct completion completion,

@@ -17,6 +17,7 @@
 #include "engine/template/reference.h"
 #include "engine/template/template.h"
 #include "engine/tenant/keyring.h"
+#include "engine/tenant/quota.h"
 #include "engine/warm/warm.h"
 
 struct sandbox {
@@ -82,6 +83,7 @@ struct engine {
     struct archive *archive;
     struct images *images;
     struct keyring keyring;
+    struct audit *audit;
     struct secrets *secrets;
     struct provision provision;
     struct egress *egress;
@@ -131,6 +133,22 @@ static inline struct sandbox *sandbox_of(const struct sandbox_record *record)
 {
     return (struct sandbox *)record;
 }
+
+static inline bool sandbox_exists(const struct engine *engine, const char *id)
+{
+    const struct sandbox_record *record = engine_find(engine, NULL, id);
+    return record && record->state != STATE_DELETED;
+}
+
+/* audit/ */
+void audit_open(struct engine *engine);
+bool audit_busy(const struct engine *engine);
+/* Blocks to write what is left. */
+void audit_close(struct engine *engine);
+extern const struct chore audit_chore;
+/* For one that has ended, and that no client asked for. */
+void audit_unasked(const struct operation *operation);
+secret_reporter audit_secret_use;
 
 /* schedule.c: sets the timer for whatever is next to happen to a sandbox unasked. */
 void schedule_update(struct sandbox *sandbox);
@@ -213,7 +231,7 @@ json_t *tags_assign(const json_t *names, const char *build);
 /* The local name that the operator has given for a template or an image, or NULL. */
 const char *template_alias(const struct engine *engine, const char *text);
 /* Fills in the template's id, name and tag. `text` may be NULL. */
-int template_name(struct snapshot_record *record, const char *text, struct error *err);
+int template_name(const struct engine *engine, struct snapshot_record *record, const char *text, struct error *err);
 
 /* lifecycle/ */
 enum end_reason {

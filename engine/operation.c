@@ -5,6 +5,7 @@
 
 #include "common/clock.h"
 #include "engine/crash.h"
+#include "engine/lifecycle/mould.h"
 
 #define TRIM_EVERY 256
 
@@ -238,6 +239,8 @@ static void on_worked(void *data)
     if (sandbox->record.state == STATE_DELETED)
         sandbox_retire(sandbox);
     orders_note_operation(operation, true);
+    if (operation->cause)
+        audit_unasked(operation);
     complete(operation);
     run_queue(sandbox);
 }
@@ -261,6 +264,14 @@ void operation_dispatch(struct operation *operation)
     workers_run(operation->engine->crews[crew], work, on_worked, operation);
 }
 
+/* It needs no room on the host, and so no admission. */
+static bool may_resume(struct operation *operation)
+{
+    const struct sandbox_record *record = &operation->sandbox->record;
+    struct resources size = size_as_asked(record, record->makeup.resources);
+    return quota_check_sandbox(operation->engine, record->tenant, operation->sandbox, &size, &operation->error) >= 0;
+}
+
 /* Returns whether it is under way now. */
 static bool begin(struct operation *operation)
 {
@@ -269,7 +280,7 @@ static bool begin(struct operation *operation)
     const struct operation_type *type = operation->type->choose ? operation->type->choose(operation) : operation->type;
     if (type && state_next(sandbox->record.state, type->event) == STATE_INVALID)
         type = operation_refuse(operation, type->name);
-    if (!type)
+    if (!type || (type->event == EVENT_RESUME && !may_resume(operation)))
         return false;
 
     operation->type = type;

@@ -46,6 +46,7 @@ struct operation {
     struct engine *engine;
     struct completion completion;
     struct order *order; /* The one that it is a part of, or NULL. */
+    const char *cause;   /* Unless a client asked for it: why it happens, for the audit log. */
     int64_t began_at;
     int64_t submitted_at; /* Monotonic. */
 

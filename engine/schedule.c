@@ -2,7 +2,7 @@
  * of its retention. Each is decided afresh from the record whenever the sandbox has no operation, so nothing here needs
  * storing. */
 #include "common/clock.h"
-#include "engine/internal.h"
+#include "engine/operation.h"
 
 #define RETRY_MIN SECONDS(2)
 #define RETRY_MAX SECONDS(600)
@@ -21,6 +21,13 @@ enum action {
     ACT_IDLE_PAUSE,
     ACT_IDLE_STOP,
     ACT_IDLE_DELETE
+};
+
+/* Automatic snapshots change nothing that a client has, and are left out of the audit log. */
+static const char *const causes[] = {
+    [ACT_EXPIRE] = "timeout",          [ACT_PAUSE] = "timeout",          [ACT_SUSPEND] = "paused for long",
+    [ACT_DROP] = "end of retention",   [ACT_IDLE_PAUSE] = "idle policy", [ACT_IDLE_STOP] = "idle policy",
+    [ACT_IDLE_DELETE] = "idle policy",
 };
 
 struct plan {
@@ -165,4 +172,6 @@ void schedule_act(void *data)
         save(sandbox, plan.action == ACT_SAVE_ALL);
         break;
     }
+    if (causes[plan.action])
+        TAILQ_FIRST(&sandbox->operations)->cause = causes[plan.action];
 }

@@ -168,6 +168,20 @@ static const char *idle_field_of(const json_t *body)
     return json_object_get(body, "idle_timeout") ? "idle_timeout" : "idle_action";
 }
 
+static void check_quota(const struct request *request, const json_t *arguments, struct error *refusal)
+{
+    const json_t *asked = json_object_get(arguments, "asked");
+    struct create_request create = {
+        .tenant = request->tenant,
+        .template = json_get_string(arguments, "template"),
+        .snapshot = json_get_string(arguments, "snapshot"),
+        .cpus = json_get_count(asked, "cpus", 0),
+        .memory_mib = json_get_count(asked, "memory_mib", 0),
+        .disk_mib = json_get_count(asked, "disk_mib", 0),
+    };
+    engine_check_quota(request->engine, &create, refusal);
+}
+
 int handle_create_sandbox(struct request *request, struct error *err)
 {
     const json_t *body = request->body;
@@ -176,7 +190,6 @@ int handle_create_sandbox(struct request *request, struct error *err)
         json_pack("{s:{s:O*}, s:O*, s:O*}", "asked", "name", json_object_get(body, "name"), "metadata",
                   json_object_get(body, "metadata"), "variables", json_object_get(body, "env"));
     struct error refusal = {0};
-    engine_check_quota(request->engine, &refusal);
     int r = read_source(request, arguments, &refusal, err);
     if (r >= 0)
         r = check_create(request, err);
@@ -186,6 +199,8 @@ int handle_create_sandbox(struct request *request, struct error *err)
         r = blame_field(request, idle_field_of(body), idle_read_create(body, &idle, err));
     if (r < 0)
         return r;
+    if (refusal.code == 0)
+        check_quota(request, arguments, &refusal);
     defer(network_read_create(request, json_object_get(body, "network_policy"), &policy, err), err, &refusal);
     json_object_update_new(arguments, json_pack("{s:O, s:O*}", "idle", idle, "policy", policy));
     order_accept(request, "create", TAKE(arguments), &refusal);

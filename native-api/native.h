@@ -6,8 +6,8 @@
 #include "engine/engine.h"
 
 struct native_options {
-    const char *login_email, *login_password; /* Either may be NULL. */
-    int strict_runtime;                       /* A create that names another runtime than the server's is refused. */
+    const char *login_email; /* May be NULL. */
+    int strict_runtime;      /* A create that names another runtime than the server's is refused. */
 };
 
 struct native {
@@ -20,5 +20,7 @@ struct native {
 bool native_owns(const char *path);
 /* Whether a request for it may stay open for as long as its client likes. */
 bool native_may_last(const char *path);
-/* Takes a request whose path it owns. If `refusal` is not NULL, that is all it answers. */
-void native_serve(const struct native *native, struct http_exchange *exchange, const struct error *refusal);
+/* Takes a request whose path it owns. If `refusal` is not NULL, that is all it answers. The ticket must last as long as
+ * the exchange. */
+void native_serve(const struct native *native, struct http_exchange *exchange, struct ticket *ticket,
+                  const struct error *refusal);

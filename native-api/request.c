@@ -3,6 +3,7 @@
 #include <stdarg.h>
 
 #include "common/worker.h"
+#include "native-api/clearance.h"
 #include "native-api/values.h"
 
 #define OFFLOAD_THREADS 2
@@ -183,6 +184,7 @@ struct http_exchange *request_surrender(struct request *request)
 void reply_json(struct request *request, int status, json_t *body)
 {
     cleanup_json json_t *owned = body;
+    clearance_note_reply(request, body);
     if (request->exchange && body)
         http_reply_json(request->exchange, status, TAKE(owned));
     else if (request->exchange)

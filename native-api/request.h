@@ -7,8 +7,6 @@
 #include "native-api/native.h"
 #include "native-api/shape.h"
 
-#define REQUEST_ID_SIZE 129
-
 struct request;
 
 /* Answers, now or later; or fails, and the router answers as reply_error() would. */
@@ -39,7 +37,7 @@ struct route {
 extern const struct route login_routes[], discovery_routes[], operation_routes[], sandbox_routes[], verb_routes[];
 extern const struct route snapshot_routes[], template_routes[], stats_routes[], network_routes[], port_routes[];
 extern const struct route credential_routes[], session_routes[], process_routes[], data_plane_routes[], file_routes[];
-extern const struct route build_routes[], warm_routes[];
+extern const struct route build_routes[], warm_routes[], tenant_routes[], key_routes[], audit_routes[];
 /* All of those, up to a NULL. */
 extern const struct route *const route_tables[];
 
@@ -48,9 +46,11 @@ struct request {
     struct engine *engine;
     const struct route *route;
     struct http_exchange *exchange; /* NULL once the client has left. */
+    struct ticket *ticket;          /* Valid while that is. */
     char id[REQUEST_ID_SIZE];
 
-    char tenant[ID_SIZE];
+    struct caller caller;
+    char tenant[ID_SIZE];  /* The caller's. */
     char sandbox[ID_SIZE]; /* The one that the path names, or empty. */
     char *parameter;       /* Decoded; or NULL. */
     char *parent;          /* Of two parameters, the first, still escaped; or NULL. */
@@ -83,8 +83,6 @@ struct request *request_new(const struct native *native, struct http_exchange *e
 void request_offload(struct request *request, callback *work, callback *done, void *data);
 /* The "code" that goes with an errno. */
 const char *error_code_of(int code);
-/* Returns the tenant of an API key or a login token, or NULL. */
-const char *login_tenant(const struct native *native, const char *token);
 
 /* NULL if the path names none, or it has been deleted. Valid until the caller returns to the loop. */
 const struct sandbox_record *request_sandbox(const struct request *request);

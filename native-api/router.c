@@ -1,7 +1,7 @@
 /* From a request's head to its handler. All that can be refused by the head alone is, before any body is read. */
 #include "common/encoding.h"
+#include "native-api/clearance.h"
 #include "native-api/pattern.h"
-#include "native-api/request.h"
 #include "native-api/values.h"
 
 #define BODY_MAX MIB(2)
@@ -9,12 +9,15 @@
 #define LARGE_BODY ((size_t)KIB(128))
 #define VALUES_MAX 100000
 #define KEY_MAX 1024
-#define REQUEST_ID_CHARACTERS "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789._:-"
 
 const struct route *const route_tables[] = {
-    data_plane_routes, sandbox_routes,  operation_routes, verb_routes,  session_routes, process_routes,
-    file_routes,       snapshot_routes, template_routes,  stats_routes, network_routes, port_routes,
-    credential_routes, login_routes,    discovery_routes, build_routes, warm_routes,    NULL,
+    data_plane_routes, sandbox_routes,  operation_routes,
+    verb_routes,       session_routes,  process_routes,
+    file_routes,       snapshot_routes, template_routes,
+    stats_routes,      network_routes,  port_routes,
+    credential_routes, login_routes,    discovery_routes,
+    build_routes,      warm_routes,     tenant_routes,
+    key_routes,        audit_routes,    NULL,
 };
 
 static bool is_below(const char *path, const char *root)
@@ -38,32 +41,21 @@ bool native_may_last(const char *path)
 {
     const char *last = strrchr(path, '/') ?: "";
     return is_below(unmounted(path), "/v1/sessions") ||
-           (native_owns(path) && words_contain("/events /lifecycle-events /metrics-stream", last));
-}
-
-static void choose_id(struct request *request)
-{
-    const char *given = request_header(request, "X-Request-Id");
-    if (isempty(given))
-        given = request_header(request, "X-Correlation-Id");
-    if (!isempty(given) && strlen(given) < sizeof(request->id) && !given[strspn(given, REQUEST_ID_CHARACTERS)])
-        TEXT_COPY(request->id, given);
-    else
-        public_id("req_", id_new((char[ID_SIZE]){0}), request->id);
-    if (!request->on_data_plane)
-        http_reply_header(request->exchange, "x-request-id", "%s", request->id);
+           (native_owns(path) && words_contain("/events /lifecycle-events /metrics-stream /export", last));
 }
 
 static int authenticate(struct request *request, struct error *err)
 {
     const char *token = startswith(request_header(request, "Authorization"), "Bearer ");
-    const char *tenant = token ? login_tenant(request->native, token) : NULL;
-    if (!tenant)
-        return error_say(err, EACCES, "%s; 'alcove env' prints this server's",
-                         token ? "the token is invalid or has expired"
-                               : "send a token as 'Authorization: Bearer TOKEN'");
-    TEXT_COPY(request->tenant, tenant);
-    return 0;
+    if (!token)
+        return error_say(err, EACCES,
+                         "send a token as 'Authorization: Bearer TOKEN'; 'alcove env' prints this server's");
+    int r = caller_identify(request->engine, token, request_header(request, TENANT_HEADER), &request->caller, err);
+    if (r < 0)
+        return r;
+    request->ticket->caller = request->caller;
+    TEXT_COPY(request->tenant, request->caller.tenant);
+    return caller_spend(request->engine, &request->caller, err);
 }
 
 struct match {
@@ -189,6 +181,8 @@ static void dispatch(void *data)
     int r = -err.code;
     if (r == 0 && !request->exchange)
         r = error_say(&err, EAGAIN, "the client has left");
+    if (r == 0 && !isempty(request->caller.key) && !caller_stands(request->engine, &request->caller))
+        r = error_say(&err, EACCES, "the key has been revoked");
     if (r == 0 && !isempty(request->sandbox) && !(request->route->flags & ROUTE_REPLAYS) && !request_sandbox(request))
         r = refuse_missing_sandbox(request, &err);
     if (r == 0)
@@ -222,8 +216,10 @@ static int admit(struct request *request, struct error *err)
     __attribute__((cleanup(match_done))) struct match match = {0};
     find_route(head->method, path, &match);
     const struct route *route = request->route = match.route;
-    if (!request->on_data_plane && !(route && (route->flags & ROUTE_PUBLIC)) && authenticate(request, err) < 0)
-        return -EACCES;
+    request->ticket->route = route ? route->pattern : NULL;
+    bool needs_token = !request->on_data_plane && !(route && (route->flags & ROUTE_PUBLIC));
+    if (needs_token && authenticate(request, err) < 0)
+        return -err->code;
 
     if (!route && match.takes_verbs)
         return error_say(err, EINVAL, "%.200s does not end in a known ':verb'", head->path);
@@ -234,17 +230,21 @@ static int admit(struct request *request, struct error *err)
         http_reply_error(request->exchange, 405, "%.200s takes only %s", head->path, buf_string(&match.methods));
         return 0;
     }
-    if (take_captures(request, &match.captures, err) < 0 ||
+    if (take_captures(request, &match.captures, err) < 0 || (needs_token && clearance_check(request, err) < 0) ||
         ((route->flags & ROUTE_KEYED) && read_key(request, err) < 0))
-        return -EINVAL;
+        return -err->code;
     return request->on_data_plane || http_limit_body(request->exchange, route->body_max ?: BODY_MAX, BODY_TIMEOUT);
 }
 
-void native_serve(const struct native *native, struct http_exchange *exchange, const struct error *refusal)
+void native_serve(const struct native *native, struct http_exchange *exchange, struct ticket *ticket,
+                  const struct error *refusal)
 {
     struct request *request = request_new(native, exchange, read_body);
     request->on_data_plane = is_below(unmounted(http_request(exchange)->path), "/v1/sessions");
-    choose_id(request);
+    request->ticket = ticket;
+    TEXT_COPY(request->id, ticket->record.request_id);
+    if (!request->on_data_plane)
+        http_reply_header(exchange, "x-request-id", "%s", request->id);
     struct error err;
     int r = refusal ? -1 : admit(request, &err);
     if (r < 0) {

@@ -18,7 +18,9 @@ static int handle_checkpoint(struct request *request, struct error *err)
 {
     if (json_string_length(json_object_get(request->body, "label")) >= NAME_SIZE)
         return refuse_field(request, "label", err, "'label' is longer than %d bytes", NAME_SIZE - 1);
-    order_accept(request, "checkpoint", json_incref(request->body), NULL);
+    struct error refusal = {0};
+    engine_check_snapshot_quota(request->engine, request->tenant, &refusal);
+    order_accept(request, "checkpoint", json_incref(request->body), &refusal);
     return 0;
 }
 

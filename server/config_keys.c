@@ -84,7 +84,7 @@ const struct config_key config_keys[] = {
 
     PLAIN("native.strict_runtime", FLAG, FIELD(native.strict_runtime)),
     PLAIN("native.login_email", TEXT, FIELD(native.login_email)),
-    PLAIN("native.login_password", TEXT, FIELD(native.login_password)),
+    PLAIN("native.login_password", TEXT, FIELD(engine.login_password)),
 
     NUMBER("sandbox.cpus", FIELD(engine.defaults.cpus), 1, 1024),
     NUMBER("sandbox.memory_mib", FIELD(engine.defaults.memory_mib), 64, 16 << 20),
@@ -107,6 +107,9 @@ const struct config_key config_keys[] = {
     NUMBER("snapshots.disk_keep", FIELD(engine.snapshots.disk_keep), 1, 1000),
     NUMBER("snapshots.full_interval_seconds", FIELD(engine.snapshots.full_interval_seconds), 0, YEAR_SECONDS),
     NUMBER("snapshots.full_keep", FIELD(engine.snapshots.full_keep), 1, 1000),
+
+    NUMBER("audit.retention_days", FIELD(engine.audit.retention_days), 0, 36600),
+    NUMBER("audit.max_records", FIELD(engine.audit.max_records), 1, INT32_MAX),
 
     NUMBER("warm.min", FIELD(engine.warm.min), 0, 10000),
     NUMBER("warm.max", FIELD(engine.warm.max), 0, 10000),

@@ -13,6 +13,7 @@
 #include "common/http/relay.h"
 #include "common/listener.h"
 #include "server/address.h"
+#include "server/passage.h"
 
 #define HEAD_TIMEOUT SECONDS(20)
 #define IDLE_TIMEOUT SECONDS(620) /* Longer than any SDK keeps an idle connection, so the client closes first. */
@@ -31,7 +32,8 @@ struct door {
     struct native *native;
     TAILQ_HEAD(, connection) by_age; /* Of their latest requests, oldest first. */
     size_t connections, max_connections;
-    size_t visitors; /* Those of the connections that sandboxes have made. */
+    size_t visitors;    /* Those of the connections that sandboxes have made. */
+    struct task review; /* Of the keys that requests under way have shown. */
 };
 
 struct connection {
@@ -41,6 +43,7 @@ struct connection {
     char address[INET6_ADDRSTRLEN];
     struct http_exchange *http; /* NULL while it is undecided. */
     bool to_port;               /* Its latest request. */
+    struct ticket ticket;       /* Likewise. */
     TAILQ_ENTRY(connection) link;
 
     /* Until its first byte shows whether it speaks TLS. */
@@ -73,13 +76,17 @@ static void reply_api_failed(struct http_exchange *exchange, void *data)
     http_reply_error(exchange, 500, "the API did not answer");
 }
 
-static void relay_to_api(struct door *door, struct http_exchange *exchange)
+static void relay_to_api(struct door *door, struct http_exchange *exchange, const struct ticket *ticket)
 {
+    static const char *const ours[] = {REQUEST_ID_HEADER, CLIENT_HEADER, NULL};
+    const struct http_header added[] = {{ours[0], ticket->record.request_id}, {ours[1], ticket->record.address}, {0}};
+    struct http_relay_options how = {.withheld = ours, .on_failure = reply_api_failed};
+    how.added = http_request(exchange)->header_count + 2 <= HEADERS_MAX ? added : NULL;
     int fd = call_server_dial(door->api);
     if (fd < 0)
         http_reply_error(exchange, 503, "the server is overloaded: %s", strerror(-fd));
     else
-        http_relay(exchange, stream_new_socket(fd), &(struct http_relay_options){.on_failure = reply_api_failed});
+        http_relay(exchange, stream_new_socket(fd), &how);
 }
 
 static bool is_waiting(const struct connection *connection)
@@ -117,6 +124,8 @@ static void route(struct http_exchange *exchange, void *data)
     struct connection *connection = data;
     struct door *door = connection->door;
     const struct http_head *head = http_request(exchange);
+    struct ticket *ticket = &connection->ticket;
+    passage_begin(ticket, door->e2b->engine, &connection->client, head);
     make_youngest(connection);
     enum e2b_target target = e2b_target_of(door->e2b, &connection->client, head);
     if (target == E2B_CONTROL_PLANE && !connection->client.address) {
@@ -134,20 +143,46 @@ static void route(struct http_exchange *exchange, void *data)
     if (!refusal && may_last(target, head) && is_too_busy(door, connection->to_port))
         refusal = &overloaded;
 
-    if (target == E2B_CONTROL_PLANE && native_owns(head->path))
-        native_serve(door->native, exchange, refusal);
+    bool is_native = target == E2B_CONTROL_PLANE && native_owns(head->path);
+    ticket->api = is_native ? "native" : target == E2B_CONTROL_PLANE ? "e2b" : target == E2B_ENVD ? "envd" : "port";
+    if (target == E2B_CONTROL_PLANE && !is_native)
+        http_reply_header(exchange, REQUEST_ID_HEADER, "%s", ticket->record.request_id);
+
+    if (is_native)
+        native_serve(door->native, exchange, ticket, refusal);
     else if (refusal)
         http_reply_error(exchange, 503, "%s", refusal->message);
     else if (head->header_count > HEADERS_MAX)
         http_reply_error(exchange, 431, "more than %d headers", HEADERS_MAX);
     else if (target != E2B_CONTROL_PLANE) /* First, since a sandbox has a /health too. */
-        e2b_serve_sandbox(door->e2b, &connection->client, exchange);
+        e2b_serve_sandbox(door->e2b, &connection->client, exchange, ticket);
     else if (streq(head->path, "/health") && (streq(head->method, "GET") || streq(head->method, "HEAD")))
         http_reply_json(exchange, 200, json_pack("{s:s}", "status", "ok"));
     else if (startswith(head->path, E2B_VOLUME_PREFIX))
-        e2b_serve_volume(door->e2b, exchange);
-    else if (!e2b_serve_upload(door->e2b, exchange) && e2b_admit(door->e2b, exchange))
-        relay_to_api(door, exchange);
+        e2b_serve_volume(door->e2b, exchange, ticket);
+    else if (!e2b_serve_upload(door->e2b, exchange, ticket) && e2b_admit(door->e2b, exchange, ticket))
+        relay_to_api(door, exchange, ticket);
+}
+
+static void on_reply(void *data, int status)
+{
+    struct connection *connection = data;
+    if (connection->ticket.engine)
+        passage_end(&connection->ticket, status);
+}
+
+/* A reply that streams would otherwise outlive its key. One that has not begun is left to finish, as is the very
+ * request that revoked the key. */
+static void review_keys(void *data)
+{
+    struct door *door = data;
+    for (struct connection *connection = TAILQ_FIRST(&door->by_age); connection;
+         connection = TAILQ_NEXT(connection, link)) {
+        const struct ticket *ticket = &connection->ticket;
+        if (!isempty(ticket->caller.key) && http_reply_streams(connection->http) &&
+            !caller_stands(ticket->engine, &ticket->caller))
+            http_reply_abort(connection->http);
+    }
 }
 
 /* Not a redirect: a client that followed it would go on sending its key in clear text first. */
@@ -173,7 +208,8 @@ static struct connection *connection_new(struct door *door)
 {
     struct connection *connection = xzalloc(sizeof(*connection));
     connection->door = door;
-    connection->service = (struct http_service){route, connection, HEAD_TIMEOUT, IDLE_TIMEOUT, connection_free, false};
+    connection->service =
+        (struct http_service){route, connection, HEAD_TIMEOUT, IDLE_TIMEOUT, connection_free, false, on_reply};
     TAILQ_INSERT_TAIL(&door->by_age, connection, link);
     door->connections++;
     return connection;
@@ -265,6 +301,8 @@ struct door *door_open(int fd, struct e2b *e2b, struct native *native, struct ce
     /* A request takes up to three descriptors, and the engine must be left its own. */
     door->max_connections = (size_t)MIN(sysconf(_SC_OPEN_MAX) / 4, CONNECTIONS_MAX);
     native->max_streams = e2b->max_streams = MIN(door->max_connections / 4, SANDBOX_STREAMS_MAX);
+    door->review = (struct task){.run = review_keys, .data = door};
+    tenants_on_change(e2b->engine, &door->review);
     engine_accept_visitors(e2b->engine, on_visitor, door);
     return door;
 }

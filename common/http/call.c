@@ -56,8 +56,9 @@ static struct http_head head_of(h2o_req_t *request)
 static int on_request(h2o_handler_t *self, h2o_req_t *request)
 {
     struct carried_call *carried = xzalloc(sizeof(*carried));
-    carried->call =
-        (struct call){head_of(request), request->entity.base, request->entity.base ? request->entity.len : 0};
+    carried->call = (struct call){.head = head_of(request),
+                                  .body = request->entity.base,
+                                  .body_size = request->entity.base ? request->entity.len : 0};
     carried->request = request;
     carried->anchor = h2o_mem_alloc_shared(&request->pool, sizeof(struct carried_call *), on_request_dropped);
     *carried->anchor = carried;
@@ -89,6 +90,8 @@ void call_reply(struct call *call, int status, json_t *body)
 {
     cleanup_free struct carried_call *carried = (struct carried_call *)call;
     cleanup_buf struct buf text = {0};
+    if (call->on_reply)
+        call->on_reply(call->data, status, body);
     if (body) {
         json_write(&text, body);
         json_decref(body);

@@ -9,6 +9,8 @@ struct call {
     struct http_head head; /* The head and the body are valid until the call is answered or abandoned. */
     const char *body;
     size_t body_size;
+    void (*on_reply)(void *data, int status, const json_t *body); /* The handler may set these two. */
+    void *data;
 };
 
 /* A call stays valid until it is answered, which must happen exactly once, even if the client has left. */

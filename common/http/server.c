@@ -23,7 +23,7 @@ struct http_exchange {
     http_error_writer *write_error;
     void *data;
     int64_t body_size, body_limit;
-    bool continued;
+    bool continued, unreported;
 
     struct buf reply_headers;
     int64_t reply_length, reply_written;
@@ -47,8 +47,16 @@ static void set_timeout(struct http_exchange *exchange, int64_t timeout)
         timer_stop(exchange->timer);
 }
 
+static void report(struct http_exchange *exchange, int status)
+{
+    if (exchange->unreported && exchange->service->on_reply)
+        exchange->service->on_reply(exchange->service->data, status);
+    exchange->unreported = false;
+}
+
 static void release_exchange(struct http_exchange *exchange)
 {
+    report(exchange, 0);
     if (exchange->release)
         exchange->release(exchange->data);
     http_reader_done(&exchange->reader);
@@ -135,6 +143,7 @@ static bool read_request(struct http_exchange *exchange)
     }
     exchange->phase = PHASE_HANDLER;
     timer_stop(exchange->timer);
+    exchange->unreported = r > 0;
     if (r < 0)
         http_reply_error(exchange, r == -E2BIG ? 431 : 400, "%s", err.message);
     else
@@ -362,6 +371,7 @@ void http_reply_begin(struct http_exchange *exchange, int status, int64_t length
     const struct http_head *request = &exchange->reader.head;
     struct buf *out = &exchange->stream->out;
     bool bodiless = status == 204 || status == 304;
+    report(exchange, status);
     exchange->begun = true;
     exchange->silent = bodiless || streq(request->method, "HEAD");
     exchange->reply_length = length;
@@ -459,6 +469,7 @@ void http_reply_switch(struct http_exchange *exchange, struct stream *other)
     buf_puts(out, "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\n");
     buf_append(out, buf_data(&exchange->reply_headers), exchange->reply_headers.size);
     buf_puts(out, "\r\n");
+    report(exchange, 101);
     exchange->begun = true;
     exchange->joined = other;
     stream_set_owner(other, drive, exchange);
@@ -468,6 +479,11 @@ void http_reply_switch(struct http_exchange *exchange, struct stream *other)
 bool http_reply_begun(const struct http_exchange *exchange)
 {
     return exchange->begun;
+}
+
+bool http_reply_streams(const struct http_exchange *exchange)
+{
+    return exchange->begun && exchange->phase == PHASE_HANDLER;
 }
 
 bool http_reply_congested(const struct http_exchange *exchange)

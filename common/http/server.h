@@ -17,6 +17,8 @@ struct http_service {
     int64_t idle_timeout; /* Between requests. With both 0, the peer alone decides when the connection ends. */
     callback *on_close;   /* May be NULL. Called with `data` after a connection has ended. */
     bool half_close; /* A client that ends its side after a whole request has not left, and still gets the reply. */
+    /* May be NULL. Called once for each request that was handled: when its reply begins, or with 0 if none did. */
+    void (*on_reply)(void *data, int status);
 };
 
 /* Takes the stream and serves it until it ends. The service must outlive it. Returns the connection, which is also
@@ -61,6 +63,8 @@ void http_reply_abort(struct http_exchange *exchange);
 /* Replies 101 and ends the exchange. From then on the connection is joined to `other`, which this takes. */
 void http_reply_switch(struct http_exchange *exchange, struct stream *other);
 bool http_reply_begun(const struct http_exchange *exchange);
+/* Whether it has begun, and not ended. */
+bool http_reply_streams(const struct http_exchange *exchange);
 /* While true, write no more than you must. */
 bool http_reply_congested(const struct http_exchange *exchange);
 /* Frees the connection's buffers if they are empty: for a reply that may be silent for long. */

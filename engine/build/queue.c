@@ -179,11 +179,12 @@ const struct build_record *build_find(const struct engine *engine, const char *t
     return build;
 }
 
-static int read_name(const struct build_request *request, struct build_record *record, struct error *err)
+static int read_name(const struct engine *engine, const struct build_request *request, struct build_record *record,
+                     struct error *err)
 {
     struct snapshot_record named = {0};
     TEXT_COPY(named.tenant, request->tenant);
-    int r = template_name(&named, request->name, err);
+    int r = template_name(engine, &named, request->name, err);
     cleanup_json json_t *own = json_pack("[s*]", strchr(request->name, ':') ? request->name : NULL);
     snapshot_record_done(&named);
     TEXT_COPY(record->template_id, named.template_id);
@@ -200,7 +201,7 @@ static int read_name(const struct build_request *request, struct build_record *r
 int build_new(struct engine *engine, const struct build_request *request, const struct build_record **ret,
               struct error *err)
 {
-    size_t open = 0;
+    int64_t open = 0;
     for (const struct build_record *other = NULL; (other = build_next(engine, request->tenant, other));)
         open += other->finished_at == 0;
     if (open >= OPEN_MAX)
@@ -211,9 +212,11 @@ int build_new(struct engine *engine, const struct build_request *request, const 
     record.size.cpus = request->cpus ?: MIN(record.size.cpus, engine->host_cpus);
     record.size.memory_mib = request->memory_mib ?: MIN(record.size.memory_mib, engine->memory_max >> 20);
     record.size.disk_mib += request->extra_disk_mib;
-    int r = read_name(request, &record, err);
+    int r = read_name(engine, request, &record, err);
     if (r >= 0)
         r = host_gives(engine, &record.size, err);
+    if (r >= 0)
+        r = quota_check_snapshot(engine, request->tenant, open + 1, err);
     if (r < 0)
         return r;
     id_new(record.id);

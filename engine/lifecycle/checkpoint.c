@@ -77,9 +77,13 @@ static const struct operation_type paused_type = {
 
 static const struct operation_type *choose(struct operation *operation)
 {
+    const struct snapshot_record *capture = &operation->capture->stored.record;
+    if ((capture->kind == SNAPSHOT_TEMPLATE || capture->kind == SNAPSHOT_CHECKPOINT) &&
+        quota_check_snapshot(operation->engine, capture->tenant, 1, &operation->error) < 0)
+        return NULL;
     if (operation->order && operation->sandbox->record.state == STATE_PAUSED)
         return &paused_type;
-    return operation->capture->stored.record.has_memory ? &full_type : &disk_type;
+    return capture->has_memory ? &full_type : &disk_type;
 }
 
 static void submit(struct sandbox *sandbox, struct snapshot *capture, struct completion completion)
@@ -125,7 +129,7 @@ int engine_make_template(const struct sandbox_record *sandbox, const char *name,
                          struct completion completion, struct error *err)
 {
     struct snapshot *capture = capture_new(sandbox_of(sandbox), SNAPSHOT_TEMPLATE, with_memory);
-    int r = template_name(&capture->stored.record, name, err);
+    int r = template_name(sandbox_of(sandbox)->engine, &capture->stored.record, name, err);
     if (r < 0)
         snapshot_free(capture);
     else

@@ -85,6 +85,19 @@ struct makeup engine_base(const struct engine *engine)
     return makeup;
 }
 
+/* What is wrong with it otherwise is for the create to find. */
+int engine_check_quota(struct engine *engine, const struct create_request *request, struct error *err)
+{
+    struct resources size = {request->cpus, request->memory_mib, request->disk_mib, 0};
+    struct snapshot *source;
+    struct mould mould;
+    int r = admission_check_places(engine, err);
+    if (r < 0 || find_source(engine, request, &source, NULL) < 0 ||
+        mould_choose(engine, source, &size, NULL, &mould, NULL) < 0)
+        return r;
+    return quota_check_sandbox(engine, request->tenant, NULL, &mould.makeup.resources, err);
+}
+
 int engine_create(struct engine *engine, const struct create_request *request, struct completion completion,
                   struct error *err)
 {

@@ -130,5 +130,6 @@ static const struct operation_type *choose_crash(struct operation *operation)
 void lifecycle_crash(struct sandbox *sandbox)
 {
     struct operation *operation = operation_submit(sandbox, &crash_type, (struct completion){0});
+    operation->cause = "its guest ended";
     TEXT_COPY(operation->crashed_slot, sandbox->record.slot);
 }

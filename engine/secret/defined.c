@@ -1,7 +1,7 @@
 /* The operator's secrets. They are stored like any other, so that they keep their ids, and an edit of the settings
  * shows in the trail as a new version. Nothing is stored unless all of them are valid. */
 #include "engine/secret/internal.h"
-#include "engine/tenant/keyring.h"
+#include "engine/store/tenants.h"
 
 static struct secret *namesake(const struct secrets *secrets, const struct secret *secret)
 {

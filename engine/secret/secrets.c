@@ -235,3 +235,8 @@ void secrets_close(struct secrets *secrets)
     free(secrets->key_path);
     free(secrets);
 }
+
+void secrets_report_uses(struct secrets *secrets, secret_reporter *report, void *data)
+{
+    trail_report(secrets->trail, report, data);
+}

@@ -95,3 +95,7 @@ typedef void secret_trail_callback(void *data, const struct secret_event *events
 
 /* Also of a deleted secret; a name then means the last that had it. The error is ENOENT if there is no trail. */
 void secrets_read_trail(struct secrets *secrets, const struct secret_ref *ref, secret_trail_callback *done, void *data);
+
+/* From now on, `report` is told of uses and refusals, a moment after each and with like ones counted together. */
+typedef void secret_reporter(void *data, const struct secret_event *event);
+void secrets_report_uses(struct secrets *secrets, secret_reporter *report, void *data);

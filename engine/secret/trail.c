@@ -25,6 +25,8 @@ struct trail {
     struct batch *batch; /* NULL if nothing is gathered. */
     size_t unwritten, dropped;
     uint64_t serial;
+    secret_reporter *report;
+    void *report_data;
 };
 
 struct reading {
@@ -55,10 +57,23 @@ static void on_written(void *data)
     trail->dropped = 0;
 }
 
+static void report_batch(const struct trail *trail)
+{
+    for (size_t i = 0; trail->report && trail->batch && i < trail->batch->count; i++)
+        trail->report(trail->report_data, &trail->batch->events[i]);
+}
+
+void trail_report(struct trail *trail, secret_reporter *report, void *data)
+{
+    trail->report = report;
+    trail->report_data = data;
+}
+
 static void flush(void *data)
 {
     struct trail *trail = data;
     timer_stop(trail->timer);
+    report_batch(trail);
     if (trail->batch)
         workers_run(trail->scribe, write_batch, on_written, TAKE(trail->batch));
 }
@@ -79,6 +94,7 @@ void trail_free(struct trail *trail)
 {
     if (!trail)
         return;
+    report_batch(trail);
     if (trail->batch)
         write_batch(trail->batch);
     free(trail->batch);

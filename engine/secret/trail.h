@@ -7,6 +7,7 @@
 struct trail;
 
 struct trail *trail_new(struct store *store);
+void trail_report(struct trail *trail, secret_reporter *report, void *data);
 bool trail_busy(const struct trail *trail);
 /* Blocks to write what is left. */
 void trail_free(struct trail *trail);

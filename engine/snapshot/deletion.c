@@ -89,7 +89,7 @@ int engine_delete_template(struct engine *engine, const char *tenant, const char
     if (!snapshot) {
         struct snapshot_record unbuilt = {0};
         TEXT_COPY(unbuilt.tenant, tenant);
-        template_name(&unbuilt, text, NULL);
+        template_name(engine, &unbuilt, text, NULL);
         submit(engine, &unbuilt, true, completion);
         snapshot_record_done(&unbuilt);
         return 0;

@@ -4,10 +4,11 @@
 #include "engine/internal.h"
 #include "engine/template/builtin.h"
 
-static bool names(const struct reference *reference, const struct snapshot_record *record)
+static bool names(const struct engine *engine, const struct reference *reference, const struct snapshot_record *record)
 {
     bool is_public = streq(reference->space, "e2b") && builtin_find(record->name);
-    return (isempty(reference->space) || streq(reference->space, DEFAULT_TENANT) || is_public) &&
+    return (isempty(reference->space) || streq(reference->space, engine_tenant_name(engine, record->tenant)) ||
+            is_public) &&
            (streq(reference->name, record->template_id) || streq(reference->name, record->name));
 }
 
@@ -41,7 +42,7 @@ struct snapshot *template_find(const struct engine *engine, const char *tenant, 
     struct snapshot *snapshot;
     TAILQ_FOREACH(snapshot, &engine->snapshots, link) {
         const struct snapshot_record *record = &snapshot->stored.record;
-        if (record->kind == SNAPSHOT_TEMPLATE && streq(record->tenant, tenant) && names(reference, record) &&
+        if (record->kind == SNAPSHOT_TEMPLATE && streq(record->tenant, tenant) && names(engine, reference, record) &&
             (any_tag || has_tag(record, reference->tag)))
             break;
     }
@@ -122,14 +123,14 @@ const char *engine_find_template(const struct engine *engine, const char *tenant
     return template_is_base(&reference) ? TEMPLATE_BASE : snapshot ? snapshot->stored.record.template_id : NULL;
 }
 
-int template_name(struct snapshot_record *record, const char *text, struct error *err)
+int template_name(const struct engine *engine, struct snapshot_record *record, const char *text, struct error *err)
 {
     struct reference reference = {.tag = DEFAULT_TAG};
     if (text && reference_parse(text, &reference, err) < 0)
         return -EINVAL;
     if (streq(reference.name, TEMPLATE_BASE))
         return error_say(err, EINVAL, "the name '%s' is not yours to give", text);
-    if (!isempty(reference.space) && !streq(reference.space, DEFAULT_TENANT))
+    if (!isempty(reference.space) && !streq(reference.space, engine_tenant_name(engine, record->tenant)))
         return error_say(err, EINVAL, "the name '%s' is not yours to give: leave out '%s/'", text, reference.space);
     TEXT_COPY(record->name, reference.name);
     record->tags = json_pack("{s:{s:I}}", reference.tag, "at", (json_int_t)clock_wall());

@@ -272,5 +272,53 @@ const char *const migrations[] = {
     "  changed_at BIGINT NOT NULL,"
     "  updated_at BIGINT NOT NULL);",
 
+    /* A quota of -1 is none. Until now the only key was the operator's, which gets the scope "admin". */
+    "ALTER TABLE tenants ADD COLUMN max_sandboxes BIGINT NOT NULL DEFAULT -1;"
+    "ALTER TABLE tenants ADD COLUMN max_cpus BIGINT NOT NULL DEFAULT -1;"
+    "ALTER TABLE tenants ADD COLUMN max_memory_mib BIGINT NOT NULL DEFAULT -1;"
+    "ALTER TABLE tenants ADD COLUMN max_disk_mib BIGINT NOT NULL DEFAULT -1;"
+    "ALTER TABLE tenants ADD COLUMN max_snapshots BIGINT NOT NULL DEFAULT -1;"
+    "ALTER TABLE tenants ADD COLUMN max_requests BIGINT NOT NULL DEFAULT -1;"
+    "ALTER TABLE tenants ADD COLUMN deleted_at BIGINT NOT NULL DEFAULT 0;"
+    "ALTER TABLE tenants ADD COLUMN updated_at BIGINT NOT NULL DEFAULT 0;"
+    "ALTER TABLE api_keys ADD COLUMN hint TEXT NOT NULL DEFAULT '';"
+    "ALTER TABLE api_keys ADD COLUMN scopes BIGINT NOT NULL DEFAULT 128;"
+    "ALTER TABLE api_keys ADD COLUMN rotated_at BIGINT NOT NULL DEFAULT 0;"
+    "ALTER TABLE api_keys ADD COLUMN expires_at BIGINT NOT NULL DEFAULT 0;"
+    "ALTER TABLE api_keys ADD COLUMN old_digest TEXT NOT NULL DEFAULT '';"
+    "ALTER TABLE api_keys ADD COLUMN old_expires_at BIGINT NOT NULL DEFAULT 0;"
+    "ALTER TABLE api_keys ADD COLUMN updated_at BIGINT NOT NULL DEFAULT 0;"
+
+    "CREATE TABLE audit_records ("
+    "  id TEXT PRIMARY KEY,"
+    "  happened_at BIGINT NOT NULL,"
+    "  kind TEXT NOT NULL,"
+    "  tenant TEXT NOT NULL,"
+    "  tenant_name TEXT NOT NULL,"
+    "  actor TEXT NOT NULL,"
+    "  actor_key TEXT NOT NULL,"
+    "  actor_tenant TEXT NOT NULL,"
+    "  action TEXT NOT NULL,"
+    "  target_type TEXT NOT NULL,"
+    "  target TEXT NOT NULL,"
+    "  detail TEXT NOT NULL,"
+    "  method TEXT NOT NULL,"
+    "  path TEXT NOT NULL,"
+    "  status BIGINT NOT NULL,"
+    "  duration BIGINT NOT NULL,"
+    "  address TEXT NOT NULL,"
+    "  request_id TEXT NOT NULL,"
+    "  updated_at BIGINT NOT NULL);"
+    "CREATE INDEX audit_by_tenant ON audit_records (tenant, id);"
+    "CREATE INDEX audit_by_kind ON audit_records (kind, id);"
+    "CREATE INDEX audit_by_tenant_and_kind ON audit_records (tenant, kind, id);"
+    "CREATE INDEX audit_by_target ON audit_records (target, id);"
+
+    "CREATE TABLE audit_counts ("
+    "  tenant TEXT NOT NULL,"
+    "  kind TEXT NOT NULL,"
+    "  records BIGINT NOT NULL,"
+    "  PRIMARY KEY (tenant, kind));",
+
     NULL,
 };

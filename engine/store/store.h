@@ -28,11 +28,6 @@ struct idempotency {
     const char *fingerprint; /* Of the request. */
 };
 
-struct key_record {
-    char tenant[ID_SIZE];
-    char digest[DIGEST_SIZE];
-};
-
 /* Creates the database, or migrates an older one. */
 int store_open(const char *path, struct store **ret, struct error *err);
 void store_close(struct store *store);
@@ -102,12 +97,6 @@ int store_delete_build(struct store *store, const char *id, struct error *err);
 /* A node's, oldest first. */
 int store_list_builds(struct store *store, const char *node, struct build_record **ret, size_t *ret_count,
                       struct error *err);
-
-/* Makes `digest` the tenant's key of that name, in place of any earlier one. Creates the tenant. Synced. */
-int store_put_key(struct store *store, const char *tenant_name, const char *key_name, const char *digest,
-                  struct error *err);
-int store_list_keys(struct store *store, struct key_record **ret, size_t *ret_count, struct error *err);
-int store_find_tenant(struct store *store, const char *name, char ret_id[static ID_SIZE], struct error *err);
 
 int store_list_secrets(struct store *store, struct secret_record **ret, size_t *ret_count, struct error *err);
 /* These two are synced, with the event that records them. A secret that is there must have the version before. */

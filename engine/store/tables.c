@@ -1,6 +1,7 @@
 #include "engine/store/tables.h"
 
 #include "common/clock.h"
+#include "engine/audit/record.h"
 #include "engine/session/record.h"
 #include "engine/store/store.h"
 #include "engine/volume/record.h"
@@ -44,6 +45,9 @@ struct table {
 #define RULE(name, type, member) COLUMN(struct warm_rule, name, type, member)
 #define ORDER(name, type, member) COLUMN(struct order_record, name, type, member)
 #define BUILD(name, type, member) COLUMN(struct build_record, name, type, member)
+#define TENANT(name, type, member) COLUMN(struct tenant_record, name, type, member)
+#define KEY(name, type, member) COLUMN(struct key_record, name, type, member)
+#define AUDIT(name, type, member) COLUMN(struct audit_record, name, type, member)
 #define MAKEUP(OF)                                                                                          \
     OF("runtime", ARRAY, makeup.runtime), OF("template_digest", ARRAY, makeup.template_digest),             \
         OF("envd_digest", ARRAY, makeup.envd_digest), OF("cpus", INT, makeup.resources.cpus),               \
@@ -239,6 +243,56 @@ static const struct column warm_rule_columns[] = {
     {0},
 };
 
+static const struct column tenant_columns[] = {
+    TENANT("id", ARRAY, id),
+    TENANT("name", ARRAY, name),
+    TENANT("max_sandboxes", INT, quotas[QUOTA_SANDBOXES]),
+    TENANT("max_cpus", INT, quotas[QUOTA_CPUS]),
+    TENANT("max_memory_mib", INT, quotas[QUOTA_MEMORY_MIB]),
+    TENANT("max_disk_mib", INT, quotas[QUOTA_DISK_MIB]),
+    TENANT("max_snapshots", INT, quotas[QUOTA_SNAPSHOTS]),
+    TENANT("max_requests", INT, quotas[QUOTA_REQUESTS]),
+    TENANT("created_at", INT, created_at),
+    {0},
+};
+
+static const struct column key_columns[] = {
+    KEY("id", ARRAY, id),
+    KEY("tenant", ARRAY, tenant),
+    KEY("name", ARRAY, name),
+    KEY("digest", ARRAY, digest),
+    KEY("hint", ARRAY, hint),
+    KEY("scopes", INT, scopes),
+    KEY("created_at", INT, created_at),
+    KEY("rotated_at", INT, rotated_at),
+    KEY("expires_at", INT, expires_at),
+    KEY("old_digest", ARRAY, old_digest),
+    KEY("old_expires_at", INT, old_expires_at),
+    {0},
+};
+
+static const struct column audit_columns[] = {
+    AUDIT("id", ARRAY, id),
+    AUDIT("happened_at", INT, at),
+    AUDIT("kind", ARRAY, kind),
+    AUDIT("tenant", ARRAY, tenant),
+    AUDIT("tenant_name", ARRAY, tenant_name),
+    AUDIT("actor", ARRAY, actor),
+    AUDIT("actor_key", ARRAY, actor_key),
+    AUDIT("actor_tenant", ARRAY, actor_tenant),
+    AUDIT("action", ARRAY, action),
+    AUDIT("target_type", ARRAY, target_type),
+    AUDIT("target", ARRAY, target),
+    AUDIT("detail", ARRAY, detail),
+    AUDIT("method", ARRAY, method),
+    AUDIT("path", ARRAY, path),
+    AUDIT("status", INT, status),
+    AUDIT("duration", INT, duration),
+    AUDIT("address", ARRAY, address),
+    AUDIT("request_id", ARRAY, request_id),
+    {0},
+};
+
 static const char *const kinds[] = {
     [SNAPSHOT_PASSING] = "passing",   [SNAPSHOT_AUTOMATIC] = "automatic",   [SNAPSHOT_RESTING] = "resting",
     [SNAPSHOT_TEMPLATE] = "template", [SNAPSHOT_CHECKPOINT] = "checkpoint", [SNAPSHOT_LAYER] = "layer",
@@ -255,6 +309,9 @@ struct table order_table = {"orders", order_columns, sizeof(struct order_record)
 struct table secret_table = {"secrets", secret_columns, sizeof(struct secret_record),
                              "secrets.version + 1 = excluded.version", NULL};
 struct table secret_event_table = {"secret_events", secret_event_columns, sizeof(struct secret_event), "TRUE", NULL};
+struct table tenant_table = {"tenants", tenant_columns, sizeof(struct tenant_record), "TRUE", NULL};
+struct table key_table = {"api_keys", key_columns, sizeof(struct key_record), "FALSE", NULL};
+struct table audit_table = {"audit_records", audit_columns, sizeof(struct audit_record), "FALSE", NULL};
 
 static char *compose_save(const struct table *table)
 {

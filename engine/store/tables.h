@@ -14,6 +14,9 @@ extern struct table warm_rule_table;    /* Of struct warm_rule. */
 extern struct table order_table;        /* Of struct order_record. */
 extern struct table secret_table;       /* Of struct secret_record. Only the next version replaces a row. */
 extern struct table secret_event_table; /* Of struct secret_event. */
+extern struct table tenant_table;       /* Of struct tenant_record. */
+extern struct table key_table;          /* Of struct key_record. No row is replaced. */
+extern struct table audit_table;        /* Of struct audit_record. Likewise. */
 
 /* Inserts or replaces a row. Returns how many changed. */
 int table_save(struct db *db, struct table *table, const void *record);

@@ -1,21 +1,29 @@
-/* API keys. The database holds only their digests; a key has 160 random bits, so a plain hash is enough. */
+/* The roster in memory, so that no request waits for the database. That holds only the keys' digests; a key has 160
+ * random bits, so a plain hash is enough. */
 #pragma once
 
 #include "engine/store/store.h"
-
-#define DEFAULT_TENANT "default"
+#include "engine/tenant/tenants.h"
 
 struct keyring {
-    struct key_record *keys;
-    size_t count;
-    char *initial; /* The default tenant's key itself. */
+    struct roster roster;
+    struct keyring_entry {
+        const char *digest;
+        const struct key_record *key;
+    } * by_digest;
+    size_t digest_count;
+    int64_t *spent_until; /* For each tenant: when its requests so far will have been paid for, in microseconds. */
+    char *initial;        /* The default tenant's key itself. */
+    struct task *on_change;
 };
 
 /* Makes the default tenant's key if the file at `path` holds none, so removing that file replaces the key. */
 int keyring_open(struct keyring *keyring, struct store *store, const char *path, struct error *err);
+/* Takes the roster's arrays. */
+void keyring_replace(struct keyring *keyring, struct roster roster);
 void keyring_close(struct keyring *keyring);
 
-/* Returns the id of the key's tenant, or NULL. Does not block. */
-const char *keyring_tenant(const struct keyring *keyring, const char *key);
-/* A MAC that only this server can make, and that changes when the default tenant's key is replaced. */
-char *keyring_sign(const struct keyring *keyring, const char *text, char mac[static DIGEST_SIZE]);
+/* Makes a key, and notes its digest and hint in the record. */
+char *key_mint(struct key_record *record, char text[static KEY_TEXT_SIZE]);
+/* NULL unless that is a key's digest, or was before its latest rotation. */
+const struct key_record *keyring_find(const struct keyring *keyring, const char *digest);

@@ -10,6 +10,8 @@
 int volumes_open(struct engine *engine, struct error *err);
 /* Once the crews are idle. Guests keep the volumes that they have. */
 void volumes_close(struct engine *engine);
+/* As volume_next(), with those that are being made or deleted. */
+const struct volume_record *volume_next_of_all(const struct engine *engine, const struct volume_record *previous);
 /* Lets go of the images that nobody uses. */
 extern const struct chore volume_chore;
 

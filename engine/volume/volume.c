@@ -27,14 +27,20 @@ static struct volume *volume_new(struct engine *engine, const struct volume_reco
     return volume;
 }
 
-const struct volume_record *volume_next(const struct engine *engine, const char *tenant,
-                                        const struct volume_record *previous)
+const struct volume_record *volume_next_of_all(const struct engine *engine, const struct volume_record *previous)
 {
     const struct volume *volume =
         previous ? TAILQ_NEXT((const struct volume *)previous, link) : TAILQ_FIRST(&engine->volumes);
-    while (volume && (volume->changing || (tenant && !streq(volume->record.tenant, tenant))))
-        volume = TAILQ_NEXT(volume, link);
     return volume ? &volume->record : NULL;
+}
+
+const struct volume_record *volume_next(const struct engine *engine, const char *tenant,
+                                        const struct volume_record *previous)
+{
+    while ((previous = volume_next_of_all(engine, previous)))
+        if (!((const struct volume *)previous)->changing && (!tenant || streq(previous->tenant, tenant)))
+            break;
+    return previous;
 }
 
 const struct volume_record *volume_find(const struct engine *engine, const char *tenant, const char *id)
@@ -111,6 +117,8 @@ int volume_create(struct engine *engine, const char *tenant, const char *name, s
             return error_say(err, EINVAL, "a volume named '%s' exists already", name);
     if (pool_is_full(engine))
         return error_say(err, ENOSPC, "%s", pool_is_full(engine)->message);
+    if (quota_check_volume(engine, tenant, err) < 0)
+        return -EDQUOT;
 
     struct volume_record record = {.created_at = clock_wall()};
     id_new(record.id);

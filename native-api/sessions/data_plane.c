@@ -64,17 +64,17 @@ static int read_token(const struct request *request, enum session_route route, c
     return 0;
 }
 
-static int admit(struct request *request, enum session_route route, ticket_handler *serve, struct error *err)
+static int admit(struct request *request, enum session_route route, pass_handler *serve, struct error *err)
 {
-    struct ticket ticket = {0};
-    if (session_id_parse(request->parameter, &ticket.kind, ticket.session, err) < 0 ||
-        read_token(request, route, ticket.token, err) < 0)
+    struct pass pass = {0};
+    if (session_id_parse(request->parameter, &pass.kind, pass.session, err) < 0 ||
+        read_token(request, route, pass.token, err) < 0)
         return -EINVAL;
-    if (!(ticket.kind->routes & route))
-        return error_say(err, EINVAL, "this route does not serve a %s session", ticket.kind->name);
-    if (isempty(ticket.token) && route != SESSION_ATTACH)
+    if (!(pass.kind->routes & route))
+        return error_say(err, EINVAL, "this route does not serve a %s session", pass.kind->name);
+    if (isempty(pass.token) && route != SESSION_ATTACH)
         return error_say(err, EACCES, "send the session's attach token as 'Authorization: Bearer'");
-    return serve(request, &ticket, err);
+    return serve(request, &pass, err);
 }
 
 struct http_exchange *take_exchange(struct request *request)

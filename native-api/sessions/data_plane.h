@@ -5,7 +5,7 @@
 
 #define PROTOCOL_HEADER "Sec-WebSocket-Protocol"
 
-struct ticket {
+struct pass {
     const struct kind *kind;
     char session[ID_SIZE];
     char token[SESSION_TOKEN_SIZE]; /* Empty if no header has one. */
@@ -23,8 +23,8 @@ struct http_exchange *take_exchange(struct request *request);
 void refuse_attachment(struct request *request, const struct sandbox_record *sandbox, const struct error *err);
 
 /* Each answers, or fails as a handler does. */
-typedef int ticket_handler(struct request *request, const struct ticket *ticket, struct error *err);
-ticket_handler sse_serve, socket_serve, proxy_serve;
+typedef int pass_handler(struct request *request, const struct pass *pass, struct error *err);
+pass_handler sse_serve, socket_serve, proxy_serve;
 
 /* Answers the request that made the session with its events, after the command itself, which this takes. */
 void sse_serve_created(struct request *request, const struct session_outcome *created, json_t *command);

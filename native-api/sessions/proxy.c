@@ -121,13 +121,13 @@ static void on_leave(void *data)
     proxy_drop(data);
 }
 
-int proxy_serve(struct request *request, const struct ticket *ticket, struct error *err)
+int proxy_serve(struct request *request, const struct pass *pass, struct error *err)
 {
     static const struct attachment_handlers handlers = {plan, dial, on_end};
     struct proxy *proxy = request->data = xzalloc(sizeof(*proxy));
     proxy->request = request;
     proxy->attachment = attachment_new(request->engine, &handlers, proxy);
     request_follow(request, NULL, on_leave);
-    attachment_open(proxy->attachment, ticket->kind->name, ticket->session, ticket->token);
+    attachment_open(proxy->attachment, pass->kind->name, pass->session, pass->token);
     return 0;
 }

@@ -25,7 +25,7 @@ static bool carries_api_key(const struct request *request)
 {
     const struct http_head *head = http_request(request->exchange);
     for (const struct http_header *header = head->headers; header < head->headers + head->header_count; header++)
-        if (strcasecmp(header->name, "X-API-Key") == 0 && engine_authenticate(request->engine, header->value))
+        if (strcasecmp(header->name, "X-API-Key") == 0 && engine_is_credential(request->engine, header->value))
             return true;
     return false;
 }

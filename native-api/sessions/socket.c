@@ -15,7 +15,7 @@ struct writer {
     struct request *request; /* Until the handshake is answered. */
     struct websocket *socket;
     struct feed *feed;
-    struct ticket ticket;
+    struct pass pass;
     struct timer *deadline; /* While it owes its token. */
     bool open, leaving;
 };
@@ -67,7 +67,7 @@ static void take_token(struct writer *writer, const json_t *frame)
         turn_away(writer, token ? "invalid_token" : "attach_frame_invalid", "'token' must be an attach token", false);
     } else {
         stop_waiting(writer);
-        attachment_open(feed_attachment(writer->feed), writer->ticket.kind->name, writer->ticket.session, token);
+        attachment_open(feed_attachment(writer->feed), writer->pass.kind->name, writer->pass.session, token);
     }
 }
 
@@ -117,7 +117,7 @@ static void on_resize(struct writer *writer, const json_t *frame, json_int_t seq
 /* A process's stream ends from envd's side, so that all input before this has reached it. */
 static void on_close(struct writer *writer, const json_t *frame, json_int_t seq)
 {
-    if (writer->ticket.kind == &watch_kind) {
+    if (writer->pass.kind == &watch_kind) {
         send_json(writer, json_pack("{s:s, s:s}", "type", "closed", "reason", "client_closed"));
         hang_up(writer, WEBSOCKET_NORMAL);
         return;
@@ -151,7 +151,7 @@ static void take_frame(struct writer *writer, const json_t *frame)
         complain(writer, "attach_frame_invalid", "a frame must be a JSON object with a known 'type'");
     else if (known->numbered && (!json_is_integer(seq) || json_integer_value(seq) < 0))
         complain(writer, "attach_frame_invalid", "'seq' must be an integer that is not negative");
-    else if (known->watch_refusal && writer->ticket.kind == &watch_kind)
+    else if (known->watch_refusal && writer->pass.kind == &watch_kind)
         complain(writer, known->watch_refusal, "a file watch has no process");
     else
         known->handle(writer, frame, json_integer_value(seq));
@@ -267,7 +267,7 @@ static void on_deadline(void *data)
     turn_away(data, "attach_deadline_exceeded", "no attach frame came in time", true);
 }
 
-int socket_serve(struct request *request, const struct ticket *ticket, struct error *err)
+int socket_serve(struct request *request, const struct pass *pass, struct error *err)
 {
     static const struct outlet outlet = {true, on_open, send_text, congested, on_room, on_end};
     int64_t after = EVENT_NO_ID;
@@ -276,10 +276,10 @@ int socket_serve(struct request *request, const struct ticket *ticket, struct er
 
     struct writer *writer = request->data = xzalloc(sizeof(*writer));
     *writer = (struct writer){
-        .request = request, .feed = feed_new(request->native, ticket->kind, after, &outlet, writer), .ticket = *ticket};
-    if (!isempty(ticket->token)) {
+        .request = request, .feed = feed_new(request->native, pass->kind, after, &outlet, writer), .pass = *pass};
+    if (!isempty(pass->token)) {
         request_follow(request, NULL, on_gone);
-        attachment_open(feed_attachment(writer->feed), ticket->kind->name, ticket->session, ticket->token);
+        attachment_open(feed_attachment(writer->feed), pass->kind->name, pass->session, pass->token);
         return 0;
     }
     accept_socket(writer);

@@ -75,14 +75,14 @@ static struct attachment *follow(struct request *request, const struct kind *kin
     return feed_attachment(listener->feed);
 }
 
-int sse_serve(struct request *request, const struct ticket *ticket, struct error *err)
+int sse_serve(struct request *request, const struct pass *pass, struct error *err)
 {
     int64_t after = EVENT_NO_ID;
     if (streq(http_request(request->exchange)->method, "HEAD"))
         return error_say(err, EINVAL, "events are read with GET, which may start the command");
     int r = events_last_id(request, &after, err);
     if (r >= 0)
-        attachment_open(follow(request, ticket->kind, after, NULL), ticket->kind->name, ticket->session, ticket->token);
+        attachment_open(follow(request, pass->kind, after, NULL), pass->kind->name, pass->session, pass->token);
     return r;
 }
 

@@ -23,12 +23,15 @@ static bool find_destination(const struct http_head *head)
 
 static bool admit(struct http_exchange *exchange)
 {
-    static struct key_record key = {.tenant = "tenant"};
-    static struct engine engine = {.keyring = {.keys = &key, .count = 1}};
-    if (isempty(key.digest))
+    static struct key_record key = {.id = "id", .tenant = "tenant", .scopes = SCOPE_BIT(SCOPE_ADMIN)};
+    static struct engine engine = {.keyring.initial = KEY};
+    if (isempty(key.digest)) {
         digest_of(KEY, strlen(KEY), key.digest);
+        keyring_replace(&engine.keyring, (struct roster){.keys = &key, .key_count = 1});
+    }
     const struct http_head *head = http_request(exchange);
-    bool admitted = e2b_admit(&(struct e2b){.engine = &engine, .domain = DOMAIN}, exchange);
+    bool admitted =
+        e2b_admit(&(struct e2b){.engine = &engine, .domain = DOMAIN}, exchange, &(struct ticket){.engine = &engine});
     check(!admitted || streq(http_header(head, "X-API-Key"), KEY) || startswith(head->path, "/.well-known/"));
     return admitted;
 }

@@ -10,6 +10,7 @@ from tests.native.building import ADMIN, build, enter, follow
 from tests.native.client import Client, Sandbox, expect
 from tests.native.commands import Session, command, until
 from tests.native.network_support import reference
+from tests.native.tenants import KEYS, TENANTS, add_key, add_tenant
 from tests.native.warm import pin
 
 ID = re.compile(r"([a-z]+_)?[0-9a-f-]{36}")
@@ -71,6 +72,11 @@ class World:
     def pool(self) -> str:
         return pin(self.client.server, 0)["id"]
 
+    @cached_property
+    def tenant(self) -> str:
+        add_tenant(self.client.server, name := uuid.uuid4().hex)
+        return name
+
     def session(self, path: str) -> Session:
         return self.port_session if "/proxy" in path else self.command
 
@@ -82,11 +88,13 @@ class World:
             "snapshot_id": lambda: self.snapshot["snapshot_id"],
             "job_id": lambda: self.job,
             "pool_id": lambda: self.pool,
+            "key_id": lambda: add_key(self.client.server, "default")["id"],
             "session_id": lambda: self.session(path).id,
             "credential_reference_id": lambda: reference(self.client, value="secret"),
         }
         names = {
             "process_id": lambda: self.process,
+            "tenant": lambda: self.tenant,
             "snapshot_name": lambda: self.snapshot["snapshot_name"],
             "template": lambda: "base",
             "template_name": lambda: "base",
@@ -97,6 +105,8 @@ class World:
         }
         if path.startswith(f"{ADMIN}/"):
             names["name"] = lambda: self.template
+        if path in (TENANTS, KEYS):
+            names["name"] = lambda: uuid.uuid4().hex
         if not isinstance(made_up, str) or made_up in self.issued:
             return made_up
         return (ids | names)[name]() if name in names or (name in ids and ID.fullmatch(made_up)) else made_up

@@ -1,10 +1,8 @@
 """Two tenants on one server, each with one of everything."""
 
-import hashlib
 import secrets
 from urllib.parse import urlsplit
 
-from tests.blackbox.state import query
 from tests.blackbox.wire import OCTETS, Box
 from tests.harness import Server
 from tests.native import building
@@ -14,16 +12,19 @@ from tests.native.network_support import reference
 from tests.native.warm import EMPTY_POOL, POOLS
 
 UPLOAD_HASH = "a" * 64
+TENANTS, KEYS, AUDIT = (f"/admin/api/v1/{name}" for name in ("tenants", "keys", "audit-events"))
+USUAL_SCOPES = ["sandboxes", "templates", "volumes", "secrets"]
 
 
-def add_tenant(server: Server, name: str) -> str:
-    """Returns its key. No route makes tenants."""
-    key = f"e2b_{secrets.token_hex(20)}"
-    server.stop()
-    query(server, "INSERT INTO tenants VALUES (?, ?, 0)", name, name)
-    query(server, "INSERT INTO api_keys VALUES (?, ?, 'k', ?, 0)", name, name, hashlib.sha256(key.encode()).hexdigest())
-    server.start()
-    return key
+def add_key(server: Server, tenant: str, *scopes: str, **fields) -> dict:
+    body = {"name": secrets.token_hex(6), "tenant": tenant, "scopes": list(scopes) or None, **fields}
+    return expect(Client(server).call("POST", KEYS, body), 201)
+
+
+def add_tenant(server: Server, name: str, **quotas: int) -> str:
+    """Returns a key with every scope that a tenant can have."""
+    expect(Client(server).call("POST", TENANTS, {"name": name, "quotas": quotas}), 201)
+    return add_key(server, name, *USUAL_SCOPES, "manage")["key"]
 
 
 class Tenant:
@@ -50,6 +51,8 @@ class Tenant:
         link = expect(self.api("GET", f"/templates/{built['templateID']}/files/{UPLOAD_HASH}"), 201)["url"]
         self.upload_link = urlsplit(link).path
         entry = building.enter(self.client)
+        tenant = self.client.get("/admin/api/v1/whoami")["tenant"]
+        pool = Client(server).call("PUT", POOLS, EMPTY_POOL, headers={"X-Alcove-Tenant": tenant})
 
         self.ids = {
             "e2b sandbox": self.box.id,
@@ -67,7 +70,9 @@ class Tenant:
             "secret": secret["secretID"],
             "reference": reference(self.client, value="hidden"),
             "volume": self.volume["volumeID"],
-            "pool": expect(self.client.call("PUT", POOLS, EMPTY_POOL), 200)["id"],
+            "pool": expect(pool, 200)["id"],
+            "tenant": tenant,
+            "key": add_key(server, tenant)["id"],
         }
 
     def api(self, method, path, body=None):

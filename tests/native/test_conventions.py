@@ -1,9 +1,7 @@
 """What holds for every route: tokens, tenants, errors, request ids and bodies."""
 
-import hashlib
 import json
 import re
-import sqlite3
 import uuid
 
 import pytest
@@ -11,6 +9,7 @@ import pytest
 from tests.blackbox.wire import MIB, Connection, head
 from tests.harness import Server
 from tests.native.client import Client, expect, refusal
+from tests.native.tenants import add_tenant
 
 NOBODY = f"sbx_{uuid.UUID(int=1)}"
 JSON = {"Content-Type": "application/json"}
@@ -32,8 +31,8 @@ def test_login_with_the_api_key(server):
     token = expect(login(server, server.key), 200)["token"]
     assert server.key not in token
     assert Client(server, token).get("/v1/templates")["data"]
-    _, expiry, mac = token.split("_")
-    for forged in (f"spt_{int(expiry, 16) + 1:x}_{mac}", token[:-1], f"spt_0{expiry}_{mac}", "spt_"):
+    key, expiry, mac = token[:36], *token[36:].split("_")
+    for forged in (f"{key}{int(expiry, 16) + 1:x}_{mac}", token[:-1], f"{key}0{expiry}_{mac}", key, "spt_"):
         assert Client(server, forged).call("GET", "/v1/templates").status == 401
     for wrong in (login(server, "password"), login(server, ""), login(server, server.key, "other@local")):
         assert refusal(wrong)[0] == 401
@@ -58,19 +57,11 @@ def test_login_with_the_operators_password():
 
 
 def test_another_tenants_ids_look_like_missing_ones(own_client):
-    server, key = own_client.server, "e2b_" + "1" * 40
+    server = own_client.server
     box = own_client.create()
     operation = own_client.outcome(box.call("POST", ":checkpoint", {"memory": False}, key="shared"))
     snapshot = operation["result"]["controller_response"]["snapshot_id"]
-    server.stop()
-    with sqlite3.connect(server.data_dir / "alcove.db") as database:
-        database.execute("INSERT INTO tenants VALUES ('other', 'other', 0)")
-        database.execute(
-            "INSERT INTO api_keys VALUES ('k', 'other', 'k', ?, 0)", [hashlib.sha256(key.encode()).hexdigest()]
-        )
-    database.close()
-    server.start()
-    stranger = Client(server, key)
+    stranger = Client(server, add_tenant(server, "other"))
 
     def same_as_missing(method, path, real, body=None):
         missing = real.split("_")[0] + NOBODY[3:]

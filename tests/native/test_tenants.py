@@ -12,7 +12,6 @@ from tests.harness import ROOT, Server
 from tests.native.building import SEED
 from tests.native.network_support import injecting, rule
 from tests.native.tenants import UPLOAD_HASH, Tenant, add_tenant
-from tests.native.warm import EMPTY_POOL
 
 E2B_ROUTE = re.compile(r'^    \{"([A-Z]+)", "(/[^"]*)",', re.MULTILINE)
 E2B = E2B_ROUTE.findall((ROOT / "e2b-compat/routes.c").read_text())
@@ -21,7 +20,12 @@ DOCUMENT = json.loads((ROOT / "native-api/openapi.json").read_text())  # A unit 
 METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE")
 NATIVE = [(method, path) for path, item in DOCUMENT["paths"].items() for method in METHODS if method.lower() in item]
 DATA_PLANE = [route for route in NATIVE if route[1].startswith("/v1/sessions/")]
-KEYED = [route for route in E2B + NATIVE if route not in DATA_PLANE]
+# These take the scope "admin", which no tenant but the default one can have.
+TENANTS_OWN = re.compile(
+    r"(?!\w+ /admin/)|\w+ /admin/api/v1/(templates|keys|audit|whoami)|GET /admin/api/v1/(tenants|warm)"
+)
+ADMINS = [route for route in NATIVE if not TENANTS_OWN.match(" ".join(route))]
+KEYED = [route for route in E2B + NATIVE if route not in DATA_PLANE + ADMINS]
 
 EVENTS = {"Accept": "text/event-stream"}
 UPGRADE = {
@@ -47,7 +51,8 @@ KINDS = {
     "secrets": ["secret", "name"],
     "credential-references": ["reference"],
     "volumes": ["volume"],
-    "warm-pools": ["pool"],
+    "tenants": ["tenant"],
+    "keys": ["key"],
     "ports": "8000",
 }
 PATH, COMMAND = {"path": "/tmp/mine"}, {"command": ["true"]}
@@ -73,13 +78,11 @@ BODIES = {
 
 # The other way to name something is in a body or a query. "@" stands for it.
 BASE = {"templateID": "base"}
-POLICY = {"vcpu": 1, "memory_mib": 512, "min_ready_slots": 0, "max_ready_slots": 0, "retain_releases": 1}
 MENTIONS = {
-    ("PUT", "/admin/api/v1/warm-pools"): [("entry", {**EMPTY_POOL, "template_name": "@"})],
-    ("PUT", "/admin/api/v1/warm-pool-policies"): [("entry", {**POLICY, "template_name": "@"})],
+    ("POST", "/admin/api/v1/keys"): [("tenant", {"name": "mine", "tenant": "@"})],
     ("POST", "/sandboxes"): [("snapshot", {"templateID": "@"}), ("entry", {"templateID": "@"})],
     ("POST", "/v2/sandboxes"): [
-        ("name", {"templateID": "default/@"}),
+        ("name", {"templateID": "ours-0/@"}),
         ("name", {**BASE, "volumeMounts": [{"name": "@", "path": "/data"}]}),
     ],
     ("POST", "/templates/tags"): [("entry", {"target": "@", "tags": ["taken"]})],
@@ -112,8 +115,7 @@ IMPERSONAL = {
 @pytest.fixture(scope="module")
 def tenants():
     with Server() as server:
-        other = add_tenant(server, "other")
-        owner, stranger = Tenant(server, server.key), Tenant(server, other)
+        owner, stranger = (Tenant(server, add_tenant(server, name)) for name in ("ours-0", "theirs"))
         before = everything_of(owner)
         yield owner, stranger
         assert everything_of(owner) == before
@@ -170,10 +172,19 @@ def test_a_path_that_names_anothers_thing_is_like_one_that_names_nothing(tenants
             assert status == 404, (path, kind, text)
 
 
+@pytest.mark.parametrize(("method", "pattern"), ADMINS)
+def test_the_servers_own_routes_are_closed_to_a_tenant(tenants, method, pattern):
+    _, stranger = tenants
+    reply = stranger.call(method, fill(pattern, [stranger.ids["tenant"]]), None if method in ("GET", "DELETE") else {})
+    assert reply.status == 403 and "'admin'" in reply.json["message"]
+
+
 def test_lists_show_nothing_of_anothers(tenants):
     owner, stranger = tenants
     shown = {tenant: "" for tenant in tenants}
     for method, path in KEYED:
+        if "audit-events" in path:  # The stranger's has the ids that it tried. See test_audit.py.
+            continue
         for tenant in tenants if method == "GET" and "{" not in path and "metrics" not in path else ():
             reply = tenant.call(method, path)
             assert reply.status == 200, path
@@ -234,7 +245,7 @@ def test_a_signed_url_opens_only_what_it_was_made_for(tenants):
     def present(tenant):
         return tenant.api("GET", f"/templates/{tenant.ids['template']}/files/{UPLOAD_HASH}").json["present"]
 
-    theirs = stranger.upload_link.replace("/other/", f"/{owner.upload_link.split('/')[2]}/")
+    theirs = stranger.upload_link.replace(stranger.upload_link.split("/")[2], owner.upload_link.split("/")[2])
     assert stranger.upload_build_file(theirs).status == 403
     assert stranger.upload_build_file(stranger.upload_link).status == 200
     assert (present(owner), present(stranger)) == (False, True)

@@ -91,6 +91,16 @@ def test_a_rule_fills_in_and_replaces_headers_but_never_in_clear_text(server, ca
     assert caller.key(f"https://{OTHER_HOST}/") is None
 
 
+def test_a_use_is_in_the_audit_log(server, caller):
+    secret = make_secret(server, "value")
+    caller.use(secret)
+    assert caller.key(f"https://{HOST}/") == "value"
+    path, bearer = f"/admin/api/v1/audit-events?kind=secret&target={secret.name}", f"Bearer {server.key}"
+    (use,) = wait_for(lambda: server.request("GET", path, headers={"Authorization": bearer}).json["events"], "the use")
+    assert (use["actor_email"], use["action"]) == (f"sandbox {caller.sandbox.sandbox_id}", "used")
+    assert use["detail"] == f"version 1 for {HOST}:443, 1 time"
+
+
 def test_a_websocket_opens_with_the_secret(server, caller):
     caller.use(make_secret(server, "value"))
     mark = caller.lab.mark()

@@ -97,10 +97,8 @@ int await_outcome(void)
 
 struct sandbox *create_sandbox(void)
 {
-    cleanup_free struct key_record *keys = NULL;
-    size_t count = 0;
-    require_ok(store_list_keys(test_engine->store, &keys, &count, &err), err);
-    struct create_request request = {.tenant = keys[0].tenant, .template = "base", .lifecycle.lifetime = LIFETIME};
+    struct caller caller = caller_initial(test_engine);
+    struct create_request request = {.tenant = caller.tenant, .template = "base", .lifecycle.lifetime = LIFETIME};
     require_ok(engine_create(test_engine, &request, noted(), &err), err);
     require_ok(await_outcome(), last.error);
     return last.sandbox;

@@ -3,6 +3,7 @@
 
 #include "common/file.h"
 #include "engine/secret/secrets.h"
+#include "engine/store/tenants.h"
 #include "support.h"
 
 static struct error err;
@@ -21,8 +22,8 @@ static void open_secrets(int cache_seconds)
     cleanup_free char *directory = xstrdup(scratch_path("."));
     if (!store) {
         require_ok(store_open(scratch_path("store.db"), &store, &err), err);
-        require_ok(store_put_key(store, "default", "key", "1", &err), err);
-        require_ok(store_put_key(store, "second", "key", "2", &err), err);
+        require_ok(store_put_key(store, "default", &(struct key_record){.name = "key", .digest = "1"}, &err), err);
+        require_ok(store_put_key(store, "second", &(struct key_record){.name = "key", .digest = "2"}, &err), err);
         require_ok(store_find_tenant(store, "default", ours.tenant, &err), err);
         require_ok(store_find_tenant(store, "second", theirs.tenant, &err), err);
         require_int(mkdir(scratch_path("allowed"), 0700), 0);

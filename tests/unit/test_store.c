@@ -2,6 +2,7 @@
 
 #include "engine/store/migrations.h"
 #include "engine/store/store.h"
+#include "engine/store/tenants.h"
 #include "support.h"
 
 static struct store *store;
@@ -30,7 +31,7 @@ static int64_t sql(const char *statement)
 static void open_with_tenants(void)
 {
     require_ok(open_store(), err);
-    sql("INSERT INTO tenants VALUES ('ours', 'ours', 0), ('theirs', 'theirs', 0)");
+    sql("INSERT INTO tenants (id, name, created_at) VALUES ('ours', 'ours', 0), ('theirs', 'theirs', 0)");
 }
 
 static struct sandbox_record sandbox(const char *id, enum sandbox_state state)
@@ -130,7 +131,7 @@ TEST(store, sandboxes_of_the_first_schema_keep_their_internet_switch)
     require_int(sqlite3_exec(db, migrations[0], NULL, NULL, NULL), SQLITE_OK);
     sqlite3_close(db);
     sql("CREATE TABLE schema_versions AS SELECT 1 AS version, 0 AS applied_at");
-    sql("INSERT INTO tenants VALUES ('ours', 'ours', 0)");
+    sql("INSERT INTO tenants (id, name, created_at) VALUES ('ours', 'ours', 0)");
     sql("INSERT INTO sandboxes SELECT column1, 'ours', 'here', 1, 'suspended', 'base', 'base', 'container', 'digest', "
         "'envd', "
         "2, 1024, 10240, 4096, '{}', '{}', column2, 0, 1, 0, 300000, 0, 'token', 1, '', 'boot', 'latest', 0, column2, "
@@ -287,13 +288,10 @@ TEST(store, pruning_drops_only_what_is_over_and_old)
 TEST(store, a_new_key_replaces_that_of_the_same_name)
 {
     require_ok(open_store(), err);
-    require_ok(store_put_key(store, "tenant", "main", "old", &err), err);
-    require_ok(store_put_key(store, "tenant", "main", "new", &err), err);
-    cleanup_free struct key_record *keys = NULL;
-    size_t count = 0;
-    require_ok(store_list_keys(store, &keys, &count, &err), err);
-    require_int(count, 1);
-    require_text(keys[0].digest, "new");
+    require_ok(store_put_key(store, "tenant", &(struct key_record){.name = "main", .digest = "old"}, &err), err);
+    require_ok(store_put_key(store, "tenant", &(struct key_record){.name = "main", .digest = "new"}, &err), err);
+    require_int(sql("SELECT COUNT(*) FROM api_keys"), 1);
+    require_int(sql("SELECT COUNT(*) FROM api_keys WHERE digest = 'new'"), 1);
     require_int(sql("SELECT COUNT(*) FROM tenants"), 1);
 }
 

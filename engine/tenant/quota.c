@@ -1,0 +1,137 @@
+/* Usage is counted afresh from what exists, so it cannot drift, and only for a tenant that has a quota. What is under
+ * way counts, so that a burst cannot slip past. A quota refuses only growth: lowering one ends nothing. */
+#include "engine/tenant/quota.h"
+
+#include <inttypes.h>
+
+#include "engine/lifecycle/mould.h"
+#include "engine/operation.h"
+#include "engine/volume/internal.h"
+
+const char *const quota_names[QUOTA_COUNT + 1] = {"sandboxes",           "cpus", "memory_mib", "disk_mib", "snapshots",
+                                                  "requests_per_second", NULL};
+
+static bool runs_in(enum sandbox_state state)
+{
+    return state == STATE_CREATING || state == STATE_STARTING || state == STATE_RUNNING || state == STATE_PAUSING ||
+           state == STATE_RESUMING || state == STATE_RESTORING;
+}
+
+static bool is_kept(const struct snapshot *snapshot)
+{
+    return snapshot &&
+           (snapshot->stored.record.kind == SNAPSHOT_TEMPLATE || snapshot->stored.record.kind == SNAPSHOT_CHECKPOINT);
+}
+
+/* The first of its operations, if that has begun. */
+static const struct operation *under_way(const struct sandbox *sandbox)
+{
+    const struct operation *operation = TAILQ_FIRST(&sandbox->operations);
+    return operation && operation->began_at != 0 ? operation : NULL;
+}
+
+/* A paused one counts for nothing but its disk, since it will be suspended; unless its memory cannot be saved. */
+static struct holdings usage_in(const struct engine *engine, enum sandbox_state state, const struct resources *size)
+{
+    bool runs = runs_in(state), holds_memory = runs || (state == STATE_PAUSED && engine->no_memory.code != 0);
+    return (struct holdings){{
+        [QUOTA_SANDBOXES] = runs,
+        [QUOTA_CPUS] = runs ? size->cpus : 0,
+        [QUOTA_MEMORY_MIB] = holds_memory ? size->memory_mib : 0,
+        [QUOTA_DISK_MIB] = state == STATE_DELETING ? 0 : size->disk_mib,
+    }};
+}
+
+static struct holdings usage_of(const struct sandbox *sandbox)
+{
+    const struct operation *operation = under_way(sandbox);
+    const struct sandbox_record *record = &sandbox->record;
+    bool refused = operation && operation->admission == ADMISSION_REFUSED;
+    if (record->state == STATE_CREATING && (!operation || refused))
+        return (struct holdings){0};
+    struct resources size = size_as_asked(record, record->makeup.resources);
+    if (operation && operation->changes) {
+        size.cpus = MAX(size.cpus, json_integer_value(json_object_get(operation->changes, "cpus")));
+        size.memory_mib = MAX(size.memory_mib, json_integer_value(json_object_get(operation->changes, "memory_mib")));
+    }
+    struct holdings usage = usage_in(sandbox->engine, refused ? operation->before.state : record->state, &size);
+    usage.of[QUOTA_SNAPSHOTS] = operation && operation != sandbox->completing && is_kept(operation->capture);
+    return usage;
+}
+
+static void add(const struct engine *engine, struct holdings *all, const char *tenant, struct holdings more)
+{
+    const struct tenant_record *record = tenant_find(engine, tenant);
+    for (enum quota quota = 0; record && quota < QUOTA_COUNT; quota++)
+        all[record - engine->keyring.roster.tenants].of[quota] += more.of[quota];
+}
+
+static struct holdings *count(const struct engine *engine, const struct sandbox *except)
+{
+    struct holdings *all = xzalloc(engine->keyring.roster.tenant_count * sizeof(*all));
+    const struct sandbox *sandbox;
+    TAILQ_FOREACH(sandbox, &engine->live, link)
+        if (sandbox != except)
+            add(engine, all, sandbox->record.tenant, usage_of(sandbox));
+    const struct snapshot *snapshot;
+    TAILQ_FOREACH(snapshot, &engine->snapshots, link)
+        if (is_kept(snapshot) && (snapshot->stored.record.kind == SNAPSHOT_TEMPLATE
+                                      ? json_object_size(snapshot->stored.record.tags) > 0
+                                      : sandbox_exists(engine, snapshot->stored.record.sandbox)))
+            add(engine, all, snapshot->stored.record.tenant, (struct holdings){.of[QUOTA_SNAPSHOTS] = 1});
+    for (const struct volume_record *volume = NULL; (volume = volume_next_of_all(engine, volume));)
+        add(engine, all, volume->tenant, (struct holdings){.of[QUOTA_DISK_MIB] = engine->options.volume_mib});
+    return all;
+}
+
+struct holdings *tenants_usage(const struct engine *engine)
+{
+    return count(engine, NULL);
+}
+
+/* `before` is what `except` counts for as it is, and `after` what it would. */
+static int check(struct engine *engine, const char *id, const struct sandbox *except, struct holdings before,
+                 struct holdings after, struct error *err)
+{
+    const struct tenant_record *tenant = tenant_find(engine, id);
+    cleanup_free struct holdings *all = NULL;
+    for (enum quota quota = 0; tenant && quota < QUOTA_COUNT; quota++) {
+        if (tenant->quotas[quota] == NO_QUOTA || after.of[quota] <= before.of[quota])
+            continue;
+        all = all ?: count(engine, except);
+        int64_t others = all[tenant - engine->keyring.roster.tenants].of[quota];
+        if (others + after.of[quota] > tenant->quotas[quota])
+            return error_say(err, EDQUOT,
+                             "the quota of tenant '%s' is reached: %s is %" PRId64 ", and this would make it %" PRId64,
+                             tenant->name, quota_names[quota], tenant->quotas[quota], others + after.of[quota]);
+    }
+    return 0;
+}
+
+int quota_check_sandbox(struct engine *engine, const char *tenant, const struct sandbox *sandbox,
+                        const struct resources *size, struct error *err)
+{
+    struct holdings before = {0};
+    if (sandbox && sandbox->record.state != STATE_CREATING) {
+        const struct operation *operation = under_way(sandbox);
+        struct resources present = size_as_asked(&sandbox->record, sandbox->record.makeup.resources);
+        before = usage_in(engine, operation ? operation->before.state : sandbox->record.state, &present);
+    }
+    return check(engine, tenant, sandbox, before, usage_in(engine, STATE_RUNNING, size), err);
+}
+
+int quota_check_snapshot(struct engine *engine, const char *tenant, int64_t coming, struct error *err)
+{
+    return check(engine, tenant, NULL, (struct holdings){0}, (struct holdings){.of[QUOTA_SNAPSHOTS] = coming}, err);
+}
+
+int quota_check_volume(struct engine *engine, const char *tenant, struct error *err)
+{
+    struct holdings volume = {.of[QUOTA_DISK_MIB] = engine->options.volume_mib};
+    return check(engine, tenant, NULL, (struct holdings){0}, volume, err);
+}
+
+int engine_check_snapshot_quota(struct engine *engine, const char *tenant, struct error *err)
+{
+    return quota_check_snapshot(engine, tenant, 1, err);
+}
