@@ -88,7 +88,8 @@ give_back_build_dir() { give_back "$ROOT/build"; }
 need_build_packages() {
     need_packages build-essential cmake ninja-build pkgconf libarchive-dev libc-ares-dev libcurl4-openssl-dev \
         libh2o-dev libjansson-dev libmnl-dev libnftnl-dev libseccomp-dev libsqlite3-dev libssl-dev libuv1-dev \
-        libwslay-dev libxxhash-dev libyaml-dev libzstd-dev node-llhttp zlib1g-dev
+        libwslay-dev libxxhash-dev libyaml-dev libzstd-dev node-llhttp zlib1g-dev \
+        libjs-xterm node-xterm
 }
 
 # build_into DIRECTORY [CMAKE_OPTION...]
