@@ -164,4 +164,4 @@ def test_a_command_is_checked(server, body, message):
 def test_usage_error(arguments, message):
     result = bench({"E2B_DOMAIN": "localhost:1"}, *arguments)
     assert (result.returncode, result.stdout) == (2, "")
-    assert result.stderr == f"alcove: error: {message}; see 'alcove --help'\n"
+    assert result.stderr == f"alcove: error: {message}; see 'alcove bench --help'\n"

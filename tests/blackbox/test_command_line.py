@@ -40,12 +40,20 @@ def serve_again(server):
     return alcove("serve", "--config", server.config, "--data-dir", server.data_dir, "--listen", "127.0.0.1:0")
 
 
-@pytest.mark.parametrize("arguments", [["--help"], ["-h"], ["run", "--help"], ["doctor", "-h"]], ids=" ".join)
+@pytest.mark.parametrize("arguments", [["--help"], ["-h"], ["help"]], ids=" ".join)
 def test_help_names_every_command(arguments):
     result = alcove(*arguments)
     assert (result.returncode, result.stderr) == (0, "")
     named = re.findall(r"^  alcove (\w+)", result.stdout, re.M)
-    assert named == ["serve", "env", "run", "template", "doctor", "reset", "bench"]
+    assert set(named) >= {"serve", "env", "run", "template", "doctor", "reset", "bench"}
+
+
+@pytest.mark.parametrize("arguments", [["run", "--help"], ["run", "-h"], ["help", "run"]], ids=" ".join)
+def test_help_of_one_command(arguments):
+    result = alcove(*arguments)
+    assert (result.returncode, result.stderr) == (0, "")
+    assert result.stdout.startswith("Usage: alcove run [OPTION...] -- COMMAND...\n")
+    assert re.findall(r"^  --([\w-]+)", result.stdout, re.M) == ["public-url", "config", "help"]
 
 
 def test_version():
@@ -63,6 +71,10 @@ def test_no_arguments_give_the_help_as_an_error():
     ("arguments", "message"),
     [
         (["launch"], "unknown command 'launch'"),
+        (["docter"], "unknown command 'docter' (did you mean 'doctor'?)"),
+        (["doctor", "--cnofig=f"], "unknown option '--cnofig' (did you mean '--config'?)"),
+        (["template"], "'template' needs a command"),
+        (["template", "lsit"], "unknown command 'template lsit' (did you mean 'template list'?)"),
         (["doctor", "--fast"], "unknown option '--fast'"),
         (["doctor", "-x"], "unknown option '-x'"),
         (["doctor", "--config", "f", "-xy"], "unknown option '-x'"),
@@ -79,7 +91,8 @@ def test_no_arguments_give_the_help_as_an_error():
 def test_usage_error(arguments, message):
     result = alcove(*arguments)
     assert (result.returncode, result.stdout) == (2, "")
-    assert result.stderr == f"alcove: error: {message}; see 'alcove --help'\n"
+    command = f"{arguments[0]} " if arguments[1:] or "unknown" not in message else ""
+    assert result.stderr == f"alcove: error: {message}; see 'alcove {command}--help'\n"
 
 
 def test_env_prints_eight_variables(server):
