@@ -25,7 +25,7 @@ bool engine_wakes_for(const struct sandbox_record *sandbox, enum use use)
     json_array_foreach(json_object_get(sandbox->lifecycle.idle, "wake"), i, trigger)
         if (use == USE_COMMAND || streq(json_string_value(trigger), "access"))
             return true;
-    return sandbox->lifecycle.auto_resume;
+    return sandbox->lifecycle.auto_resume || sandbox->time_left > 0;
 }
 
 bool engine_admits(const struct sandbox_record *sandbox, enum use use)

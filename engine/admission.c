@@ -101,6 +101,8 @@ static int check_room(const struct operation *operation, const struct room *room
 {
     const struct engine *engine = operation->engine;
     const struct error *full = operation->type->event == EVENT_CREATE ? pool_is_full(engine) : NULL;
+    if (drain_check(engine, err) < 0)
+        return -EAGAIN;
     if (room->sandboxes <= 0 && !had_a_place(operation))
         return refuse_over_quota(engine, err);
     if (full)
@@ -139,7 +141,7 @@ static bool may_wait(const struct operation *operation)
 {
     const struct engine *engine = operation->engine;
     int64_t patience = MAX(SECONDS(engine->options.queue_seconds), warm_is_leaving(engine) ? WARM_GRACE : 0);
-    if (engine->closing || clock_monotonic() >= operation->submitted_at + patience)
+    if (engine_is_draining(engine) || clock_monotonic() >= operation->submitted_at + patience)
         return false;
     if (operation->is_abandoned && operation->is_abandoned(operation->completion.data))
         return false;

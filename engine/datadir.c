@@ -8,7 +8,6 @@
 #include "common/json.h"
 
 #define MARKER "layout.json"
-#define LAYOUT_VERSION 1
 
 /* The marker is last, so that a removal that is cut short can be repeated. */
 static const char *const entries[] = {
@@ -29,6 +28,8 @@ static const char *const entries[] = {
     DATA_SECRETS,
     DATA_TLS,
     DATA_IMAGES,
+    DATA_STAGING,
+    DATA_RESTORING,
     MARKER,
 };
 

@@ -17,6 +17,10 @@
 #define DATA_SECRETS "secrets"
 #define DATA_TLS "tls"
 #define DATA_IMAGES "images"
+#define DATA_STAGING "staging"
+#define DATA_RESTORING "restoring" /* It is there until a restore has finished. */
+
+#define LAYOUT_VERSION 1
 
 struct datadir {
     char *path; /* Absolute. */

@@ -69,6 +69,8 @@ static int open_store(struct engine *engine, struct error *err)
     cleanup_free char *database = datadir_path(&engine->datadir, DATA_DATABASE);
     cleanup_free char *key = datadir_path(&engine->datadir, DATA_API_KEY);
     int r = store_open(database, &engine->store, err);
+    if (r >= 0 && engine->options.initial_key)
+        r = keyring_choose(key, engine->options.initial_key, err);
     if (r < 0)
         return r;
     audit_open(engine);
@@ -130,6 +132,7 @@ static int open_parts(struct engine *engine, struct error *err)
     engine->crews[CREW_FILERS] = workers_new(threads * 2);
     engine->crews[CREW_BUILDERS] = workers_new((unsigned)MAX(options->builds.at_once, 1));
     engine->crews[CREW_CLERK] = workers_new(1);
+    engine->crews[CREW_OPERATOR] = workers_new(3);
     static const struct chore *const chores[] = {
         &pool_chore,    &memory_chore, &quarantine_chore, &prune_chore, &archive_chore,
         &collect_chore, &build_chore,  &volume_chore,     &audit_chore, NULL,
@@ -148,7 +151,7 @@ static int open_parts(struct engine *engine, struct error *err)
     egress_settle(engine->egress);
     janitor_wake(engine->janitor, &build_chore);
     prepare_default_guest(engine);
-    warm_review(engine);
+    drain_set(engine, false);
     return 0;
 }
 
@@ -164,6 +167,7 @@ int engine_open(const struct engine_options *options, struct engine **ret, struc
     TAILQ_INIT(&engine->orders.known);
     TAILQ_INIT(&engine->orders.watches);
     admission_open(engine);
+    drain_open(engine);
     int r = open_parts(engine, err);
     if (r < 0)
         engine_close(engine);
@@ -201,7 +205,7 @@ static bool crews_busy(const struct engine *engine)
     return false;
 }
 
-void engine_drain(struct engine *engine)
+void engine_wind_down(struct engine *engine)
 {
     engine->closing = true;
     if (!engine->janitor)
@@ -228,7 +232,7 @@ void engine_drain(struct engine *engine)
 
 size_t engine_close(struct engine *engine)
 {
-    engine_drain(engine);
+    engine_wind_down(engine);
     size_t count = engine->live_count;
     builder_close(engine);
     warm_close(engine);
@@ -241,6 +245,7 @@ size_t engine_close(struct engine *engine)
     }
     volumes_close(engine);
     admission_close(engine);
+    drain_close(engine);
     janitor_free(engine->janitor);
     strv_free(engine->quarantine);
     if (engine->runtime)

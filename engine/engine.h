@@ -22,11 +22,13 @@ struct snapshot_options {
 };
 
 struct build_options {
-    int64_t at_once, timeout_seconds;
-    int64_t cache_seconds; /* How long a step that no build has used is kept. */
-    int64_t max_upload_mib;
-    int keep_variables; /* Those of ENV steps reach sandboxes' commands. */
-    json_t *aliases; /* By a local template's name, an array of the templates and images that it stands for; or NULL. */
+    int64_t at_once;
+    _Atomic int64_t timeout_seconds;
+    _Atomic int64_t cache_seconds; /* How long a step that no build has used is kept. */
+    _Atomic int64_t max_upload_mib;
+    _Atomic int keep_variables; /* Those of ENV steps reach sandboxes' commands. */
+    /* By a local template's name, an array of the templates and images that it stands for; or NULL. */
+    json_t *_Atomic aliases;
 };
 
 struct warm_options {
@@ -35,21 +37,23 @@ struct warm_options {
     int64_t max_memory_mib; /* Of all pools together. 0: an eighth of what sandboxes may have. */
 };
 
+/* What is atomic here is read by workers, and can change while they run (reload.h). */
 struct engine_options {
     const struct runtime *runtime;
     const char *data_dir, *cache_dir;
     struct resources defaults;
-    int64_t max_lifetime_seconds;
-    int64_t max_sandboxes; /* 0: as many as fit. */
-    int64_t max_pool_mib;  /* 0: as much as fits. */
-    int64_t volume_mib;    /* The size of a new volume. */
+    _Atomic int64_t max_lifetime_seconds;
+    int64_t max_sandboxes;      /* 0: as many as fit. */
+    int64_t max_pool_mib;       /* 0: as much as fits. */
+    _Atomic int64_t volume_mib; /* The size of a new volume. */
     int64_t memory_reserve_mib;
-    int64_t memory_overcommit;
+    _Atomic int64_t memory_overcommit;
     int64_t queue_seconds; /* How long a guest waits for room on the host. */
     struct snapshot_options snapshots;
     struct build_options builds;
     struct warm_options warm;
     struct audit_options audit;
+    const char *initial_key;        /* May be NULL. It replaces the key in the data directory. */
     const char *login_password;     /* May be NULL. It stands for the key in the data directory. */
     json_t *network, *secrets;      /* The operator's sections of those names. Either may be NULL. */
     json_t *images;                 /* Likewise. */
@@ -63,9 +67,11 @@ extern const struct host_check engine_checks[]; /* Up to one without a name. */
 
 /* Blocks, for minutes if a template must be built. Adopts the sandboxes that an earlier server left. */
 int engine_open(const struct engine_options *options, struct engine **ret, struct error *err);
+/* Whether it starts no guests, because it is being drained (drain.h) or is stopping. */
+bool engine_is_draining(const struct engine *engine);
 /* Refuses further creates, and runs the loop until the operations under way have finished. */
-void engine_drain(struct engine *engine);
-/* Drains first. Sandboxes stay as they are; returns how many there are. */
+void engine_wind_down(struct engine *engine);
+/* Winds down first. Sandboxes stay as they are; returns how many there are. */
 size_t engine_close(struct engine *engine);
 /* With no server running: ends a data directory's sandboxes and removes all that is alcove's, in object storage too. */
 int engine_reset(const struct engine_options *options, struct error *err);
@@ -187,6 +193,7 @@ struct pause_request {
     bool strict;      /* Fail if envd does not answer. */
     bool stay;        /* It is not suspended unless the host is short of memory. */
     bool abrupt;      /* A guest with a kernel of its own is given no time to write out what that has cached. */
+    bool for_drain;   /* The time that it has left is kept, and object storage need not answer. */
 };
 
 /* Of a running sandbox. It is frozen with its disk synced, and as a rule suspends by itself a while later. */

@@ -7,6 +7,7 @@
 #include "engine/admission.h"
 #include "engine/datadir.h"
 #include "engine/disk/pool.h"
+#include "engine/drain.h"
 #include "engine/engine.h"
 #include "engine/guest/channel.h"
 #include "engine/guest/events.h"
@@ -70,6 +71,7 @@ enum crew {
     CREW_FILERS,   /* In volumes. */
     CREW_BUILDERS, /* One thread for each build under way. */
     CREW_CLERK,    /* One thread, so that what it reads and writes in the database keeps its order. */
+    CREW_OPERATOR, /* Reloads, backups and resizes of the pool. */
     CREW_COUNT,
 };
 
@@ -99,7 +101,11 @@ struct engine {
     struct warm *warm;
     struct error pool_full;
     char **quarantine;
-    bool sweep_due, closing;
+    bool sweep_due, resizing;
+    atomic_bool closing;
+    struct drain drain;
+    struct staging *staging; /* Of backups. */
+    json_t *aliases;         /* An array of all that reloads have set, since a build may still be reading one. */
 
     void *by_id; /* A tsearch() tree of both lists. */
     struct sandbox_list live, deleted;
@@ -242,6 +248,10 @@ enum end_reason {
     END_ABANDONED
 };
 void lifecycle_delete(struct sandbox *sandbox, enum end_reason reason, struct completion completion);
+/* Takes one that runs or is paused a step further towards having no guest. The outcome is EBUSY for any other. */
+void lifecycle_drain(struct sandbox *sandbox, struct completion completion);
+/* Of one that runs or is paused: a passing snapshot. The outcome is EBUSY for any other. */
+void lifecycle_capture(struct sandbox *sandbox, bool with_memory, struct completion completion);
 /* The guest is gone. */
 void lifecycle_crash(struct sandbox *sandbox);
 void lifecycle_checkpoint(struct sandbox *sandbox, enum snapshot_kind kind, bool with_memory,

@@ -269,7 +269,8 @@ static bool may_resume(struct operation *operation)
 {
     const struct sandbox_record *record = &operation->sandbox->record;
     struct resources size = size_as_asked(record, record->makeup.resources);
-    return quota_check_sandbox(operation->engine, record->tenant, operation->sandbox, &size, &operation->error) >= 0;
+    return drain_check(operation->engine, &operation->error) >= 0 &&
+           quota_check_sandbox(operation->engine, record->tenant, operation->sandbox, &size, &operation->error) >= 0;
 }
 
 /* Returns whether it is under way now. */

@@ -75,6 +75,8 @@ static struct plan plan_for(const struct sandbox *sandbox)
     int64_t suspension = sandbox->hurried ? 0 : record->rested_at + SECONDS(options->suspend_after_seconds);
 
     struct plan plan = {ACT_NOT, INT64_MAX};
+    if (record->time_left > 0) /* Its clocks stand still until drain.c wakes it. */
+        return plan;
     consider(&plan, (running || record->state == STATE_FAILED) && !lifecycle->auto_pause, ACT_EXPIRE, record->ends_at);
     consider(&plan, running && lifecycle->auto_pause, ACT_PAUSE, MAX(record->ends_at, sandbox->retry_at));
     consider(&plan, record->state == STATE_PAUSED && memory && (sandbox->hurried || !record->stays_paused), ACT_SUSPEND,

@@ -10,11 +10,23 @@ struct native_options {
     int strict_runtime;      /* A create that names another runtime than the server's is refused. */
 };
 
+/* Gets either the error, or {"file", "changed", "needs_restart"}, which it does not own. */
+typedef void reload_callback(void *data, const struct error *error, json_t *report);
+
+/* What only the program around this knows. */
+struct native_server {
+    const char *version;
+    /* Reads the settings again. It calls back later, unless it fails at once. */
+    int (*reload)(void *self, reload_callback *done, void *data, struct error *err);
+    void *self;
+};
+
 struct native {
     struct engine *engine;
     struct native_options options;
     const char *scheme, *domain; /* As clients know the server. The domain may end in a port. */
     size_t max_streams;          /* To one sandbox's ports together, and as many again to its envd. */
+    struct native_server server;
 };
 
 bool native_owns(const char *path);

@@ -38,6 +38,7 @@ extern const struct route login_routes[], discovery_routes[], operation_routes[]
 extern const struct route snapshot_routes[], template_routes[], stats_routes[], network_routes[], port_routes[];
 extern const struct route credential_routes[], session_routes[], process_routes[], data_plane_routes[], file_routes[];
 extern const struct route build_routes[], warm_routes[], tenant_routes[], key_routes[], audit_routes[];
+extern const struct route operator_routes[];
 /* All of those, up to a NULL. */
 extern const struct route *const route_tables[];
 

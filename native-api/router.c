@@ -11,13 +11,10 @@
 #define KEY_MAX 1024
 
 const struct route *const route_tables[] = {
-    data_plane_routes, sandbox_routes,  operation_routes,
-    verb_routes,       session_routes,  process_routes,
-    file_routes,       snapshot_routes, template_routes,
-    stats_routes,      network_routes,  port_routes,
-    credential_routes, login_routes,    discovery_routes,
-    build_routes,      warm_routes,     tenant_routes,
-    key_routes,        audit_routes,    NULL,
+    data_plane_routes, sandbox_routes,  operation_routes, verb_routes,  session_routes, process_routes,
+    file_routes,       snapshot_routes, template_routes,  stats_routes, network_routes, port_routes,
+    credential_routes, login_routes,    discovery_routes, build_routes, warm_routes,    tenant_routes,
+    key_routes,        audit_routes,    operator_routes,  NULL,
 };
 
 static bool is_below(const char *path, const char *root)

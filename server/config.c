@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <yaml.h>
 
+#include "engine/tenant/keyring.h"
 #include "native-api/profiles.h"
 #include "server/config_keys.h"
 
@@ -331,9 +332,31 @@ int config_load(struct config *config, const char *path, struct error *err)
 
 int config_read_environment(struct config *config, struct error *err)
 {
-    const char *profiles = getenv(PROFILES_VARIABLE);
+    const char *profiles = getenv(PROFILES_VARIABLE), *key = getenv(KEY_VARIABLE);
+    config->engine.initial_key = isempty(key) ? NULL : key;
     if (isempty(profiles))
         return 0;
     config->engine.network = section_at(config, "network", strlen("network"));
     return profiles_define(profiles, config->engine.network, err);
+}
+
+/* One that cannot be read is for root, and whoever else runs a command is the client of some other server. */
+static bool has_default(void)
+{
+    return access(DEFAULT_CONFIG, R_OK) == 0 || (errno != ENOENT && geteuid() == 0);
+}
+
+int config_read(struct config *config, const struct config_source *source, struct error *err)
+{
+    config_init(config);
+    config->source = *source;
+    config->file = source->path ?: source->uses_default && has_default() ? DEFAULT_CONFIG : NULL;
+    int r = config->file ? config_load(config, config->file, err) : 0;
+    if (r >= 0)
+        r = config_read_environment(config, err);
+    config->engine.data_dir = source->data_dir ?: config->engine.data_dir;
+    config->listen = source->listen ?: config->listen;
+    config->public_url = source->public_url ?: config->public_url;
+    config->behind_proxy |= source->behind_proxy;
+    return r;
 }

@@ -27,6 +27,7 @@
 #define PLAIN(key, type, place) CHECKED(key, type, place, NULL)
 
 static const char *const runtime_names[] = {"auto", "container", "firecracker", NULL};
+static const char *const stop_names[] = {"keep", "suspend", NULL};
 static const char *const sharing_names[] = {"none", "trust", "all", NULL};
 static const char *const verdict_names[] = {"allow", "deny", NULL};
 
@@ -139,6 +140,7 @@ const struct config_key config_keys[] = {
     NUMBER("host.memory_reserve_mib", FIELD(engine.memory_reserve_mib), 0, INT32_MAX),
     NUMBER("host.memory_overcommit", FIELD(engine.memory_overcommit), 1, 1024),
     NUMBER("host.queue_seconds", FIELD(engine.queue_seconds), 0, 50),
+    CHOICE("host.on_stop", FIELD(on_stop), stop_names),
 
     PLAIN("network.profile", TEXT, IN_SECTION),
     PLAIN("network.templates.*", TEXT, IN_SECTION),

@@ -2,25 +2,23 @@
 #include <signal.h>
 
 #include "server/cli/client.h"
+#include "server/cli/commands.h"
 #include "server/cli/help.h"
 #include "server/cli/output.h"
 
 static int configure(struct cli *cli, struct error *err)
 {
-    struct config *config = &cli->config;
-    config_init(config);
-    int r = cli_option(cli, "config") ? config_load(config, cli_option(cli, "config"), err) : 0;
-    if (r >= 0)
-        r = config_read_environment(config, err);
-    if (cli_option(cli, "data-dir"))
-        config->engine.data_dir = cli_option(cli, "data-dir");
-    if (cli_option(cli, "listen"))
-        config->listen = cli_option(cli, "listen");
-    if (cli_option(cli, "public-url"))
-        config->public_url = cli_option(cli, "public-url");
-    if (cli_option(cli, "behind-proxy"))
-        config->behind_proxy = true;
-    log_set_level(config->log_level);
+    struct config_source source = {
+        .version = cli->version,
+        .path = cli_option(cli, "config"),
+        .uses_default = cli->command != &run_command, /* That file is the real server's. */
+        .data_dir = cli_option(cli, "data-dir"),
+        .listen = cli_option(cli, "listen"),
+        .public_url = cli_option(cli, "public-url"),
+        .behind_proxy = cli_option(cli, "behind-proxy"),
+    };
+    int r = config_read(&cli->config, &source, err);
+    log_set_level(cli->config.log_level);
     return r;
 }
 

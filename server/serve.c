@@ -8,6 +8,7 @@
 #include "common/authority.h"
 #include "common/file.h"
 #include "engine/datadir.h"
+#include "engine/drain.h"
 #include "server/address.h"
 #include "server/door.h"
 #include "server/environment.h"
@@ -28,6 +29,7 @@ struct server {
     struct native native;
     struct door *door;
     struct watch *signals;
+    struct task drained; /* It has a callback once a signal has begun a drain. */
 };
 
 static void prepare_process(void)
@@ -117,6 +119,32 @@ static void on_stop(void *data, int events)
     uv_stop(uv_default_loop());
 }
 
+static void on_drained(void *data)
+{
+    uv_stop(uv_default_loop());
+}
+
+/* A second signal does not wait for the drain. */
+static void begin_stop(struct server *server)
+{
+    if (server->config->on_stop == STOP_KEEP || server->drained.run) {
+        uv_stop(uv_default_loop());
+        return;
+    }
+    server->drained.run = on_drained;
+    drain_set(server->e2b.engine, true);
+    drain_await(server->e2b.engine, &server->drained);
+}
+
+static int check_drained(const struct server *server, struct error *err)
+{
+    const struct drain *drain = drain_state(server->e2b.engine);
+    size_t left = drain->pending + json_object_size(drain->failures);
+    if (!server->drained.run || left == 0)
+        return 0;
+    return error_say(err, EIO, "%zu sandbox%s not been suspended", left, left == 1 ? " has" : "es have");
+}
+
 static void on_signal(void *data, int events)
 {
     struct server *server = data;
@@ -125,7 +153,7 @@ static void on_signal(void *data, int events)
     if (read(watch_fd(server->signals), &info, sizeof(info)) != sizeof(info))
         return;
     if (info.ssi_signo != SIGHUP || !server->config->tls_certificate)
-        uv_stop(uv_default_loop());
+        begin_stop(server);
     else if (certificate_reload(server->certificate, &err) < 0)
         log_error("keeping the old certificate: %s", err.message);
     else
@@ -170,7 +198,7 @@ static int run_until_stopped(struct server *server, const struct serve_options *
         uv_run(uv_default_loop(), UV_RUN_DEFAULT);
     watch_free(TAKE(server->signals));
     watch_free(lifeline);
-    return r;
+    return r < 0 ? r : check_drained(server, err);
 }
 
 int serve(const struct config *config, const struct serve_options *options, struct error *err)
@@ -190,7 +218,8 @@ int serve(const struct config *config, const struct serve_options *options, stru
     int r = engine_open(&engine, &e2b->engine, err);
     if (r < 0)
         return r;
-    server.native = (struct native){e2b->engine, config->native, e2b->scheme, e2b->domain, 0};
+    server.native =
+        (struct native){e2b->engine, config->native, e2b->scheme, e2b->domain, 0, {.version = config->source.version}};
 
     if (!server.certificate && site_serves_tls(&server.site, config))
         r = open_authority(&server, err);
@@ -199,7 +228,7 @@ int serve(const struct config *config, const struct serve_options *options, stru
         r = run_until_stopped(&server, options, err);
         door_close(server.door);
     }
-    engine_drain(e2b->engine);
+    engine_wind_down(e2b->engine);
     for (int turn = 0; turn < FAREWELL_TURNS; turn++)
         uv_run(uv_default_loop(), UV_RUN_NOWAIT);
     size_t count = engine_close(e2b->engine);

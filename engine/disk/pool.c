@@ -21,6 +21,8 @@
 #define GROWTH_STEP GIB(4)
 #define GROWTH_MIN MIB(256)
 #define GROW_BELOW GIB(3)
+#define SHRINK_STEP GIB(1)
+#define SHRINK_LEAVES (GROW_BELOW + MIB(512))
 #define RESERVE MIB(512)    /* Of the pool, kept from guests. */
 #define HOST_RESERVE GIB(1) /* Of the host's filesystem, kept from the pool. */
 #define METADATA_MIN MIB(32)
@@ -31,6 +33,7 @@
 #define SNAPSHOTS "snapshots"
 #define VOLUMES "volumes"
 #define RUNTIME "runtime"
+#define STAGING "staging"
 
 static int64_t free_bytes(const char *path)
 {
@@ -174,7 +177,8 @@ int pool_open(struct pool *pool, const struct datadir *datadir, int64_t size_max
 {
     *pool = (struct pool){.path = datadir_path(datadir, DATA_POOL),
                           .image = datadir_path(datadir, DATA_POOL_IMAGE),
-                          .size_max = size_max};
+                          .size_max = size_max,
+                          .resizing = PTHREAD_MUTEX_INITIALIZER};
     if (is_btrfs(datadir->path) && access(pool->image, F_OK) < 0)
         free(TAKE(pool->image));
     if (!pool->image && size_max > 0)
@@ -196,6 +200,8 @@ int pool_open(struct pool *pool, const struct datadir *datadir, int64_t size_max
         r = make_image_directory(pool, SNAPSHOTS, err);
     if (r >= 0)
         r = make_image_directory(pool, VOLUMES, err);
+    if (r >= 0)
+        r = make_image_directory(pool, STAGING, err);
     return r < 0 ? r : make_image_directory(pool, RUNTIME, err);
 }
 
@@ -219,41 +225,126 @@ int pool_unmount(const struct datadir *datadir, struct error *err)
     return 0;
 }
 
-static int grow(const struct pool *pool, struct error *err)
+/* Going by the filesystem, not the image, finishes a resize that was cut short. */
+static int64_t filesystem_size(const struct pool *pool)
+{
+    struct statfs st;
+    return statfs(pool->path, &st) < 0 ? 0 : (int64_t)(st.f_blocks * (uint64_t)st.f_bsize);
+}
+
+static int resize_device(const struct pool *pool, struct error *err)
 {
     cleanup_loopdev struct loopdev loop = LOOPDEV_NONE;
-    struct statfs filesystem;
-    if (statfs(pool->path, &filesystem) < 0)
-        return error_set(err, errno, "%s", pool->path);
-    /* Going by the filesystem, not the image, finishes a growth that was cut short. */
-    int64_t size = (int64_t)(filesystem.f_blocks * (uint64_t)filesystem.f_bsize);
-    int64_t step = next_step(pool, pool->image, size);
-    if (step < GROWTH_MIN)
-        return 0;
+    int r = loopdev_find(pool->image, &loop, err);
+    return r >= 0 && ioctl(loop.fd, LOOP_SET_CAPACITY) < 0 ? error_set(err, errno, "resize %s", loop.path) : r;
+}
 
-    int r = allocate(pool->image, 0, size + step, err);
+/* btrfs moves what lies beyond a new end. The sync keeps any older state, which had it there, from coming back. */
+static int resize_filesystem(const struct pool *pool, int64_t size, struct error *err)
+{
+    struct btrfs_ioctl_vol_args arguments = {0};
+    snprintf(arguments.name, sizeof(arguments.name), "%" PRId64, size);
+    cleanup_close int root = open(pool->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (root < 0 || ioctl(root, BTRFS_IOC_RESIZE, &arguments) < 0 || syncfs(root) < 0)
+        return error_set(err, errno, "resize %s", pool->path);
+    return 0;
+}
+
+static int grow_to(const struct pool *pool, int64_t size, struct error *err)
+{
+    cleanup_close int root = open(pool->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    int r = allocate(pool->image, 0, size, err);
     if (r >= 0)
-        r = loopdev_find(pool->image, &loop, err);
+        r = resize_device(pool, err);
     if (r < 0)
         return r;
-    cleanup_close int root = open(pool->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (root < 0 || ioctl(loop.fd, LOOP_SET_CAPACITY) < 0 ||
-        ioctl(root, BTRFS_IOC_RESIZE, &(struct btrfs_ioctl_vol_args){.name = "max"}) < 0)
+    if (root < 0 || ioctl(root, BTRFS_IOC_RESIZE, &(struct btrfs_ioctl_vol_args){.name = "max"}) < 0)
         return error_set(err, errno, "resize %s", pool->path);
-    log_info("the pool has grown to %" PRId64 " MiB", (size + step) >> 20);
+    log_info("the pool has grown to %" PRId64 " MiB", size >> 20);
     return 0;
+}
+
+int pool_grow(struct pool *pool, int64_t size, struct error *err)
+{
+    pthread_mutex_lock(&pool->resizing);
+    int64_t now = filesystem_size(pool), within_reach = MAX(free_bytes(pool->image) - HOST_RESERVE, 0);
+    int r = 0;
+    if (size < now)
+        r = error_say(err, EINVAL, "the pool has %" PRId64 " MiB already: give the whole size that it is to have",
+                      now >> 20);
+    else if (size > now && pool->size_max > 0 && size > pool->size_max)
+        r = error_say(err, EINVAL, "host.max_pool_mib allows only %" PRId64 " MiB", pool->size_max >> 20);
+    else if (size - now > within_reach)
+        r = error_say(err, ENOSPC, "the host has room for a pool of only %" PRId64 " MiB", (now + within_reach) >> 20);
+    else if (size > now)
+        r = grow_to(pool, size, err);
+    pthread_mutex_unlock(&pool->resizing);
+    return r;
+}
+
+static int trim_image(const struct pool *pool, int64_t size, struct error *err)
+{
+    cleanup_close int fd = open(pool->image, O_WRONLY | O_CLOEXEC);
+    if (fd < 0 || ftruncate(fd, size) < 0 || fsync(fd) < 0)
+        return error_set(err, errno, "shorten %s", pool->image);
+    return resize_device(pool, err);
+}
+
+/* Returns 1 if it has taken a step. With none to take, it still cuts off what an earlier try left of the image. */
+static int shrink_once(const struct pool *pool, struct error *err)
+{
+    int64_t size = filesystem_size(pool);
+    if (size == 0)
+        return error_set(err, errno, "%s", pool->path);
+    int64_t step = MIN(MIN(SHRINK_STEP, size - GROWTH_STEP), room(pool, 0) - SHRINK_LEAVES);
+    step = step < GROWTH_MIN ? 0 : step - step % MIB(1);
+    int r = resize_filesystem(pool, size - step, err);
+    if (r >= 0)
+        r = trim_image(pool, size - step, err);
+    return r < 0 ? r : step > 0;
+}
+
+int pool_shrink(struct pool *pool, const atomic_bool *cancelled, struct error *err)
+{
+    /* Only then does what was deleted count as free. */
+    cleanup_close int root = open(pool->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    int r = root < 0 || syncfs(root) < 0 ? error_set(err, errno, "sync %s", pool->path) : 1;
+    while (r > 0 && !*cancelled) {
+        pthread_mutex_lock(&pool->resizing);
+        r = shrink_once(pool, err);
+        pthread_mutex_unlock(&pool->resizing);
+    }
+    log_info("after shrinking, the pool has %" PRId64 " MiB", filesystem_size(pool) >> 20);
+    return r > 0 ? error_say(err, ESHUTDOWN, "the server is stopping") : r;
+}
+
+struct pool_space pool_measure(const struct pool *pool)
+{
+    return (struct pool_space){pool->image != NULL, filesystem_size(pool), MAX(room(pool, 0), 0),
+                               free_bytes(pool->image ?: pool->path), pool->size_max};
+}
+
+static int grow_by_a_step(const struct pool *pool, struct error *err)
+{
+    int64_t size = filesystem_size(pool);
+    if (size == 0)
+        return error_set(err, errno, "%s", pool->path);
+    int64_t step = next_step(pool, pool->image, size);
+    return step < GROWTH_MIN ? 0 : grow_to(pool, size + step, err);
 }
 
 int pool_maintain(struct pool *pool, int64_t unwritten, struct error *err)
 {
     int64_t left = room(pool, unwritten);
     int r = 0;
-    if (left < GROW_BELOW && pool->image) {
-        r = grow(pool, err);
+    /* To wait for the operator's resize would leave the pool unwatched. */
+    if (left < GROW_BELOW && pool->image && pthread_mutex_trylock(&pool->resizing) == 0) {
+        r = grow_by_a_step(pool, err);
         left = room(pool, unwritten);
+        if (left < GROW_BELOW)
+            secure_metadata(pool);
+        pthread_mutex_unlock(&pool->resizing);
     }
-    if (left < GROW_BELOW)
-        secure_metadata(pool);
     pool->spare = left - RESERVE;
     if (left >= RESERVE)
         return 0;
@@ -276,6 +367,11 @@ char *pool_snapshot_path(const struct pool *pool, const char *id)
 char *pool_volume_path(const struct pool *pool, const char *id)
 {
     return xasprintf("%s/" VOLUMES "/%s", pool->path, id);
+}
+
+char *pool_staging_path(const struct pool *pool, const char *id)
+{
+    return xasprintf("%s/" STAGING "/%s", pool->path, id);
 }
 
 char *pool_runtime_path(const struct pool *pool)

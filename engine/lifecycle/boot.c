@@ -163,6 +163,9 @@ int step_begin_run(struct operation *operation, struct error *err)
     int64_t lifetime = operation->lifetime > 0 ? operation->lifetime : record->lifecycle.lifetime;
     int64_t longest = engine_max_lifetime(operation->engine);
     record->ends_at = record->started_at + (record->lifecycle.lifetime > 0 ? MIN(lifetime, longest) : longest);
+    if (record->time_left > 0)
+        record->ends_at = record->started_at + MIN(MAX(record->time_left, operation->lifetime), longest);
+    record->time_left = 0;
     return 0;
 }
 

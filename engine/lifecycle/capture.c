@@ -36,7 +36,8 @@ int step_check_room(struct operation *operation, struct error *err)
     if (operation->refusal.code != 0)
         return error_say(err, operation->refusal.code, "%s", operation->refusal.message);
     enum snapshot_kind kind = operation->capture->stored.record.kind;
-    if ((kind == SNAPSHOT_RESTING || kind == SNAPSHOT_TEMPLATE) && archive_probe(operation->engine->archive, err) < 0)
+    bool to_be_stored = kind == SNAPSHOT_RESTING || kind == SNAPSHOT_TEMPLATE;
+    if (to_be_stored && !operation->pause.for_drain && archive_probe(operation->engine->archive, err) < 0)
         return error_wrap(err, -EAGAIN, "object storage");
     return 0;
 }

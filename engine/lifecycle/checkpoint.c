@@ -92,6 +92,17 @@ static void submit(struct sandbox *sandbox, struct snapshot *capture, struct com
     operation_submit(sandbox, &type, completion)->capture = capture;
 }
 
+static const struct operation_type *choose_capture(struct operation *operation)
+{
+    return operation->sandbox->record.state == STATE_PAUSED ? &paused_type : choose(operation);
+}
+
+void lifecycle_capture(struct sandbox *sandbox, bool with_memory, struct completion completion)
+{
+    static const struct operation_type type = {.choose = choose_capture};
+    operation_submit(sandbox, &type, completion)->capture = capture_new(sandbox, SNAPSHOT_PASSING, with_memory);
+}
+
 void lifecycle_keep_checkpoint(struct sandbox *sandbox, const char *id, const char *label, bool with_memory,
                                struct completion completion)
 {

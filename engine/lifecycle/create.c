@@ -173,6 +173,6 @@ void lifecycle_create_child(const struct sandbox_record *parent, struct snapshot
     record.lifecycle.lifetime = lifetime;
     record.slot[0] = record.snapshot[0] = '\0';
     record.memory_lost = !snapshot->stored.record.has_memory;
-    record.rested_at = 0;
+    record.rested_at = record.time_left = 0;
     submit(sandbox_of(parent)->engine, record, id, snapshot, completion);
 }

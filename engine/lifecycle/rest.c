@@ -10,6 +10,8 @@ static void begin_rest(struct operation *operation, enum snapshot_kind kind, boo
     operation->record.memory_lost = false;
     if (operation->before.state == STATE_RUNNING) {
         operation->record.rested_at = clock_wall();
+        if (operation->pause.for_drain)
+            operation->record.time_left = MAX(operation->record.ends_at - operation->record.rested_at, 1);
         operation->record.ends_at = MIN(operation->record.ends_at, operation->record.rested_at);
     }
     if (kind == SNAPSHOT_RESTING)
@@ -88,6 +90,8 @@ static const struct operation_type stop_type = {
 static void begin_stop_resting(struct operation *operation)
 {
     operation->record.slot[0] = '\0';
+    if (!operation->pause.for_drain)
+        operation->record.time_left = 0;
 }
 
 static const struct operation_type stop_resting_type = {
@@ -117,6 +121,23 @@ static const struct operation_type *choose_suspend(struct operation *operation)
     if (why->code != 0)
         error_format(&operation->error, EIO, false, "memory cannot be saved here: %s", why->message);
     return why->code != 0 ? NULL : &suspend_type;
+}
+
+static const struct operation_type *choose_drain(struct operation *operation)
+{
+    enum sandbox_state state = operation->sandbox->record.state;
+    if (!operation->engine->drain.on || (state != STATE_RUNNING && state != STATE_PAUSED))
+        return operation_refuse(operation, "drain");
+    if (operation->engine->no_memory.code != 0)
+        return choose_stop(operation);
+    return state == STATE_RUNNING ? &pause_type : &suspend_type;
+}
+
+void lifecycle_drain(struct sandbox *sandbox, struct completion completion)
+{
+    static const struct operation_type type = {.choose = choose_drain};
+    operation_submit(sandbox, &type, completion)->pause =
+        (struct pause_request){.keep_memory = true, .for_drain = true};
 }
 
 void engine_pause(const struct sandbox_record *sandbox, struct pause_request request, struct completion completion)

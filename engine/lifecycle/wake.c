@@ -135,6 +135,7 @@ static void begin_rewind(struct operation *operation)
     struct sandbox_record *record = &operation->record;
     TEXT_COPY(record->snapshot, operation->source->stored.record.id);
     record->slot[0] = '\0';
+    record->time_left = 0;
     if (operation->before.state == STATE_RUNNING) {
         record->rested_at = clock_wall();
         record->ends_at = MIN(record->ends_at, record->rested_at);
@@ -201,5 +202,5 @@ void lifecycle_use(struct sandbox *sandbox, enum use use, struct completion comp
     struct operation *operation = operation_submit(sandbox, &type, completion);
     operation->use = use;
     operation->wake = WAKE_ON_TRAFFIC;
-    operation->lifetime = MAX(sandbox->record.lifecycle.lifetime, WOKEN_LIFETIME_MIN);
+    operation->lifetime = sandbox->record.time_left ?: MAX(sandbox->record.lifecycle.lifetime, WOKEN_LIFETIME_MIN);
 }

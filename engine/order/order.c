@@ -211,6 +211,8 @@ void order_place(struct engine *engine, const struct order_request *request, ord
         TEXT_COPY(record->sandbox, request->sandbox);
         take_place_in_line(engine, record, &placing->refusal);
     }
+    if (words_contain("create fork wake resume restore start", request->verb))
+        drain_check(engine, &placing->refusal);
     if (engine->closing)
         error_format(&placing->refusal, ESHUTDOWN, false, "the server is stopping");
     workers_run(engine->crews[CREW_CLERK], store_placing, on_placed, placing);

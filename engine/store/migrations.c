@@ -320,5 +320,7 @@ const char *const migrations[] = {
     "  records BIGINT NOT NULL,"
     "  PRIMARY KEY (tenant, kind));",
 
+    "ALTER TABLE sandboxes ADD COLUMN time_left BIGINT NOT NULL DEFAULT 0;",
+
     NULL,
 };

@@ -95,6 +95,7 @@ static const struct column sandbox_columns[] = {
     SANDBOX("accessed_at", INT, accessed_at),
     SANDBOX("commanded_at", INT, commanded_at),
     SANDBOX("rewinds", INT, rewinds),
+    SANDBOX("time_left", INT, time_left),
     {0},
 };
 

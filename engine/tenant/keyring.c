@@ -37,6 +37,25 @@ static int read_or_make_key(const char *path, char **ret, struct error *err)
     return file_replace(path, 0600, line, strlen(line), err);
 }
 
+int keyring_check_chosen(const char *key, struct error *err)
+{
+    if (hex_valid(startswith(key, KEY_PREFIX), KEY_DIGITS))
+        return 0;
+    return error_say(err, EINVAL,
+                     KEY_VARIABLE " must be " KEY_PREFIX " and %d lowercase hex digits, as from: echo " KEY_PREFIX
+                                  "$(openssl rand -hex %d)",
+                     KEY_DIGITS, KEY_DIGITS / 2);
+}
+
+int keyring_choose(const char *path, const char *key, struct error *err)
+{
+    cleanup_free char *known = NULL, *line = xasprintf("%s\n", key);
+    int r = keyring_check_chosen(key, err);
+    if (r < 0 || (file_read(AT_FDCWD, path, &known, NULL) >= 0 && streq(known, key)))
+        return r;
+    return file_replace(path, 0600, line, strlen(line), err);
+}
+
 static int load(struct keyring *keyring, struct store *store, struct error *err)
 {
     struct roster roster;

@@ -109,7 +109,7 @@ void warm_tend(void *data)
     struct engine *engine = data;
     struct warm *warm = engine->warm;
     int64_t now = clock_monotonic(), sleep = INT64_MAX;
-    bool held = engine->closing || now < warm->held_until;
+    bool held = engine_is_draining(engine) || now < warm->held_until;
     struct warm_pool *emptiest = NULL;
     make_room(engine, 0, INT64_MIN); /* A guest may have taken more than was expected. */
     for (struct warm_pool *pool = TAILQ_FIRST(&warm->pools), *next; pool; pool = next) {
@@ -123,7 +123,7 @@ void warm_tend(void *data)
         warm_pool_collect(pool);
     }
     timer_stop(warm->tending);
-    if (engine->closing || sleep == INT64_MAX || warm->warming >= engine->host_cpus)
+    if (engine_is_draining(engine) || sleep == INT64_MAX || warm->warming >= engine->host_cpus)
         return;
     if (emptiest && !held)
         refill(emptiest, now);
@@ -165,6 +165,11 @@ bool warm_is_leaving(const struct engine *engine)
 bool warm_is_preparing(const struct engine *engine)
 {
     return engine->warm->warming > 0;
+}
+
+bool warm_is_empty(const struct engine *engine)
+{
+    return warm_count(engine) == 0 && engine->warm->warming + engine->warm->ending == 0;
 }
 
 int64_t warm_memory_mib(const struct engine *engine)

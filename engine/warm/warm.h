@@ -16,7 +16,7 @@ struct engine;
 struct operation;
 
 int warm_open(struct engine *engine, struct error *err);
-/* Once the engine has drained. */
+/* Once the engine has wound down. */
 void warm_close(struct engine *engine);
 
 /* For a create that a warm guest could serve: with its template as it named that, and 0 for the template's size. */
@@ -32,6 +32,8 @@ bool warm_give_way(struct engine *engine);
 bool warm_is_leaving(const struct engine *engine);
 /* Whether one is being prepared. */
 bool warm_is_preparing(const struct engine *engine);
+/* Whether there is none, also none on its way in or out. */
+bool warm_is_empty(const struct engine *engine);
 size_t warm_count(const struct engine *engine);
 int64_t warm_memory_mib(const struct engine *engine);
 /* Whether any has more memory than a bare container. */

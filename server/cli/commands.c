@@ -7,6 +7,9 @@ const struct command *const commands[] = {
     &run_command,
     &doctor_command,
     &template_command,
+    &status_command,
+    &drain_command,
+    &pool_command,
     &reset_command,
     &bench_command,
     NULL,
@@ -21,7 +24,7 @@ static const struct {
     {COMMAND_TENANT, {"tenant", "TENANT", "act for that tenant, which takes an admin's key"}},
     {COMMAND_CLIENT, {"url", "URL", "ask the server there, with the key in E2B_API_KEY"}},
     {COMMAND_CLIENT, {"data-dir", "DIR", "ask the server of that directory, with its own key"}},
-    {0, {"config", "FILE", "the server's YAML settings; none are needed"}},
+    {0, {"config", "FILE", "the server's YAML settings (" DEFAULT_CONFIG ", if that exists)"}},
     {0, {"help", NULL, "describe the command"}},
 };
 

@@ -5,3 +5,4 @@
 
 extern const struct command serve_command, env_command, run_command, doctor_command, reset_command, bench_command;
 extern const struct command template_command;
+extern const struct command status_command, drain_command, pool_command;

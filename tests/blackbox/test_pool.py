@@ -1,12 +1,13 @@
 """The pool that holds all disks: it grows, and when it cannot, nothing is lost."""
 
+import json
 import os
 import subprocess
 
 import pytest
 
 from tests.blackbox.state import fill_pool
-from tests.blackbox.wire import GIB, MIB, Box, refusal, settles
+from tests.blackbox.wire import GIB, MIB, Box, alcove, refusal, settles
 from tests.harness import Server, wait_for
 
 
@@ -27,6 +28,31 @@ def test_pool_grows_ahead_of_need_and_stays_preallocated(own_server):
     assert pool.f_blocks * pool.f_frsize == image.stat().st_size == 8 * GIB
     assert image.stat().st_blocks * 512 >= 8 * GIB
     assert box.output("stat -c %s /fill") == str(1100 * MIB)
+
+
+def test_the_operator_grows_the_pool_and_shrinks_it_under_a_sandbox():
+    def pool(*arguments):
+        return alcove("pool", *arguments, "--data-dir", server.data_dir, "--json")
+
+    with Server("host: {max_pool_mib: 7168}") as server, Box(server) as box:
+        image = image_of(server)
+        assert json.loads(pool("grow", "6.5GiB").stdout)["size_mib"] == 6656
+        assert image.stat().st_blocks * 512 >= image.stat().st_size == 6656 * MIB
+        for size, words in [("5G", "6656 MiB already"), ("8G", "only 7168 MiB"), ("7000", "a size with a unit")]:
+            assert words in pool("grow", size).stderr
+
+        # Preallocated blocks push the sandbox's beyond where the pool will end.
+        filler = server.data_dir / "pool/filler"
+        subprocess.run(["fallocate", "--length", "4G", filler], check=True)
+        digest = box.output("head -c 20M /dev/urandom | tee /kept | sha256sum; sync /kept")
+        filler.unlink()
+        assert json.loads(pool("shrink").stdout)["size_mib"] == json.loads(pool("show").stdout)["size_mib"] < 4500
+        assert image.stat().st_blocks * 512 >= image.stat().st_size < 4500 * MIB
+        assert box.post("pause", memory=False).status == 204
+        server.stop()
+        server.start()
+        assert box.post("connect", timeout=60).status == 201
+        assert box.output("sha256sum </kept") == digest
 
 
 def test_writes_elsewhere_on_the_host_do_not_count_against_the_pool():

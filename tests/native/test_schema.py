@@ -19,6 +19,7 @@ network: {profile: offline}
 warm: {max: 4, max_memory_mib: 16}
 """
 ENDLESS = ["GET /v1/sandboxes/{id}/lifecycle-events", "GET /v1/sandboxes/{id}/metrics-stream"]
+DISRUPTIVE = [f"POST /admin/api/v1/{name}" for name in ("drain", "pool:grow", "pool:shrink")]
 NEEDS_WEBSOCKET = "GET /v1/sessions/{session_id}/attach"
 
 
@@ -83,11 +84,11 @@ def test_schemathesis_finds_no_reply_outside_the_schema(sealed_client, tmp_path,
     schemathesis.hook("after_call")(lambda context, case, response: guide.after_call(context, case, response))
 
     arguments = ["--config-file", str(ROOT / "tests/native/schemathesis.toml"), "run", "openapi.json"]
-    arguments += ["--url", sealed_client.server.url, *(f"--exclude-name={route}" for route in ENDLESS)]
+    arguments += ["--url", sealed_client.server.url, *(f"--exclude-name={route}" for route in ENDLESS + DISRUPTIVE)]
     with pytest.raises(SystemExit) as ended:
         schemathesis.cli.schemathesis(arguments)
     assert ended.value.code == 0, "its report is in the captured output"
-    assert tiers(document).keys() - guide.served == {*ENDLESS, NEEDS_WEBSOCKET}
+    assert tiers(document).keys() - guide.served == {*ENDLESS, *DISRUPTIVE, NEEDS_WEBSOCKET}
 
     validator = Draft202012Validator(document | {"$ref": "#/components/schemas/Operation"})
     for operation in guide.operations():

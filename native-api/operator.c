@@ -1,0 +1,96 @@
+/* The admin routes that act on the server as a whole. */
+#include "engine/drain.h"
+#include "engine/status.h"
+#include "native-api/clearance.h"
+#include "native-api/values.h"
+
+#define ADMIN "/admin/api/v1"
+#define POOL_MAX_MIB INT32_MAX
+
+static json_t *render_drain(const struct engine *engine)
+{
+    const struct drain *drain = drain_state(engine);
+    json_t *failures = json_array(), *message;
+    const char *id;
+    json_object_foreach(drain->failures, id, message)
+        json_array_append_new(failures, json_pack("{s:o, s:O}", "sandbox_id", json_id("sbx_", id), "message", message));
+    return json_pack("{s:b, s:I, s:o}", "draining", drain->on, "pending", (json_int_t)drain->pending, "failures",
+                     failures);
+}
+
+static json_t *json_mib(int64_t bytes)
+{
+    return json_integer(bytes >> 20);
+}
+
+static json_t *render_pool(const struct engine_status *status)
+{
+    const struct pool_space *pool = &status->pool;
+    return json_pack("{s:b, s:o, s:o, s:o, s:o, s:b}", "image", pool->is_image, "size_mib", json_mib(pool->size),
+                     "free_mib", json_mib(pool->free), "max_mib", pool->most > 0 ? json_mib(pool->most) : json_null(),
+                     "host_free_mib", json_mib(pool->host_free), "full", status->pool_full);
+}
+
+static int handle_status(struct request *request, struct error *err)
+{
+    struct engine_status status = engine_status(request->engine);
+    json_t *sandboxes = json_object();
+    for (enum sandbox_state state = 0; state < STATE_COUNT; state++)
+        if (status.sandboxes[state] > 0)
+            json_object_set_new(sandboxes, state_name(state), json_integer(status.sandboxes[state]));
+    reply_json(request, 200,
+               json_pack("{s:s, s:s, s:b, s:o, s:o, s:I, s:{s:I, s:I}, s:o, s:I}", "version",
+                         request->native->server.version, "runtime", status.runtime, "saves_memory", !status.no_memory,
+                         "drain", render_drain(request->engine), "sandboxes", sandboxes, "warm_guests",
+                         (json_int_t)status.warm_guests, "memory", "total_mib", (json_int_t)status.memory_mib,
+                         "free_mib", (json_int_t)status.spare_memory_mib, "pool", render_pool(&status), "quarantined",
+                         (json_int_t)status.quarantined));
+    return 0;
+}
+
+static int handle_drain(struct request *request, struct error *err)
+{
+    drain_set(request->engine, streq(request->route->method, "POST"));
+    reply_json(request, 202, render_drain(request->engine));
+    return 0;
+}
+
+static int handle_pool(struct request *request, struct error *err)
+{
+    struct engine_status status = engine_status(request->engine);
+    reply_json(request, 200, render_pool(&status));
+    return 0;
+}
+
+static void on_resized(void *data, const struct outcome *outcome)
+{
+    if (outcome->error)
+        reply_error(data, outcome->error);
+    else
+        handle_pool(data, NULL);
+}
+
+static int handle_grow(struct request *request, struct error *err)
+{
+    int64_t mib = json_get_count(request->body, "size_mib", 0);
+    if (mib < 1 || mib > POOL_MAX_MIB)
+        return refuse_field(request, "size_mib", err, "'size_mib' must be from 1 to %d", POOL_MAX_MIB);
+    return engine_resize_pool(request->engine, MIB(mib), (struct completion){on_resized, request}, err);
+}
+
+static int handle_shrink(struct request *request, struct error *err)
+{
+    return engine_resize_pool(request->engine, 0, (struct completion){on_resized, request}, err);
+}
+
+static const struct field grow_fields[] = {{"size_mib", FIELD_COUNT, FIELD_REQUIRED}, {0}};
+
+const struct route operator_routes[] = {
+    {"GET", ADMIN "/status", handle_status},
+    {"POST", ADMIN "/drain", handle_drain},
+    {"DELETE", ADMIN "/drain", handle_drain},
+    {"GET", ADMIN "/pool", handle_pool},
+    {"POST", ADMIN "/pool:grow", handle_grow, ROUTE_STRICT, grow_fields},
+    {"POST", ADMIN "/pool:shrink", handle_shrink},
+    {0},
+};
