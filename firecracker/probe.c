@@ -13,9 +13,18 @@
 #include "firecracker/tap.h"
 #include "firecracker/vm.h"
 
+/* The pinned release, the guests' kernel and its arguments, and the check of a snapshot's CPU all assume it. */
+#ifdef __x86_64__
+#define BUILT_FOR_X86_64 true
+#else
+#define BUILT_FOR_X86_64 false
+#endif
+
 /* Spares the download and the kernel's build where they cannot help. An operator's kernel may be one for PVM. */
 static int check_kvm(const struct firecracker_options *options, struct error *err)
 {
+    if (!BUILT_FOR_X86_64)
+        return error_say(err, ENOTSUP, "alcove runs VMs only on x86-64");
     cleanup_close int kvm = open("/dev/kvm", O_RDWR | O_CLOEXEC);
     if (kvm < 0)
         return error_set(err, errno, "cannot open /dev/kvm");
