@@ -14,6 +14,8 @@
 #define CPU_PERIOD_USEC 100000
 #define MEMORY_HEADROOM MIB(32) /* Without some, a guest that has shrunk would run out at once. */
 #define V2_CONTROLLERS "+memory +pids +cpuset +cpu"
+#define OWN_GROUP "init"
+#define VACATE_ATTEMPTS 20 /* A health check may enter the container at any time. */
 
 const char *const controller_names[CGROUP_COUNT] = {"memory", "pids", "cpuset", "cpu", "cpuacct", "freezer"};
 
@@ -130,6 +132,31 @@ static int inherit_from_root(const struct cgroups *cgroups, const char *knob, st
     return r < 0 ? r : set_text(cgroups, CGROUP_CPUSET, "", knob, value, err);
 }
 
+/* In a container, the root that we see is an ordinary group, which cannot both have processes and hand controllers
+ * down. So the container's own processes move to a group beside the guests'. */
+static int vacate_root(const struct cgroups *cgroups, struct error *err)
+{
+    cleanup_free char *root = knob_path(cgroups, CGROUP_MEMORY, "..", "cgroup.procs"), *pids = NULL;
+    cleanup_free char *group = cgroups_path(cgroups, CGROUP_MEMORY, "../" OWN_GROUP);
+    if (mkdir(group, 0755) < 0 && errno != EEXIST)
+        return error_set(err, errno, "make the cgroup %s", group);
+    int r = file_read(AT_FDCWD, root, &pids, err);
+    for (char *rest = pids, *pid; r >= 0 && !isempty(rest) && (pid = strsep(&rest, "\n"));) {
+        r = set_text(cgroups, CGROUP_MEMORY, "../" OWN_GROUP, "cgroup.procs", pid, err);
+        r = r == -ESRCH ? 0 : r;
+    }
+    return r;
+}
+
+static int delegate_from_root(const struct cgroups *cgroups, struct error *err)
+{
+    for (int attempt = 0;; attempt++) {
+        int r = set_text(cgroups, CGROUP_MEMORY, "..", "cgroup.subtree_control", V2_CONTROLLERS, err);
+        if (r != -EBUSY || attempt == VACATE_ATTEMPTS || (r = vacate_root(cgroups, err)) < 0)
+            return r;
+    }
+}
+
 int cgroups_make_parent(const struct cgroups *cgroups, int64_t memory_max, struct error *err)
 {
     int r = make_directories(cgroups, "", err);
@@ -139,7 +166,7 @@ int cgroups_make_parent(const struct cgroups *cgroups, int64_t memory_max, struc
         /* The root must hand the controllers down before we can. Most hosts' init has it do so already. */
         r = set_text(cgroups, CGROUP_MEMORY, "", "cgroup.subtree_control", V2_CONTROLLERS, err);
         if (r == -ENOENT)
-            r = set_text(cgroups, CGROUP_MEMORY, "..", "cgroup.subtree_control", V2_CONTROLLERS, err);
+            r = delegate_from_root(cgroups, err);
         if (r >= 0)
             r = set_text(cgroups, CGROUP_MEMORY, "", "cgroup.subtree_control", V2_CONTROLLERS, err);
         return r < 0 ? r : set_number(cgroups, CGROUP_MEMORY, "", "memory.max", memory_max, err);
