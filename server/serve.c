@@ -13,6 +13,7 @@
 #include "server/door.h"
 #include "server/environment.h"
 #include "server/host.h"
+#include "server/notify.h"
 #include "server/trust.h"
 
 /* Time for the replies of the last operations to leave. */
@@ -193,6 +194,7 @@ static int run_until_stopped(struct server *server, const struct serve_options *
         if (server->trust)
             log_info("the certificate is from an authority of its own: %s/" TRUST_AUTHORITY, server->trust);
         log_info("ready at %s, with its data in %s", server->url, data_dir);
+        notify_manager("READY=1");
     }
     if (r >= 0)
         uv_run(uv_default_loop(), UV_RUN_DEFAULT);
