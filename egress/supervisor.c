@@ -7,6 +7,7 @@
 
 #include "common/command.h"
 #include "common/file.h"
+#include "common/libraries.h"
 #include "common/log.h"
 #include "common/netlink.h"
 #include "egress/wire.h"
@@ -83,7 +84,7 @@ void supervisor_kill(struct supervisor *supervisor)
 }
 
 /* It keeps nothing of the server's: not its terminal, its output or the secrets in its environment. */
-static _Noreturn void become_gateway(int program, int hub, int complaints, const char *digest)
+static _Noreturn void become_gateway(int program, int hub, int complaints, const char *digest, char *libraries)
 {
     setsid();
     signals_reset();
@@ -95,7 +96,7 @@ static _Noreturn void become_gateway(int program, int hub, int complaints, const
     dup2(null, STDOUT_FILENO);
     dup2(hub, GATEWAY_HUB_FD);
     close_range(GATEWAY_HUB_FD + 1, ~0U, CLOSE_RANGE_CLOEXEC);
-    fexecve(program, (char *[]){"alcove-gateway", (char *)digest, NULL}, (char *[]){NULL});
+    fexecve(program, (char *[]){"alcove-gateway", (char *)digest, NULL}, (char *[]){libraries, NULL});
     dprintf(STDERR_FILENO, "cannot run it: %s\n", strerrordesc_np(errno));
     _exit(127);
 }
@@ -111,9 +112,10 @@ int supervisor_start(struct supervisor *supervisor, const struct gateway_program
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
         return error_set(err, errno, "start the gateway");
     supervisor->complaints = ends[0];
+    cleanup_free char *libraries = libraries_variable();
     pid_t pid = fork();
     if (pid == 0)
-        become_gateway(image, supervisor->hub, ends[1], program->digest);
+        become_gateway(image, supervisor->hub, ends[1], program->digest, libraries);
     supervisor->pidfd = pid < 0 ? -1 : pidfd_open(pid, 0);
     close_fd(&ends[1]);
     if (supervisor->pidfd < 0)

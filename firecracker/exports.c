@@ -11,6 +11,7 @@
 #include "common/command.h"
 #include "common/embed.h"
 #include "common/file.h"
+#include "common/libraries.h"
 #include "envd/protocol.h"
 #include "nfs/exporter.h"
 
@@ -18,7 +19,7 @@ EMBED_FILE(exporter_image, EXPORTER_PATH);
 
 struct launch {
     int program, root, listener;
-    char *variables[3];
+    char *variables[4];
 };
 
 /* Firecracker takes the guest's connections to a port to the socket whose name ends with that number. */
@@ -69,7 +70,8 @@ static int start(const struct jail *jail, const struct guest_volume *volume, int
     cleanup_close int output = ends[0], pidfd = -1;
     cleanup_free char *key = xasprintf(EXPORTER_KEY "=%s", volume->key),
                       *secret = xasprintf(EXPORTER_SECRET "=%s", volume->secret);
-    struct launch launch = {program, volume->root, listener, {key, secret, NULL}};
+    cleanup_free char *libraries = libraries_variable();
+    struct launch launch = {program, volume->root, listener, {key, secret, libraries, NULL}};
     int r = jail_spawn(jail, 0, ends[1], become_exporter, &launch, &pidfd, err);
     close(ends[1]);
     if (r < 0)
