@@ -1,7 +1,8 @@
 cmake_minimum_required(VERSION 3.20)
+include(cmake/sysroot.cmake)
 project(alcove VERSION 0.1.0 LANGUAGES C)
 
-option(ALCOVE_UNIT_TESTS "Build the Criterion tests, and everything under them with ASan and UBSan" OFF)
+option(ALCOVE_UNIT_TESTS "Build the unit tests, and unless they are cross-compiled, all with ASan and UBSan" OFF)
 option(ALCOVE_FUZZ "Build the libFuzzer targets, likewise. It needs clang" OFF)
 set(ALCOVE_SANITIZE "" CACHE STRING "Build the server and the gateway with sanitizers: address (with UBSan) or thread")
 option(ALCOVE_WERROR "Treat warnings as errors" OFF)
@@ -46,7 +47,7 @@ add_part(server USES e2b-compat native-api container firecracker PkgConfig::yaml
 # envd runs in any image, so it is static. It is compiled by itself, since that rules out the sanitizers.
 file(GLOB_RECURSE ENVD_SOURCES CONFIGURE_DEPENDS common/*.c envd/*.c)
 list(FILTER ENVD_SOURCES EXCLUDE REGEX
-     "common/(http/(call|relay|websocket)|loopdev|ext4|command|netlink|tls|authority)\\.c$")
+     "common/(http/(call|relay|websocket)|loopdev|ext4|command|netlink|tls|authority|libraries)\\.c$")
 add_executable(envd-program ${ENVD_SOURCES})
 target_include_directories(envd-program PRIVATE ${VIEWS}/common ${VIEWS}/envd)
 target_compile_options(envd-program PRIVATE ${WARNINGS} -D_FORTIFY_SOURCE=2)

@@ -1,4 +1,4 @@
-# Everything comes from the distribution. scripts/build names the Debian packages.
+# Everything comes from the distribution. scripts/lib.sh names the Debian packages.
 find_package(PkgConfig REQUIRED)
 foreach(module jansson libarchive libcares libcrypto libcurl libh2o libmnl libnftnl libseccomp libssl libuv libxxhash
                libzstd sqlite3 yaml-0.1 zlib)

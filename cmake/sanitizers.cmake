@@ -1,5 +1,5 @@
 # Sets SANITIZERS to what follows -fsanitize= for the parts, or to nothing for a release.
-if(ALCOVE_UNIT_TESTS OR ALCOVE_FUZZ)
+if((ALCOVE_UNIT_TESTS AND NOT CMAKE_CROSSCOMPILING) OR ALCOVE_FUZZ)
     set(ALCOVE_SANITIZE address)
 endif()
 
@@ -13,7 +13,7 @@ else()
     set(SANITIZERS "")
 endif()
 
-if(SANITIZERS)
+if(SANITIZERS OR ALCOVE_UNIT_TESTS)
     set(CMAKE_C_FLAGS_OPTIMISED "-O1 -g1") # Enough for their reports, and compiled much sooner.
 endif()
 if(ALCOVE_FUZZ)

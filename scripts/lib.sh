@@ -2,6 +2,7 @@
 # What the scripts share. Sourcing this sets ROOT to the checkout.
 
 ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+SYSROOT=
 
 say() { printf '%s\n' "$*" >&2; }
 
@@ -38,13 +39,76 @@ need_packages() {
 }
 
 # What the server runs, and what building the template "base" and the guests' kernel does.
+SERVER_PACKAGES=(btrfs-progs ca-certificates cpio debian-archive-keyring e2fsprogs gpg kmod mmdebstrap util-linux
+    xz-utils zstd)
+# What the program is made from, by Debian 12's names.
+LIBRARY_PACKAGES=(libarchive-dev libc-ares-dev libcurl4-openssl-dev libh2o-dev libjansson-dev libmnl-dev libnftnl-dev
+    libseccomp-dev libsqlite3-dev libssl-dev libuv1-dev libwslay-dev libxxhash-dev libyaml-dev libzstd-dev node-llhttp
+    libjs-xterm node-xterm zlib1g-dev)
+
+is_debian_12() { grep -qsx VERSION_CODENAME=bookworm /etc/os-release; }
+
+have_debian_13_keys() { compgen -G '/usr/share/keyrings/debian-archive-trixie-*' >/dev/null; }
+
+# An old Debian 12 lacks the keys that Debian 13 is signed with, and has them in an update. Ubuntu has none, so there
+# each release of Debian vouches for the keys of the next, from the first that the host can verify.
+need_debian_keys() {
+    if ! command -v dpkg-query >/dev/null || have_debian_13_keys; then return; fi
+    apt_in_turn -qq update >&2 || true
+    quietly apt_in_turn -y install debian-archive-keyring
+    local suite root
+    for suite in bullseye bookworm trixie; do
+        ! have_debian_13_keys || return 0
+        say "Fetching Debian's keys from $suite"
+        root=$(mktemp -d)
+        # shellcheck disable=SC2016 # The hook's shell expands this.
+        if (cd "$root" && mmdebstrap --quiet --variant=extract --include=debian-archive-keyring \
+            --extract-hook='APT_CONFIG=$MMDEBSTRAP_APT_CONFIG apt-get -qq download debian-archive-keyring' \
+            "$suite" tree >&2); then
+            quietly dpkg --path-exclude='/etc/apt/*' --install "$root"/*.deb # The host's apt need not trust them.
+        fi
+        rm -rf --one-file-system "$root"
+    done
+    have_debian_13_keys || die "cannot verify Debian's archive: install Debian's own debian-archive-keyring"
+}
+
 need_server_packages() {
-    need_packages btrfs-progs e2fsprogs mmdebstrap debian-archive-keyring gpg util-linux cpio kmod xz-utils zstd
-    # An old Debian 12 lacks the keys that Debian 13 is signed with.
-    if command -v dpkg-query >/dev/null && ! compgen -G '/usr/share/keyrings/debian-archive-trixie-*' >/dev/null; then
-        apt_in_turn -qq update >&2 || true
-        quietly apt_in_turn -y install debian-archive-keyring
-    fi
+    need_packages "${SERVER_PACKAGES[@]}"
+    need_debian_keys
+}
+
+# debian_sources SUITE: apt's lines for the host's own Debian mirrors. Given none, mmdebstrap takes Debian's.
+debian_sources() {
+    local entry mirror
+    for entry in "Debian:$1" "Debian-Security:$1-security"; do
+        # shellcheck disable=SC2016 # apt expands this.
+        mirror=$(apt-get indextargets --format '$(REPO_URI)' "Label: ${entry%:*}" 'Identifier: Packages' | sed -n 1p)
+        [ -n "$mirror" ] || return 0
+        echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror ${entry#*:} main"
+    done
+}
+
+# need_sysroot ARCHITECTURE: unpacks Debian 12's libraries into $SYSROOT, with apt's checks, and installs none.
+need_sysroot() {
+    SYSROOT=$ROOT/build/debian12-$1
+    local wanted link sources
+    wanted=$(IFS=, && echo "libc6-dev,${LIBRARY_PACKAGES[*]}")
+    [ "$(cat "$SYSROOT/.packages" 2>/dev/null)" != "$wanted" ] || return 0
+    [ "$(id -u)" = 0 ] || die "Debian 12's libraries are not in ${SYSROOT#"$ROOT"/} yet: run this once with sudo"
+    need_packages mmdebstrap debian-archive-keyring gpg
+    need_debian_keys
+
+    say "Fetching Debian 12's libraries into ${SYSROOT#"$ROOT"/}"
+    rm -rf --one-file-system "$SYSROOT"
+    mkdir -p "$SYSROOT"
+    mapfile -t sources < <(debian_sources bookworm)
+    quietly mmdebstrap --variant=extract --architectures="$1" --include="$wanted" bookworm "$SYSROOT" "${sources[@]}"
+    rm -rf --one-file-system "${SYSROOT:?}/dev"
+    find "$SYSROOT" -type f -perm /6000 -delete
+    find "$SYSROOT" -type l -lname '/*' | while read -r link; do
+        ln -sfnr "$SYSROOT$(readlink "$link")" "$link"
+    done
+    echo "$wanted" >"$SYSROOT/.packages"
 }
 
 # unpack_packages DIRECTORY PACKAGE... For servers, which an install would start as services.
@@ -85,11 +149,14 @@ give_back() {
 
 give_back_build_dir() { give_back "$ROOT/build"; }
 
+# Other releases lack libh2o, or have other versions of the rest. They build against Debian 12's, and run on those.
 need_build_packages() {
-    need_packages build-essential cmake ninja-build pkgconf libarchive-dev libc-ares-dev libcurl4-openssl-dev \
-        libh2o-dev libjansson-dev libmnl-dev libnftnl-dev libseccomp-dev libsqlite3-dev libssl-dev libuv1-dev \
-        libwslay-dev libxxhash-dev libyaml-dev libzstd-dev node-llhttp zlib1g-dev \
-        libjs-xterm node-xterm
+    need_packages build-essential cmake ninja-build pkgconf
+    if is_debian_12 || ! command -v dpkg-query >/dev/null; then
+        need_packages "${LIBRARY_PACKAGES[@]}"
+    elif [ -z "$SYSROOT" ]; then
+        need_sysroot "$(dpkg --print-architecture)"
+    fi
 }
 
 # build_into DIRECTORY [CMAKE_OPTION...]
@@ -98,7 +165,8 @@ build_into() {
     shift
     need_build_packages
     [ -e "$directory/alcove" ] || say "Building ${directory#"$ROOT"/}/alcove"
-    quietly cmake -S "$ROOT" -B "$directory" -G Ninja -DALCOVE_WERROR="${ALCOVE_WERROR:-OFF}" "$@"
+    quietly cmake -S "$ROOT" -B "$directory" -G Ninja -DALCOVE_WERROR="${ALCOVE_WERROR:-OFF}" \
+        ${SYSROOT:+"-DCMAKE_SYSROOT=$SYSROOT"} "$@"
     quietly cmake --build "$directory"
     give_back "$directory"
 }

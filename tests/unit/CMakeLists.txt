@@ -1,8 +1,12 @@
-pkg_check_modules(criterion REQUIRED IMPORTED_TARGET criterion)
-
 file(GLOB sources CONFIGURE_DEPENDS *.c)
 add_executable(unit-tests ${sources})
 use_project_options(unit-tests)
-target_link_libraries(unit-tests PRIVATE server envd PkgConfig::criterion)
-# Criterion finds the tests through sections that no code refers to.
+target_link_libraries(unit-tests PRIVATE server envd)
+if(CMAKE_CROSSCOMPILING)
+    target_compile_definitions(unit-tests PRIVATE EMULATED)
+else()
+    pkg_check_modules(criterion REQUIRED IMPORTED_TARGET criterion)
+    target_link_libraries(unit-tests PRIVATE PkgConfig::criterion)
+endif()
+# The runners find the tests through sections that no code refers to.
 target_link_options(unit-tests PRIVATE -Wl,--no-gc-sections)

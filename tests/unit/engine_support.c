@@ -44,6 +44,7 @@ static int guard(pid_t *ret_child)
 void open_engine(void)
 {
     skip_unless_root();
+    skip_if_emulated("qemu-user lacks the system calls that start a sandbox");
     require(mkdtemp(data_dir));
     config_init(&config);
     config.engine.runtime = &container_runtime;

@@ -51,6 +51,13 @@ void skip_unless_root(void)
         skip_because("needs root");
 }
 
+void skip_if_emulated(const char *reason)
+{
+#ifdef EMULATED
+    skip_because(reason);
+#endif
+}
+
 void run_test(void (*body)(void))
 {
     alarm(TEST_SECONDS_MAX);
@@ -65,7 +72,9 @@ void run_test(void (*body)(void))
     int handles = 0;
     uv_walk(uv_default_loop(), count_handle, &handles);
     cr_assert(handles == 0, "%d timers or watches were never freed", handles);
+#ifndef EMULATED
     cr_assert(__lsan_do_recoverable_leak_check() == 0, "memory leaked: see LeakSanitizer's report");
+#endif
 }
 
 void fail_at(const char *file, int line, const char *format, ...)

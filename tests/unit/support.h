@@ -1,7 +1,11 @@
 /* What the unit tests share. Criterion gives each test a process of its own, and so a loop of its own. */
 #pragma once
 
+#ifdef EMULATED
+#include "emulated.h"
+#else
 #include <criterion/criterion.h>
+#endif
 
 #include "common/buf.h"
 #include "common/clock.h"
@@ -20,6 +24,7 @@
 void run_test(void (*body)(void));
 void skip_because(const char *reason);
 void skip_unless_root(void);
+void skip_if_emulated(const char *reason);
 
 /* Use these, not Criterion's assertions. They are cheap enough for long loops, and the analyser can see that they
  * do not return on failure. */

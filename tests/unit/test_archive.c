@@ -509,6 +509,7 @@ TEST(archive_btrfs, only_what_differs_from_the_origin_is_sent)
 
 TEST(archive_btrfs, shared_blocks_are_not_read_and_come_back_shared)
 {
+    skip_if_emulated("qemu-user lacks the ioctl that shares a range of blocks");
     use_btrfs("loop,nodatacow");
     use_origin();
     put(NULL); /* Reads the origin, for its digest. */

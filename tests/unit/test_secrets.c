@@ -56,6 +56,7 @@ static void create(const char *name, const char *value, struct secret_terms term
 
 static void create_for_file(const char *name)
 {
+    skip_if_emulated("qemu-user lacks openat2()");
     cleanup_free char *source = xasprintf("file:%s/%s", scratch_path("allowed"), name);
     create(name, "", (struct secret_terms){.source = source});
 }
