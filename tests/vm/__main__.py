@@ -21,14 +21,16 @@ def parse() -> argparse.Namespace:
     mode.add_argument("--in", type=Path, metavar="SOCKET", dest="kept", help="run the command in that VM")
     parser.add_argument("--share", type=Path, metavar="DIRECTORY", action="append", default=[], help="show this too")
     parser.add_argument("--disk", type=Path, metavar="IMAGE", help="/dev/vdd, which keeps what is written to it")
+    parser.add_argument("--state", type=Path, metavar="DIRECTORY", help="keep the VM's own disks for the next boot")
+    parser.add_argument("--install", metavar="PACKAGE", action="append", default=[], help="have this package too")
     parser.add_argument("--cpus", type=int, help="2 by default; nested guests need 1, or the VM may lock up")
     parser.add_argument("--limit", type=int, metavar="SECONDS", default=0, help="fail if the command takes longer")
     parser.add_argument("command", nargs="*")
     arguments = parser.parse_args()
     if bool(arguments.keep) == bool(arguments.command):
         parser.error("give either a command or --keep")
-    if arguments.kept and (arguments.share or arguments.cpus or arguments.disk):
-        parser.error("--share, --disk and --cpus go with the call that boots the VM")
+    if arguments.kept and any([arguments.share, arguments.disk, arguments.state, arguments.install, arguments.cpus]):
+        parser.error("--share, --disk, --state, --install and --cpus go with the call that boots the VM")
     if sys.prefix == sys.base_prefix and not arguments.kept:
         parser.error("run this with the virtual environment's Python")
     return arguments
@@ -59,7 +61,8 @@ def main(arguments: argparse.Namespace) -> int:
     copied = [images.HOST_CACHE]
     if binaries:
         copied.append(Path(binaries).resolve(strict=True))
-    with machine.running(shared, copied, arguments.cpus or 2, arguments.disk) as wire:
+    options = machine.Options(arguments.cpus or 2, arguments.install, arguments.disk, arguments.state)
+    with machine.running(shared, copied, options) as wire:
         if arguments.keep:
             relay.serve(wire, arguments.keep)
         return run(wire, arguments)

@@ -6,7 +6,7 @@ import os
 import shutil
 import subprocess
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from tests.vm.mounts import cache_parts
@@ -53,10 +53,11 @@ def quietly(*command: str | Path) -> None:
         raise RuntimeError(f"{command[0]} failed:\n{done.stdout}")
 
 
-def system() -> Path:
-    """A directory with vmlinuz, initrd and root.ext4."""
+def system(packages: Sequence[str]) -> Path:
+    """A directory with vmlinuz, initrd and root.ext4, which has these packages besides the usual ones."""
     recipe = HERE / "build-root"
-    return kept("system", [recipe.read_bytes()], lambda directory: quietly(recipe, directory))
+    kind = "extended" if packages else "system"
+    return kept(kind, [recipe.read_bytes(), *packages], lambda directory: quietly(recipe, directory, *packages))
 
 
 def venv(prefix: Path) -> Path:

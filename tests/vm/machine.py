@@ -9,6 +9,7 @@ import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 from tests.vm import images
@@ -34,6 +35,14 @@ class LostError(Exception):
     """The VM ended, or never came up."""
 
 
+@dataclass
+class Options:
+    cpus: int
+    packages: Sequence[str]
+    disk: Path | None
+    state: Path | None
+
+
 def escaped(path: Path) -> str:
     return str(path).replace(",", ",,")
 
@@ -43,19 +52,28 @@ def disk(image: Path) -> list[str]:
     return ["-drive", f"file={escaped(image)},format=raw,if=virtio,snapshot=on,cache=unsafe,discard=unmap"]
 
 
+def lasting_disk(image: Path, overlay: Path) -> list[str]:
+    """What is written goes to the overlay, where the next boot finds it."""
+    if not overlay.exists():
+        images.quietly("qemu-img", "create", "-f", "qcow2", "-F", "raw", "-b", image.resolve(), overlay)
+    return ["-drive", f"file={escaped(overlay)},format=qcow2,if=virtio,cache=unsafe,discard=unmap"]
+
+
 def share(tag: str, path: Path, writable: bool = False) -> list[str]:
     options = f"security_model=none,multidevs=remap,readonly={'off' if writable else 'on'}"
     return ["-virtfs", f"local,path={escaped(path)},mount_tag={tag},{options}"]
 
 
-def qemu_command(shared: Sequence[Path], copied: Sequence[Path], cpus: int, kept: Path | None, port: int) -> list[str]:
-    system = images.system()
+def qemu_command(shared: Sequence[Path], copied: Sequence[Path], options: Options, port: int) -> list[str]:
+    system = images.system(options.packages)
     command = ["setpriv", "--pdeathsig=KILL", "qemu-system-x86_64", *HARDWARE.split(), "-no-reboot", "-serial", "stdio"]
-    command += ["-smp", str(cpus), "-kernel", str(system / "vmlinuz"), "-initrd", str(system / "initrd")]
+    command += ["-smp", str(options.cpus), "-kernel", str(system / "vmlinuz"), "-initrd", str(system / "initrd")]
     command += ["-append", f"{KERNEL_ARGUMENTS} systemd.unit=agent.target"]
-    command += [*disk(system / "root.ext4"), *disk(images.scratch()), *disk(images.venv(Path(sys.prefix)))]
-    if kept:
-        command += ["-drive", f"file={escaped(kept)},format=raw,if=virtio,cache=unsafe"]
+    for name, image in (("root", system / "root.ext4"), ("scratch", images.scratch())):
+        command += lasting_disk(image, options.state / name) if options.state else disk(image)
+    command += disk(images.venv(Path(sys.prefix)))
+    if options.disk:
+        command += ["-drive", f"file={escaped(options.disk)},format=raw,if=virtio,cache=unsafe"]
     command += ["-chardev", f"socket,id=agent,fd={port}", "-device", "virtio-serial"]
     command += ["-device", "virtserialport,chardev=agent,nr=1", *share("agent", images.HERE)]
     for index, path in enumerate(shared):
@@ -66,14 +84,14 @@ def qemu_command(shared: Sequence[Path], copied: Sequence[Path], cpus: int, kept
 
 
 @contextmanager
-def running(shared: Sequence[Path], copied: Sequence[Path], cpus: int, kept: Path | None = None) -> Iterator[Wire]:
+def running(shared: Sequence[Path], copied: Sequence[Path], options: Options) -> Iterator[Wire]:
     """A LostError that leaves the context gains the end of the console."""
     shared = sorted(path for path in set(shared) if not set(path.parents) & set(shared))
     ours, theirs = socket.socketpair()
     with ours, tempfile.TemporaryFile() as console:
         with theirs:
             qemu = subprocess.Popen(
-                qemu_command(shared, copied, cpus, kept, theirs.fileno()),
+                qemu_command(shared, copied, options, theirs.fileno()),
                 stdin=subprocess.DEVNULL,
                 stdout=console,
                 stderr=console,

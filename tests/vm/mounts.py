@@ -22,7 +22,8 @@ def mount_share(tag: str, target: str | Path) -> None:
 
 def set_up(shared: Sequence[str], copied: Sequence[str], venv: str) -> None:
     mount("btrfs", "noatime,nodatacow", "/dev/vdb", SCRATCH)
-    CACHE.symlink_to(SCRATCH / "cache")  # Not a mount of its own, or hard links would not work between the two.
+    if not CACHE.is_symlink():
+        CACHE.symlink_to(SCRATCH / "cache")  # Not a mount of its own, or hard links would not work between the two.
     for index, path in enumerate(shared):
         mount_share(f"shared{index}", path)
     for index in range(len(copied)):
