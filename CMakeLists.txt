@@ -78,7 +78,8 @@ set_target_properties(exporter-program PROPERTIES OUTPUT_NAME alcove-nfs)
 set(SPAWNER_SOURCES main criu criu_files idmap init launch layers memory rootfs seccomp volumes wire)
 list(TRANSFORM SPAWNER_SOURCES REPLACE .+ container/\\0.c)
 add_executable(spawner-program ${SPAWNER_SOURCES} cgroup/cgroup.c common/base.c common/buf.c common/clock.c
-               common/command.c common/error.c common/ext4.c common/file.c common/log.c common/loopdev.c)
+               common/command.c common/encoding.c common/error.c common/ext4.c common/file.c common/log.c
+               common/loopdev.c)
 target_include_directories(spawner-program PRIVATE ${VIEWS}/common ${VIEWS}/cgroup ${VIEWS}/container)
 target_compile_options(spawner-program PRIVATE ${WARNINGS} -D_FORTIFY_SOURCE=2)
 target_link_libraries(spawner-program PRIVATE seccomp)

@@ -9,6 +9,7 @@
 #include "common/embed.h"
 #include "common/encoding.h"
 #include "common/file.h"
+#include "common/log.h"
 
 #define MEMFD_EXEC 0x10U /* MFD_EXEC, from Linux 6.3. */
 
@@ -136,9 +137,14 @@ int command_run_followed(const char *const *argv, void (*on_line)(void *data, co
     return killed ? error_say(err, ECANCELED, "it was cancelled") : r;
 }
 
+static void log_line(void *data, const char *line)
+{
+    log_progress("%s", line);
+}
+
 int command_run_shown(const char *const *argv, struct error *err)
 {
-    return run(argv, STDERR_FILENO, err);
+    return log_is_json() ? command_run_followed(argv, log_line, NULL, NULL, err) : run(argv, STDERR_FILENO, err);
 }
 
 int command_run(const char *const *argv, struct error *err)

@@ -12,6 +12,7 @@
 #include "common/command.h"
 #include "common/embed.h"
 #include "common/file.h"
+#include "common/log.h"
 #include "container/criu.h"
 
 #define PROBE_TIMEOUT SECONDS(60)
@@ -167,7 +168,7 @@ static int download(const char *cache_dir, const char *tree, struct error *err)
         file_read(AT_FDCWD, failure, &why, NULL) >= 0)
         return error_say(err, EIO, "%s (remove %s to try again now)", why, failure);
 
-    fprintf(stderr, "alcove: fetching CRIU from Debian testing into %s, once per host\n", tree);
+    log_progress("fetching CRIU from Debian testing into %s, once per host", tree);
     int r = tree_remove(temporary, err);
     if (r >= 0)
         r = command_run(

@@ -23,6 +23,7 @@ bool e2b_admit(const struct e2b *e2b, struct http_exchange *exchange, struct tic
 bool e2b_serve_upload(const struct e2b *e2b, struct http_exchange *exchange, struct ticket *ticket);
 /* A call_handler. */
 void e2b_handle(void *e2b, struct call *call);
+webhook_composer e2b_compose_webhook;
 
 #define E2B_VOLUME_PREFIX "/volumecontent/"
 #define E2B_UPLOAD_PREFIX "/build-files/"

@@ -29,11 +29,11 @@ json_t *render_connection(const struct e2b *e2b, const struct sandbox_record *sa
 }
 
 /* The native API also takes numbers and booleans. */
-static json_t *render_metadata(const struct sandbox_record *sandbox)
+json_t *render_metadata(json_t *metadata)
 {
-    json_t *texts = json_copy(sandbox->metadata), *value;
+    json_t *texts = json_copy(metadata), *value;
     const char *key;
-    json_object_foreach(sandbox->metadata, key, value) {
+    json_object_foreach(metadata, key, value) {
         cleanup_free char *text = json_is_string(value) ? NULL : json_dumps(value, JSON_ENCODE_ANY);
         if (text)
             json_object_set_new(texts, key, json_string(text));
@@ -49,8 +49,9 @@ json_t *render_listed(const struct sandbox_record *sandbox)
                  json_pack("{s:o, s:o, s:I, s:s, s:o, s:o, s:o?, s:o?}", "startedAt", json_time(sandbox->started_at),
                            "endAt", json_time(sandbox->ends_at), "diskSizeMB",
                            (json_int_t)sandbox->makeup.resources.disk_mib, "state", paused ? "paused" : "running",
-                           "metadata", render_metadata(sandbox), "volumeMounts", volume_mounts_render(sandbox),
-                           "pausedRetentionSeconds", retention > 0 ? json_integer(retention / 1000) : NULL, "expiresAt",
+                           "metadata", render_metadata(sandbox->metadata), "volumeMounts",
+                           volume_mounts_render(sandbox), "pausedRetentionSeconds",
+                           retention > 0 ? json_integer(retention / 1000) : NULL, "expiresAt",
                            retention > 0 && paused && sandbox->rested_at >= sandbox->started_at
                                ? json_time(sandbox->rested_at + retention)
                                : NULL));

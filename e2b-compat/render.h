@@ -6,3 +6,5 @@
 json_t *render_connection(const struct e2b *e2b, const struct sandbox_record *sandbox);
 json_t *render_listed(const struct sandbox_record *sandbox);
 json_t *render_detail(const struct e2b *e2b, const struct sandbox_record *sandbox);
+/* NULL stays NULL. */
+json_t *render_metadata(json_t *metadata);

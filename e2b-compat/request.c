@@ -50,7 +50,11 @@ json_t *render_error(const struct error *err)
 void e2b_reply_error(struct call *call, const struct error *err)
 {
     json_t *body = render_error(err);
-    call_reply(call, (int)json_integer_value(json_object_get(body, "code")), body);
+    int status = (int)json_integer_value(json_object_get(body, "code"));
+    if (status == 500)
+        log_record(LEVEL_WARN, err->message,
+                   (struct log_field[]){{"request_id", http_header(&call->head, REQUEST_ID_HEADER), false}, {0}});
+    call_reply(call, status, body);
 }
 
 int sandbox_not_found(const char *id, struct error *err)

@@ -2,6 +2,7 @@
  * name, so no handler can ignore one by accident. */
 #include "common/encoding.h"
 #include "e2b-compat/clearance.h"
+#include "e2b-compat/events.h"
 #include "e2b-compat/templates.h"
 #include "e2b-compat/volumes.h"
 
@@ -12,8 +13,10 @@
     "templateID timeout metadata envVars cpuCount memoryMB secure allow_internet_access autoPause autoPauseMemory " \
     "autoResume pausedRetentionSeconds network iam volumeMounts mcp"
 #define BUILD_FIELDS "name alias tags cpuCount memoryMB minFreeDiskMb"
+#define EVENT_PARAMETERS "offset limit orderAsc types"
+#define WEBHOOK_FIELDS "name url enabled events signatureSecret"
 /* Clients join their items with commas, or repeat the name. */
-#define LIST_PARAMETERS "state sandbox_ids"
+#define LIST_PARAMETERS "state sandbox_ids types"
 
 enum subject {
     FOR_ANYONE, /* On nothing, and without a key. */
@@ -78,6 +81,13 @@ static const struct route {
     {"GET", "/volumes", handle_list_volumes, ON_NOTHING, "", ""},
     {"GET", "/volumes/{id}", handle_get_volume, ON_NOTHING, "", ""},
     {"DELETE", "/volumes/{id}", handle_delete_volume, ON_NOTHING, "", ""},
+    {"GET", "/events/sandboxes", handle_list_events, ON_NOTHING, "", EVENT_PARAMETERS},
+    {"GET", "/events/sandboxes/{id}", handle_sandbox_events, ON_NOTHING, "", EVENT_PARAMETERS},
+    {"POST", "/events/webhooks", handle_create_webhook, ON_NOTHING, WEBHOOK_FIELDS, ""},
+    {"GET", "/events/webhooks", handle_list_webhooks, ON_NOTHING, "", ""},
+    {"GET", "/events/webhooks/{id}", handle_get_webhook, ON_NOTHING, "", ""},
+    {"PATCH", "/events/webhooks/{id}", handle_update_webhook, ON_NOTHING, WEBHOOK_FIELDS, ""},
+    {"DELETE", "/events/webhooks/{id}", handle_delete_webhook, ON_NOTHING, "", ""},
     {"GET", KEY_SET_PATH, handle_key_set, FOR_ANYONE, "", ""},
     {"GET", "/.well-known/openid-configuration", handle_issuer, FOR_ANYONE, "", ""},
 };
@@ -88,6 +98,8 @@ static const struct {
 } unserved[] = {
     {"/templates*", "this route for templates"},
     {"/v2/templates*", "this route for templates"},
+    {"/events/webhooks/{id}/deliveries", "the history of a webhook"},
+    {"/events/webhooks/{id}/stats", "the history of a webhook"},
 };
 
 /* "{id}" stands for one segment, which it points *ret_id at, "{}" for another, and "*" for any further ones. */

@@ -31,7 +31,8 @@ struct egress {
     struct session *session;
     struct timer *revival;
     struct workers *reviver;
-    bool revived, settled;
+    bool revived, settled, up;
+    int64_t losses;
     struct listener *door;
     accept_callback *on_visitor;
     void *visitor_data;
@@ -150,6 +151,7 @@ static void subscribe(void *data)
 {
     struct egress *egress = data;
     int fd = egress->revived ? supervisor_dial(egress->hub, NULL) : -1;
+    egress->up = fd >= 0;
     if (fd >= 0)
         session_attach(egress->session, fd);
     else
@@ -165,6 +167,8 @@ static void revive(void *data)
 static void on_session_lost(void *data)
 {
     struct egress *egress = data;
+    egress->up = false;
+    egress->losses++;
     timer_start(egress->revival, REVIVE_DELAY);
 }
 
@@ -289,6 +293,16 @@ const struct settings *egress_settings(const struct egress *egress)
 bool egress_busy(const struct egress *egress)
 {
     return workers_busy(egress->reviver);
+}
+
+bool egress_is_up(const struct egress *egress)
+{
+    return egress->up;
+}
+
+int64_t egress_losses(const struct egress *egress)
+{
+    return egress->losses;
 }
 
 void egress_close(struct egress *egress)

@@ -27,6 +27,10 @@ int egress_open(const struct egress_options *options, struct egress **ret, struc
 void egress_settle(struct egress *egress);
 /* On the loop. Whether work is under way that closing has to wait for. */
 bool egress_busy(const struct egress *egress);
+/* On the loop. False from when the gateway goes away until another has been told of every guest. */
+bool egress_is_up(const struct egress *egress);
+/* On the loop. How often it has gone away. */
+int64_t egress_losses(const struct egress *egress);
 /* On the loop. The hub and the gateway stay if any guest is connected. */
 void egress_close(struct egress *egress);
 /* Tries what it needs of the kernel, in namespaces that it throws away. */

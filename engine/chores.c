@@ -145,10 +145,7 @@ void quarantine(struct engine *engine, const char *slot, const struct error *why
 
 static void *quarantine_due(struct engine *engine, int64_t *ret_sleep)
 {
-    char **slots = engine->quarantine, *first = slots ? slots[0] : NULL;
-    if (first)
-        memmove(slots, slots + 1, strv_length(slots) * sizeof(char *));
-    return first;
+    return engine->quarantine ? engine->quarantine[0] : NULL;
 }
 
 static int quarantine_work(struct engine *engine, void *slot, struct error *err)
@@ -159,6 +156,7 @@ static int quarantine_work(struct engine *engine, void *slot, struct error *err)
 static int64_t quarantine_conclude(struct engine *engine, void *job, const struct error *err)
 {
     cleanup_free char *slot = job;
+    memmove(engine->quarantine, engine->quarantine + 1, strv_length(engine->quarantine) * sizeof(char *));
     if (err)
         quarantine(engine, slot, err);
     else

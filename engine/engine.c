@@ -5,11 +5,14 @@
 
 #include "common/clock.h"
 #include "common/file.h"
+#include "engine/event/history.h"
+#include "engine/event/webhook.h"
 #include "engine/guest/envd.h"
 #include "engine/network.h"
 #include "engine/session/attachment.h"
 #include "engine/volume/internal.h"
 
+#define COURIERS_MAX 128         /* Enough that a dozen tenants, with all their receivers silent, hold up nobody. */
 #define STORAGE_GRACE SECONDS(5) /* How long object storage can hold up a stop. */
 
 static int measure_host(struct engine *engine, struct error *err)
@@ -133,12 +136,15 @@ static int open_parts(struct engine *engine, struct error *err)
     engine->crews[CREW_BUILDERS] = workers_new((unsigned)MAX(options->builds.at_once, 1));
     engine->crews[CREW_CLERK] = workers_new(1);
     engine->crews[CREW_OPERATOR] = workers_new(3);
+    engine->crews[CREW_COURIERS] = workers_new(COURIERS_MAX);
     static const struct chore *const chores[] = {
-        &pool_chore,    &memory_chore, &quarantine_chore, &prune_chore, &archive_chore,
-        &collect_chore, &build_chore,  &volume_chore,     &audit_chore, NULL,
+        &pool_chore,  &memory_chore, &quarantine_chore, &prune_chore,   &archive_chore, &collect_chore,
+        &build_chore, &volume_chore, &audit_chore,      &history_chore, NULL,
     };
     engine->janitor = janitor_new(engine, chores);
     r = warm_open(engine, err);
+    if (r >= 0)
+        r = webhooks_open(engine, err);
     if (r >= 0)
         r = recover(engine, err);
     if (r >= 0)
@@ -212,6 +218,7 @@ void engine_wind_down(struct engine *engine)
         return;
     janitor_stop(engine->janitor);
     builder_stop(engine);
+    webhooks_stop(engine);
     warm_give_way(engine);
     attachments_end(NULL, &(struct error){ESHUTDOWN, "the server is stopping"});
     int64_t storage_deadline = clock_monotonic() + STORAGE_GRACE;
@@ -235,6 +242,7 @@ size_t engine_close(struct engine *engine)
     engine_wind_down(engine);
     size_t count = engine->live_count;
     builder_close(engine);
+    webhooks_close(engine);
     warm_close(engine);
     orders_close(engine);
     free_sandboxes(&engine->live);

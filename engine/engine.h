@@ -38,6 +38,16 @@ struct warm_options {
 };
 
 /* What is atomic here is read by workers, and can change while they run (reload.h). */
+/* Words an event for a webhook: appends the body, and returns a strv of headers' names and values. Any thread. */
+typedef char **webhook_composer(const char *webhook, const char *secret, const struct lifecycle_event *event,
+                                struct buf *body);
+
+struct event_options {
+    int64_t retention_days;
+    int64_t max_records; /* Of one tenant. */
+    webhook_composer *compose;
+};
+
 struct engine_options {
     const struct runtime *runtime;
     const char *data_dir, *cache_dir;
@@ -53,6 +63,7 @@ struct engine_options {
     struct build_options builds;
     struct warm_options warm;
     struct audit_options audit;
+    struct event_options events;
     const char *initial_key;        /* May be NULL. It replaces the key in the data directory. */
     const char *login_password;     /* May be NULL. It stands for the key in the data directory. */
     json_t *network, *secrets;      /* The operator's sections of those names. Either may be NULL. */

@@ -72,6 +72,7 @@ enum crew {
     CREW_BUILDERS, /* One thread for each build under way. */
     CREW_CLERK,    /* One thread, so that what it reads and writes in the database keeps its order. */
     CREW_OPERATOR, /* Reloads, backups and resizes of the pool. */
+    CREW_COURIERS, /* Of webhooks. */
     CREW_COUNT,
 };
 
@@ -99,6 +100,7 @@ struct engine {
     struct janitor *janitor;
     struct admission admission;
     struct warm *warm;
+    struct webhooks *webhooks;
     struct error pool_full;
     char **quarantine;
     bool sweep_due, resizing;

@@ -3,9 +3,22 @@
 #include "common/authority.h"
 #include "common/embed.h"
 #include "common/file.h"
+#include "engine/metrics/metric.h"
 #include "engine/policy.h"
 
 EMBED_FILE(gateway_program, GATEWAY_PATH);
+
+/* The message is only for the sandbox's own log: the names in it are out of its commands. */
+static void note_denial(const struct sandbox *sandbox, const json_t *fields)
+{
+    const char *protocol = json_get_string(fields, "protocol") ?: "";
+    int64_t count = 1;
+    parse_int(json_get_string(fields, "count") ?: "", 1, INT32_MAX, &count);
+    if (!streq(protocol, "tcp") && !streq(protocol, "udp") && !streq(protocol, "dns"))
+        protocol = "other";
+    metric_add(METRIC_EGRESS_DENIALS, count, protocol);
+    log_debug("sandbox %s: outbound traffic was blocked (%s)", sandbox->record.id, protocol);
+}
 
 static void on_log(void *data, const char *id, const char *message, const json_t *fields)
 {
@@ -13,7 +26,8 @@ static void on_log(void *data, const char *id, const char *message, const json_t
     if (!sandbox)
         return;
     journal_log(&sandbox->journal, LEVEL_WARN, message, fields);
-    log_debug("sandbox %s: %s", sandbox->record.id, message);
+    if (streq(json_get_string(fields, "event"), "egress_denied"))
+        note_denial(sandbox, fields);
 }
 
 /* The gateway has checked this already, but a guest that had taken it over must not get every secret by asking. */

@@ -5,7 +5,10 @@
 
 #include "common/clock.h"
 #include "engine/crash.h"
+#include "engine/event/history.h"
+#include "engine/event/webhook.h"
 #include "engine/lifecycle/mould.h"
+#include "engine/metrics/metric.h"
 
 #define TRIM_EVERY 256
 
@@ -89,6 +92,7 @@ static int store_success(struct operation *operation, struct error *err)
     bool leaves_slot = !isempty(operation->before.slot) && !streq(operation->before.slot, operation->record.slot);
     operation->stored.synced = (operation->type->synced && !needless) || leaves_slot;
     operation->stored.snapshot = operation->capture ? &operation->capture->stored : NULL;
+    history_describe(operation, &operation->stored.event);
     return tolerate(operation,
                     store_finish_operation(operation->engine->store, &operation->stored, &operation->record, NULL,
                                            operation->release_key, err),
@@ -218,6 +222,20 @@ static void take_guest(struct operation *operation)
         sandbox_connect(sandbox, operation->born ? operation->born_epoch : operation->epoch);
 }
 
+static void measure(const struct operation *operation)
+{
+    int code = operation->error.code;
+    const char *lack = code == EDQUOT ? "quota" : code == ENOMEM ? "memory" : code == ENOSPC ? "disk" : "other";
+    if (operation->replayed || (operation->type->event == EVENT_CREATE && (code == EEXIST || code == EINPROGRESS)))
+        return;
+    if (code == 0)
+        metric_add(METRIC_OPERATION_DURATION, (clock_wall() - operation->began_at) * 1000, operation->type->name);
+    else if (operation->admission == ADMISSION_REFUSED)
+        metric_add(METRIC_ADMISSION_REFUSALS, 1, lack);
+    else
+        metric_add(METRIC_OPERATION_FAILURES, 1, operation->type->name);
+}
+
 static void run_queue(struct sandbox *sandbox);
 
 static void on_worked(void *data)
@@ -226,6 +244,9 @@ static void on_worked(void *data)
     struct sandbox *sandbox = operation->sandbox;
     take_result(operation);
     take_guest(operation);
+    measure(operation);
+    if (operation->error.code == 0 && operation->stored.event.kind != 0)
+        webhooks_stir(sandbox->engine, sandbox->record.tenant, operation->stored.event.kind);
     admission_leave(operation);
     if (operation->leftover.code != 0)
         quarantine(sandbox->engine, operation->leftover_slot, &operation->leftover);

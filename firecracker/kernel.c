@@ -120,7 +120,7 @@ static int build_once(const char *cache_dir, const char *kernels, struct kernel 
     if (look_up(cache_dir, ret))
         return 0;
 
-    fprintf(stderr, "alcove: preparing the guests' kernel; this takes under a minute, once per host\n");
+    log_progress("preparing the guests' kernel; this takes under a minute, once per host");
     cleanup_free char *work_dir = xasprintf("%s/build", kernels), *directory = directory_of(cache_dir);
     int r = build(work_dir, directory, err);
     tree_remove(work_dir, NULL);

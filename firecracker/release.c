@@ -8,6 +8,7 @@
 #include "common/command.h"
 #include "common/encoding.h"
 #include "common/file.h"
+#include "common/log.h"
 
 #define RELEASE "v" RELEASE_VERSION "-x86_64"
 #define ARCHIVE_MAX MIB(64)
@@ -130,7 +131,7 @@ static int download(const struct release_source *source, const char *parent, con
     if (consider(cached, &found, NULL) >= 0)
         return 0;
 
-    fprintf(stderr, "alcove: fetching Firecracker " RELEASE_VERSION " into %s, once per host\n", cached);
+    log_progress("fetching Firecracker " RELEASE_VERSION " into %s, once per host", cached);
     cleanup_buf struct buf archive = {0};
     r = fetch(source->url, &archive, err);
     if (r >= 0)

@@ -205,8 +205,9 @@ void reply_error(struct request *request, const struct error *err)
 {
     const struct failure *failure = failure_of(err->code);
     bool differs = request->on_data_plane && failure->data_plane_code;
-    if (failure->status == 500)
-        log_warn("request %s: %s", request->id, err->message);
+    /* What a sandbox says of its files has their names in it. */
+    if (failure->status == 500 && !(request->route && strstr(request->route->pattern, "/files:")))
+        log_record(LEVEL_WARN, err->message, (struct log_field[]){{"request_id", request->id, false}, {0}});
     if (request->exchange && http_reply_begun(request->exchange)) {
         http_reply_abort(request->exchange);
         mark_answered(request);

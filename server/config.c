@@ -30,6 +30,7 @@ void config_init(struct config *config)
                     {.at_once = 2, .timeout_seconds = 7200, .cache_seconds = 7L * 24 * 3600, .max_upload_mib = 10240},
                 .warm = {.min = 2, .max = 128, .idle_seconds = 3600},
                 .audit = {.retention_days = 90, .max_records = 1000000},
+                .events = {.retention_days = 7, .max_records = 100000},
                 .sharing = SHARE_TRUST,
                 .snapshots =
                     {

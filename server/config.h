@@ -36,9 +36,11 @@ struct config {
     const char *listen, *public_url, *host_mask; /* These five may be NULL. */
     const char *tls_certificate, *tls_key;
     int behind_proxy;
-    int runtime;   /* enum runtime_choice */
-    int on_stop;   /* enum stop_choice */
-    int log_level; /* enum log_level */
+    int runtime;    /* enum runtime_choice */
+    int on_stop;    /* enum stop_choice */
+    int log_level;  /* enum log_level */
+    int log_format; /* enum log_format */
+    int log_requests;
     struct engine_options engine;
     struct firecracker_options firecracker;
     struct native_options native;

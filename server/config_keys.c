@@ -78,6 +78,8 @@ const struct config_key config_keys[] = {
     PLAIN("cache_dir", PATH, FIELD(engine.cache_dir)),
     CHOICE("runtime", FIELD(runtime), runtime_names),
     CHOICE("log_level", FIELD(log_level), log_level_names),
+    CHOICE("log_format", FIELD(log_format), log_format_names),
+    PLAIN("log_requests", FLAG, FIELD(log_requests)),
 
     PLAIN("tls.certificate", PATH, FIELD(tls_certificate)),
     PLAIN("tls.key", PATH, FIELD(tls_key)),
@@ -111,6 +113,8 @@ const struct config_key config_keys[] = {
 
     NUMBER("audit.retention_days", FIELD(engine.audit.retention_days), 0, 36600),
     NUMBER("audit.max_records", FIELD(engine.audit.max_records), 1, INT32_MAX),
+    NUMBER("events.retention_days", FIELD(engine.events.retention_days), 1, 365),
+    NUMBER("events.max_records", FIELD(engine.events.max_records), 1, 1000000),
 
     NUMBER("warm.min", FIELD(engine.warm.min), 0, 10000),
     NUMBER("warm.max", FIELD(engine.warm.max), 0, 10000),

@@ -13,6 +13,7 @@
 #include "common/http/relay.h"
 #include "common/listener.h"
 #include "server/address.h"
+#include "server/monitor.h"
 #include "server/passage.h"
 
 #define HEAD_TIMEOUT SECONDS(20)
@@ -150,14 +151,14 @@ static void route(struct http_exchange *exchange, void *data)
 
     if (is_native)
         native_serve(door->native, exchange, ticket, refusal);
+    else if (target == E2B_CONTROL_PLANE && monitor_owns(head->path, refusal))
+        monitor_serve(exchange, ticket, door->native->server.version);
     else if (refusal)
         http_reply_error(exchange, 503, "%s", refusal->message);
     else if (head->header_count > HEADERS_MAX)
         http_reply_error(exchange, 431, "more than %d headers", HEADERS_MAX);
     else if (target != E2B_CONTROL_PLANE) /* First, since a sandbox has a /health too. */
         e2b_serve_sandbox(door->e2b, &connection->client, exchange, ticket);
-    else if (streq(head->path, "/health") && (streq(head->method, "GET") || streq(head->method, "HEAD")))
-        http_reply_json(exchange, 200, json_pack("{s:s}", "status", "ok"));
     else if (startswith(head->path, E2B_VOLUME_PREFIX))
         e2b_serve_volume(door->e2b, exchange, ticket);
     else if (!e2b_serve_upload(door->e2b, exchange, ticket) && e2b_admit(door->e2b, exchange, ticket))

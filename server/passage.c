@@ -2,7 +2,13 @@
 
 #include <arpa/inet.h>
 
+#include "common/clock.h"
+#include "engine/metrics/metric.h"
+
+#define STRANGERS_LINES_MAX 50 /* In a second. */
 #define REQUEST_ID_CHARACTERS "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789._:-"
+
+static bool logs_all;
 
 static char *choose_id(const struct http_head *head)
 {
@@ -36,7 +42,80 @@ void passage_begin(struct ticket *ticket, struct engine *engine, const struct e2
     ticket_open(ticket, engine, head->method, id, address_of(client, head));
 }
 
+static const char *api_of(const struct ticket *ticket)
+{
+    return ticket->api ?: "other";
+}
+
+static const char *route_of(const struct ticket *ticket)
+{
+    return ticket->route ?: "other";
+}
+
+static const char *method_of(const struct ticket *ticket)
+{
+    const char *method = ticket->record.method;
+    return words_contain("GET HEAD POST PUT PATCH DELETE OPTIONS", method) ? method : "other";
+}
+
+/* A sandbox's own server may answer with any status, so only those that say something of this one keep their number. */
+static void count(const struct ticket *ticket, int status, int64_t age)
+{
+    char word[16];
+    snprintf(word, sizeof(word), "%d", status);
+    if (!words_contain("401 403 429 499 502 503", word))
+        snprintf(word, sizeof(word), "%dxx", MIN(status / 100, 9));
+    metric_add(METRIC_REQUESTS, 1, api_of(ticket), route_of(ticket), word);
+    metric_add(METRIC_REQUEST_DURATION, age, api_of(ticket), method_of(ticket), route_of(ticket));
+}
+
+/* Anyone can get a 502 by naming a sandbox that does not exist, and must not fill the disk that way. */
+static bool may_log_stranger(void)
+{
+    static int64_t second, lines;
+    int64_t now = clock_monotonic() / SECONDS(1);
+    lines = now == second ? lines + 1 : 1;
+    second = now;
+    if (lines == STRANGERS_LINES_MAX + 1)
+        log_warn("leaving out this second's further failures of requests that have no key");
+    return lines <= STRANGERS_LINES_MAX;
+}
+
+/* The route's pattern stands for the path, which may hold a signed link or a file's name. */
+static void write_line(const struct ticket *ticket, int status, int64_t age)
+{
+    const struct audit_record *record = &ticket->record;
+    const struct key_record *key = key_find(ticket->engine, ticket->caller.key);
+    const char *tenant = isempty(ticket->caller.tenant) ? record->tenant : ticket->caller.tenant;
+    char code[16], duration[32];
+    snprintf(code, sizeof(code), "%d", status);
+    snprintf(duration, sizeof(duration), "%.3f", (double)age / 1000);
+    const struct log_field fields[] = {
+        {"request_id", record->request_id, false},
+        {"api", api_of(ticket), false},
+        {"method", method_of(ticket), false},
+        {"route", route_of(ticket), false},
+        {"status", code, true},
+        {"duration_ms", duration, true},
+        {"tenant", engine_tenant_name(ticket->engine, tenant), false},
+        {"key", key ? key->name : NULL, false},
+        {"address", record->address, false},
+        {0},
+    };
+    log_record(status >= 500 ? LEVEL_WARN : LEVEL_INFO, "request", fields);
+}
+
 void passage_end(struct ticket *ticket, int status)
 {
-    ticket_close(ticket, status ?: STATUS_CLIENT_LEFT);
+    int64_t age = ticket_age(ticket);
+    status = status ?: STATUS_CLIENT_LEFT;
+    ticket_close(ticket, status);
+    count(ticket, status, age);
+    if (logs_all || (status >= 500 && (!isempty(ticket->caller.key) || may_log_stranger())))
+        write_line(ticket, status, age);
+}
+
+void passage_log_all(bool on)
+{
+    logs_all = on;
 }

@@ -6,5 +6,7 @@
 /* Gives the request its id, and the ticket the client's address. */
 void passage_begin(struct ticket *ticket, struct engine *engine, const struct e2b_client *client,
                    const struct http_head *head);
-/* `status` is 0 if the client left first. */
+/* Audits, counts and logs it. `status` is 0 if the client left first. */
 void passage_end(struct ticket *ticket, int status);
+/* Else only those that end in a 5xx are logged. */
+void passage_log_all(bool on);

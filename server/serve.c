@@ -14,6 +14,7 @@
 #include "server/environment.h"
 #include "server/host.h"
 #include "server/notify.h"
+#include "server/passage.h"
 #include "server/trust.h"
 
 /* Time for the replies of the last operations to leave. */
@@ -217,6 +218,8 @@ int serve(const struct config *config, const struct serve_options *options, stru
     struct engine_options engine = config->engine;
     engine.public_url = server.url;
     engine.public_domain = server.domain_and_port;
+    engine.events.compose = e2b_compose_webhook;
+    passage_log_all(config->log_requests);
     int r = engine_open(&engine, &e2b->engine, err);
     if (r < 0)
         return r;

@@ -73,14 +73,14 @@ char *build_last_line(struct build *build)
     return line;
 }
 
-static void log_progress(void *data, const char *line)
+static void on_progress(void *data, const char *line)
 {
     build_log_output(data, line, false);
 }
 
 struct progress build_progress(struct build *build)
 {
-    return (struct progress){log_progress, build, &build->abandoned};
+    return (struct progress){on_progress, build, &build->abandoned};
 }
 
 json_t *build_read_log(const struct build_record *record, enum log_level level, size_t offset, size_t limit)

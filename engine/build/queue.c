@@ -3,6 +3,7 @@
 #include "engine/build/internal.h"
 #include "engine/crash.h"
 #include "engine/lifecycle/mould.h"
+#include "engine/metrics/metric.h"
 
 #define FINISHED_KEPT 100
 #define OPEN_MAX 256 /* For each tenant. */
@@ -97,6 +98,7 @@ void builds_forget_oldest(struct engine *engine)
 
 static void conclude(struct build *build)
 {
+    metric_add(METRIC_BUILDS, 1, build->record.failure ? "failed" : "succeeded");
     timer_free(TAKE(build->time_limit));
     snapshot_release(build->engine, TAKE(build->layer));
     json_decref(TAKE(build->recipe));

@@ -2,6 +2,7 @@
 #include "common/clock.h"
 #include "common/encoding.h"
 #include "egress/policy.h"
+#include "engine/build/build.h"
 #include "engine/lifecycle/mould.h"
 #include "engine/lifecycle/steps.h"
 #include "engine/network.h"
@@ -133,6 +134,8 @@ int engine_create(struct engine *engine, const struct create_request *request, s
     TEXT_COPY(record.tenant, request->tenant);
     record.metadata = request->metadata ? json_incref(request->metadata) : json_object();
     record.asked = asked_of(request);
+    if (snapshot && snapshot->kind == SNAPSHOT_TEMPLATE)
+        json_object_set_new(record.asked, "template_build", json_string(release_build_id(snapshot)));
     record.settings = snapshot ? json_incref(snapshot->settings) : NULL;
     json_incref(record.lifecycle.idle);
     record.policy = TAKE(policy);

@@ -198,7 +198,8 @@ static void on_written(void *data)
 {
     struct change *change = data;
     struct secrets *secrets = change->secrets;
-    secrets->key = change->key;
+    if (!isempty(change->key.fingerprint))
+        secrets->key = change->key;
     struct secret *secret = change->result >= 0 ? TAKE(change->draft) : NULL;
     if (change->result >= 0)
         secret_replace(secrets, change->old, secret);

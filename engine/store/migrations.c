@@ -322,5 +322,43 @@ const char *const migrations[] = {
 
     "ALTER TABLE sandboxes ADD COLUMN time_left BIGINT NOT NULL DEFAULT 0;",
 
+    "CREATE TABLE lifecycle_events ("
+    "  id TEXT PRIMARY KEY,"
+    "  tenant TEXT NOT NULL,"
+    "  sandbox TEXT NOT NULL,"
+    "  kind BIGINT NOT NULL,"
+    "  template_id TEXT NOT NULL,"
+    "  build TEXT NOT NULL,"
+    "  metadata TEXT,"
+    "  cpus BIGINT NOT NULL,"
+    "  memory_mib BIGINT NOT NULL,"
+    "  started_at BIGINT NOT NULL,"
+    "  ran_for BIGINT NOT NULL,"
+    "  ends_at BIGINT NOT NULL,"
+    "  reason TEXT NOT NULL,"
+    "  updated_at BIGINT NOT NULL);"
+    "CREATE INDEX lifecycle_events_by_tenant ON lifecycle_events (tenant, id, kind);"
+    "CREATE INDEX lifecycle_events_by_sandbox ON lifecycle_events (tenant, sandbox, id, kind);"
+
+    "CREATE TABLE webhooks ("
+    "  id TEXT PRIMARY KEY,"
+    "  tenant TEXT NOT NULL REFERENCES tenants (id),"
+    "  name TEXT NOT NULL,"
+    "  url TEXT NOT NULL,"
+    "  sealed TEXT NOT NULL,"
+    "  kinds BIGINT NOT NULL,"
+    "  enabled BIGINT NOT NULL,"
+    "  created_at BIGINT NOT NULL,"
+    "  updated_at BIGINT NOT NULL);"
+    "CREATE INDEX webhooks_by_tenant ON webhooks (tenant);"
+
+    "CREATE TABLE deliveries ("
+    "  webhook TEXT NOT NULL REFERENCES webhooks (id),"
+    "  event TEXT NOT NULL,"
+    "  attempts BIGINT NOT NULL,"
+    "  due_at BIGINT NOT NULL,"
+    "  PRIMARY KEY (webhook, event));"
+    "CREATE INDEX deliveries_by_time ON deliveries (webhook, due_at, event);",
+
     NULL,
 };

@@ -115,6 +115,8 @@ int store_finish_operation(struct store *store, const struct operation_record *o
     save_sandbox(db, sandbox);
     if (operation->snapshot && !failure)
         save_snapshot(db, operation->snapshot);
+    if (operation->event.kind != 0 && !failure)
+        add_event(store, &operation->event);
     db_run(db, "UPDATE operations SET state = $1, failure = $2, finished_at = $3 WHERE id = $4", "ssis",
            failure ? "failed" : "succeeded", failure, clock_wall(), operation->id);
     if (operation->order && !failure)

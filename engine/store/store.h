@@ -3,6 +3,7 @@
 #pragma once
 
 #include "engine/build/record.h"
+#include "engine/event/record.h"
 #include "engine/order/record.h"
 #include "engine/record.h"
 #include "engine/secret/record.h"
@@ -21,6 +22,7 @@ struct operation_record {
     const char *order;                      /* The id of the one that it is a part of, or NULL. */
     bool synced;                            /* Its result is. */
     const struct stored_snapshot *snapshot; /* One that it made, to store with its success. */
+    struct lifecycle_event event;           /* Likewise, unless its kind is 0. It gets its id from the store. */
 };
 
 struct idempotency {

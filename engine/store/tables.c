@@ -48,6 +48,8 @@ struct table {
 #define TENANT(name, type, member) COLUMN(struct tenant_record, name, type, member)
 #define KEY(name, type, member) COLUMN(struct key_record, name, type, member)
 #define AUDIT(name, type, member) COLUMN(struct audit_record, name, type, member)
+#define LIFECYCLE(name, type, member) COLUMN(struct lifecycle_event, name, type, member)
+#define WEBHOOK(name, type, member) COLUMN(struct webhook_record, name, type, member)
 #define MAKEUP(OF)                                                                                          \
     OF("runtime", ARRAY, makeup.runtime), OF("template_digest", ARRAY, makeup.template_digest),             \
         OF("envd_digest", ARRAY, makeup.envd_digest), OF("cpus", INT, makeup.resources.cpus),               \
@@ -294,6 +296,29 @@ static const struct column audit_columns[] = {
     {0},
 };
 
+static const struct column lifecycle_columns[] = {
+    LIFECYCLE("id", ARRAY, id),
+    LIFECYCLE("tenant", ARRAY, tenant),
+    LIFECYCLE("sandbox", ARRAY, sandbox),
+    LIFECYCLE("kind", INT, kind),
+    LIFECYCLE("template_id", ARRAY, template_id),
+    LIFECYCLE("build", ARRAY, build),
+    LIFECYCLE("metadata", JSON_OR_NULL, metadata),
+    LIFECYCLE("cpus", INT, cpus),
+    LIFECYCLE("memory_mib", INT, memory_mib),
+    LIFECYCLE("started_at", INT, started_at),
+    LIFECYCLE("ran_for", INT, ran_for),
+    LIFECYCLE("ends_at", INT, ends_at),
+    LIFECYCLE("reason", ARRAY, reason),
+    {0},
+};
+
+static const struct column webhook_columns[] = {
+    WEBHOOK("id", ARRAY, id),          WEBHOOK("tenant", ARRAY, tenant),       WEBHOOK("name", ARRAY, name),
+    WEBHOOK("url", ARRAY, url),        WEBHOOK("sealed", ARRAY, sealed),       WEBHOOK("kinds", INT, kinds),
+    WEBHOOK("enabled", BOOL, enabled), WEBHOOK("created_at", INT, created_at), {0},
+};
+
 static const char *const kinds[] = {
     [SNAPSHOT_PASSING] = "passing",   [SNAPSHOT_AUTOMATIC] = "automatic",   [SNAPSHOT_RESTING] = "resting",
     [SNAPSHOT_TEMPLATE] = "template", [SNAPSHOT_CHECKPOINT] = "checkpoint", [SNAPSHOT_LAYER] = "layer",
@@ -313,6 +338,8 @@ struct table secret_event_table = {"secret_events", secret_event_columns, sizeof
 struct table tenant_table = {"tenants", tenant_columns, sizeof(struct tenant_record), "TRUE", NULL};
 struct table key_table = {"api_keys", key_columns, sizeof(struct key_record), "FALSE", NULL};
 struct table audit_table = {"audit_records", audit_columns, sizeof(struct audit_record), "FALSE", NULL};
+struct table webhook_table = {"webhooks", webhook_columns, sizeof(struct webhook_record), "TRUE", NULL};
+struct table lifecycle_table = {"lifecycle_events", lifecycle_columns, sizeof(struct lifecycle_event), "FALSE", NULL};
 
 static char *compose_save(const struct table *table)
 {

@@ -17,6 +17,8 @@ extern struct table secret_event_table; /* Of struct secret_event. */
 extern struct table tenant_table;       /* Of struct tenant_record. */
 extern struct table key_table;          /* Of struct key_record. No row is replaced. */
 extern struct table audit_table;        /* Of struct audit_record. Likewise. */
+extern struct table webhook_table;      /* Of struct webhook_record. */
+extern struct table lifecycle_table;    /* Of struct lifecycle_event. No row is replaced. */
 
 /* Inserts or replaces a row. Returns how many changed. */
 int table_save(struct db *db, struct table *table, const void *record);

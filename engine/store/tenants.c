@@ -36,7 +36,7 @@ static bool any(struct db *db, struct db_rows *rows)
     return found;
 }
 
-static void require_tenant(struct db *db, const char *id)
+void require_tenant(struct db *db, const char *id)
 {
     if (!any(db, db_query(db, "SELECT 1 FROM tenants WHERE id = $1 AND deleted_at = 0", "s", id)))
         db_fail(db, ENOENT, "the tenant has been deleted");
@@ -52,6 +52,7 @@ static void delete_tenant(struct db *db, const char *id)
         {"templates or snapshots", "SELECT 1 FROM snapshots WHERE tenant = $1 AND kind = 'template' LIMIT 1"},
         {"volumes", "SELECT 1 FROM volumes WHERE tenant = $1 LIMIT 1"},
         {"secrets", "SELECT 1 FROM secrets WHERE tenant = $1 LIMIT 1"},
+        {"webhooks", "SELECT 1 FROM webhooks WHERE tenant = $1 LIMIT 1"},
         {"warm pools", "SELECT 1 FROM warm_rules WHERE tenant = $1 AND enabled = 1 LIMIT 1"},
     };
     cleanup_buf struct buf owned = {0};

@@ -79,7 +79,7 @@ static int build_once(struct template *template, const char *cache_dir, struct e
     if (look_up(template, cache_dir))
         return 0;
 
-    fprintf(stderr, "alcove: building the template '%s'; this takes a few minutes, once per host\n", template->id);
+    log_progress("building the template '%s'; this takes a few minutes, once per host", template->id);
     r = build(cache_dir, work_dir, err);
     tree_remove(work_dir, NULL);
     if (r >= 0 && !look_up(template, cache_dir))

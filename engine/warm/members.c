@@ -1,6 +1,7 @@
 /* A warm guest, from its start until it is claimed or ended. */
 #include "common/clock.h"
 #include "engine/lifecycle/steps.h"
+#include "engine/metrics/metric.h"
 #include "engine/warm/internal.h"
 
 #define RETRY_MIN 250
@@ -193,6 +194,7 @@ static void take_guest(struct operation *operation)
     if (pool->rule && pool->rule->releases > 0)
         warm_review(operation->engine);
     ++*(pool->ready_count > 0 ? &pool->hits : &pool->misses);
+    metric_add(METRIC_WARM_CLAIMS, 1, pool->ready_count > 0 ? "hit" : "miss");
     operation->warm = hand_out(pool, operation);
 }
 

@@ -23,6 +23,7 @@ static int prepare_host(struct config *config, struct error *err)
 static int run_server(struct cli *cli, struct error *err)
 {
     struct serve_options how = {.print_environment = cli_option(cli, "print-env"), .lifeline = -1};
+    log_set_format(cli->config.log_format); /* Only here: other commands speak to a person. */
     int r = prepare_host(&cli->config, err);
     return r < 0 ? r : serve(&cli->config, &how, err);
 }

@@ -131,6 +131,7 @@ def test_a_create_waits_for_room_in_the_pool():
         Box(server)
         ballast = fill_pool(server, leaving=400 * MIB)
         wait_for(lambda: "the disk pool is full" in server.log.read_text(), "the server to notice")
+        assert server.request("GET", "/ready").json["status"] == "pool_full"
         connection = join_the_line(server, stack)
         ballast.unlink()
         assert connection.reply().status == 201

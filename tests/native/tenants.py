@@ -14,6 +14,13 @@ from tests.native.warm import EMPTY_POOL, POOLS
 UPLOAD_HASH = "a" * 64
 TENANTS, KEYS, AUDIT = (f"/admin/api/v1/{name}" for name in ("tenants", "keys", "audit-events"))
 USUAL_SCOPES = ["sandboxes", "templates", "volumes", "secrets"]
+IDLE_WEBHOOK = {
+    "name": "idle",
+    "url": "http://localhost/",
+    "enabled": False,
+    "events": ["sandbox.lifecycle.killed"],
+    "signatureSecret": "hidden",
+}
 
 
 def add_key(server: Server, tenant: str, *scopes: str, **fields) -> dict:
@@ -71,6 +78,7 @@ class Tenant:
             "reference": reference(self.client, value="hidden"),
             "volume": self.volume["volumeID"],
             "pool": expect(pool, 200)["id"],
+            "webhook": expect(self.api("POST", "/events/webhooks", IDLE_WEBHOOK), 201)["id"],
             "tenant": tenant,
             "key": add_key(server, tenant)["id"],
         }

@@ -51,6 +51,7 @@ KINDS = {
     "secrets": ["secret", "name"],
     "credential-references": ["reference"],
     "volumes": ["volume"],
+    "webhooks": ["webhook"],
     "tenants": ["tenant"],
     "keys": ["key"],
     "ports": "8000",
@@ -107,6 +108,7 @@ MAKERS = {  # These only make things, under names that are the tenant's own.
 IMPERSONAL = {
     ("POST", "/auth/v1/sessions"),
     ("POST", "/v1/credential-references"),
+    ("POST", "/events/webhooks"),
     ("POST", "/builtin-templates/{id}/builds"),
     ("GET", "/templates/{id}/files/{}"),  # The link is the tenant's, whatever the template. See the signed URLs.
 }
@@ -191,7 +193,7 @@ def test_lists_show_nothing_of_anothers(tenants):
             shown[tenant] += reply.body.decode()
     assert [kind for kind, name in owner.ids.items() if name in shown[stranger]] == []
     listed = {kind for kind, name in owner.ids.items() if name in shown[owner]}
-    assert listed >= {"e2b sandbox", "sandbox", "name", "entry", "secret", "volume", "pool"}
+    assert listed >= {"e2b sandbox", "sandbox", "name", "entry", "secret", "volume", "pool", "webhook"}
 
 
 def test_a_body_or_query_that_names_anothers_thing_is_like_one_that_names_nothing(tenants):
