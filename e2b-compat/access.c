@@ -9,6 +9,18 @@
 #define SIGNED_QUERY_MAX KIB(8)
 
 static const char *const credentials[] = {ACCESS_HEADER, "X-API-Key", TRAFFIC_HEADER, "Cookie", NULL};
+/* All that an honest envd sends. A signed URL opens in a browser, which another header could send elsewhere, or make
+ * ask for a password in this server's name. */
+static const char *const reply_headers[] = {
+    "Accept-Ranges",
+    "Content-Disposition",
+    "Content-Encoding",
+    "Content-Range",
+    "Content-Type",
+    "Last-Modified",
+    "Vary",
+    NULL,
+};
 
 static struct signed_request signed_request_of(const struct http_head *head, char **query)
 {
@@ -118,6 +130,8 @@ void envd_relay(struct visit *visit, const struct sandbox_record *sandbox)
     http_relay(visit->exchange, visit->upstream,
                &(struct http_relay_options){.query = buf_string(&kept),
                                             .withheld = credentials,
+                                            .confined = visit->to.named != NAMED_BY_HOST,
+                                            .returned = reply_headers,
                                             .on_failure = on_failure,
                                             .on_end = visit_free,
                                             .data = visit});

@@ -146,7 +146,6 @@ static void relay(struct visit *visit, const struct sandbox_record *sandbox)
     if (!http_asks_upgrade(http_request(visit->exchange)))
         added[count++] = (struct http_header){"Connection", "close"};
 
-    /* Else a browser's cache could later show a guest's page as the API's own. */
     if (visit->to.named == NAMED_BY_HEADERS)
         http_reply_header(visit->exchange, "Vary", ID_HEADER ", " PORT_HEADER);
     if (speaks_tls(sandbox, visit->to.port))
@@ -156,6 +155,7 @@ static void relay(struct visit *visit, const struct sandbox_record *sandbox)
                &(struct http_relay_options){.withheld = (const char *const *)withheld,
                                             .added = added,
                                             .upgrades = true,
+                                            .confined = visit->to.named != NAMED_BY_HOST,
                                             .on_failure = on_failure,
                                             .on_end = visit_free,
                                             .data = visit});

@@ -2,6 +2,7 @@
  * connections, since files stream. A request alternates between its connection and a step of its call, so it never
  * holds more than a piece or two. */
 #include "common/encoding.h"
+#include "common/http/confine.h"
 #include "e2b-compat/request.h"
 #include "engine/volume/call.h"
 
@@ -88,6 +89,7 @@ static void begin_reply(struct http_exchange *exchange, const char *type, int64_
 {
     if (http_reply_begun(exchange))
         return;
+    http_confine(exchange);
     http_reply_header(exchange, "Content-Type", "%s", type);
     http_reply_begin(exchange, 200, length);
 }

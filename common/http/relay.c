@@ -3,6 +3,8 @@
 #include <inttypes.h>
 #include <strings.h>
 
+#include "common/http/confine.h"
+
 #define INTERIM_REPLIES_MAX 8
 
 struct relay {
@@ -13,7 +15,7 @@ struct relay {
     bool request_sent, upgrading, reusable;
     int interim_replies;
     char *mount, *origin;
-    struct http_relay_options options; /* Only its callbacks are still valid. */
+    struct http_relay_options options; /* Of what it points to, only the callbacks and `returned` are still valid. */
 };
 
 static const char *const hop_headers[] = {
@@ -115,6 +117,12 @@ static const char *redirected_path(const struct relay *relay, const struct http_
     return startswith(path, "/") && !startswith(path, "//") && !startswith(path, relay->mount) ? path : NULL;
 }
 
+static bool is_returned(const char *name, const struct http_relay_options *options)
+{
+    return !http_is_hop_header(name) && !(options->confined && http_header_escapes(name)) &&
+           (!options->returned || listed(options->returned, name));
+}
+
 static void forward_header(struct relay *relay, const struct http_header *header)
 {
     const char *path = redirected_path(relay, header);
@@ -128,8 +136,10 @@ static int forward_reply_head(struct relay *relay)
     int r = read_reply_head(relay);
     if (r <= 0)
         return r;
+    if (relay->options.confined)
+        http_confine(relay->exchange);
     for (size_t i = 0; i < head->header_count; i++)
-        if (!http_is_hop_header(head->headers[i].name))
+        if (is_returned(head->headers[i].name, &relay->options))
             forward_header(relay, &head->headers[i]);
     if (head->status == 101) {
         http_reply_header(relay->exchange, "Upgrade", "%s", http_header(head, "Upgrade"));

@@ -14,6 +14,8 @@ struct http_relay_options {
     /* Unless NULL: the path under which the client knows the other server, whose own name for itself is `origin`. Its
      * redirects are made to stay there. */
     const char *mount, *origin;
+    bool confined;               /* The client reaches it on an origin of ours: see confine.h. */
+    const char *const *returned; /* Unless NULL: the only reply headers to pass on, up to a NULL. It must last. */
 
     /* Must reply: the other server ended, or talked nonsense, before its reply began. */
     void (*on_failure)(struct http_exchange *exchange, void *data);

@@ -55,12 +55,6 @@ const char *proxy_public_host(const struct proxy *proxy)
     return usable ? host : proxy->request->native->domain;
 }
 
-void proxy_isolate(struct http_exchange *exchange)
-{
-    http_reply_header(exchange, "Content-Security-Policy", "sandbox allow-scripts allow-forms");
-    http_reply_header(exchange, "Vary", "Authorization");
-}
-
 static void use_tunnel(struct proxy *proxy)
 {
     const struct http_head *head = http_request(proxy->request->exchange);

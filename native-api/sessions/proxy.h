@@ -28,8 +28,6 @@ char *proxy_guest_path(const struct proxy *proxy);
 char *proxy_prefix(const struct proxy *proxy);
 /* The host as the client knows it. */
 const char *proxy_public_host(const struct proxy *proxy);
-/* Sets the headers that keep a browser from taking a guest's reply for the API's own. */
-void proxy_isolate(struct http_exchange *exchange);
 
 /* Each takes over the tunnel's news. */
 void proxy_relay_http(struct proxy *proxy);

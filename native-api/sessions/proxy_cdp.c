@@ -1,5 +1,6 @@
 /* Chrome's pages under /json name its WebSockets by the Host that it was asked as, which has to be localhost. They are
  * read whole, so that those addresses can be made the proxy's. */
+#include "common/http/confine.h"
 #include "native-api/sessions/proxy.h"
 
 #define DESCRIPTION_MAX ((size_t)MIB(4))
@@ -47,7 +48,7 @@ static void on_news(void *data)
     rewrite(proxy, &body);
     const char *type = http_header(&proxy->reply.head, "Content-Type");
     struct http_exchange *exchange = take_exchange(TAKE(proxy->request));
-    proxy_isolate(exchange);
+    http_confine(exchange);
     http_reply_buffer(exchange, proxy->reply.head.status, type ? type : "application/json", &body);
     proxy_drop(proxy);
 }

@@ -72,7 +72,6 @@ void proxy_relay_http(struct proxy *proxy)
         added[count++] = (struct http_header){PROTOCOL_HEADER, protocols};
 
     struct http_exchange *exchange = take_exchange(TAKE(proxy->request));
-    proxy_isolate(exchange);
     /* If the token was the only one, the guest has nothing to choose from, and a browser still wants a choice. */
     cleanup_free char *token = isempty(protocols) && http_asks_upgrade(head) ? choose_protocol(head) : NULL;
     if (token)
@@ -89,6 +88,7 @@ void proxy_relay_http(struct proxy *proxy)
                                             .upgrades = true,
                                             .mount = prefix,
                                             .origin = origin,
+                                            .confined = true,
                                             .on_failure = on_failure});
     http_wake(exchange);
     on_news(proxy);

@@ -82,6 +82,9 @@ def test_head_describes_the_file_and_keeps_the_connection(server, shared):
             "Last-Modified": MODIFIED,
             "Accept-Ranges": "bytes",
             "Vary": "Accept-Encoding",
+            "Content-Security-Policy": "sandbox allow-downloads",
+            "X-Content-Type-Options": "nosniff",
+            "Cache-Control": "no-store",
         }
         connection.send(head("GET", "/files?path=/digits.txt", {**shared.headers, "Accept-Encoding": "gzip"}))
         assert gzip.decompress(connection.reply().body) == DIGITS
