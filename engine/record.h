@@ -49,7 +49,7 @@ struct sandbox_record {
     /* What was asked of it, or NULL. Each member may be absent: "name", "template" and "template_digest" are its
      * creator's words, and "cpus", "memory_mib" and "disk_mib" the size that it has or will get when it can. A
      * build's own sandbox has its id as "build", and one from a template has that of the template's as
-     * "template_build". */
+     * "template_build". A copy has "parent", "family" and, unless it was forked, "parent_snapshot". */
     json_t *asked;
     json_t *settings;             /* Its template's, as template/settings.h describes them; or NULL. */
     json_t *metadata, *variables; /* Metadata may hold integers and booleans too. */

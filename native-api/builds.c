@@ -1,6 +1,7 @@
 /* The admin routes that enter, build and delete templates. A recipe of SPACE's becomes one of the engine's. */
 #include "engine/build/build.h"
 #include "engine/template/entry.h"
+#include "native-api/page.h"
 #include "native-api/sandboxes.h"
 #include "native-api/values.h"
 
@@ -130,19 +131,37 @@ static int read_origin(struct request *request, const json_t *origin, json_t *re
     return 0;
 }
 
-static json_t *render_job(const struct build_record *build)
+static json_t *render_summary(const void *item, const struct request *request)
 {
+    const struct build_record *build = item;
     const char *state = build->finished_at == 0 ? "running" : build->failure ? "failed" : "succeeded";
-    cleanup_json json_t *entries = build_read_log(build, LEVEL_INFO, 0, LOG_LINES_MAX);
-    json_t *lines = json_array();
-    for (size_t i = 0; i < json_array_size(entries); i++)
-        json_array_append(lines, json_object_get(json_array_get(entries, i), "message"));
     char digest[DIGEST_SIZE];
     json_t *hash = isempty(build->snapshot) ? NULL : json_sprintf("sha256:%s", release_digest(build->snapshot, digest));
-    return json_pack("{s:o, s:s, s:s, s:o?, s:o?, s:o, s:o, s:o}", "job_id", json_id("", build->id), "template_name",
+    return json_pack("{s:o, s:s, s:s, s:o?, s:o?, s:o, s:o}", "job_id", json_id("", build->id), "template_name",
                      build->name, "state", state, "content_hash", hash, "error",
-                     build->failure ? json_text(build->failure) : NULL, "log", lines, "created_at",
-                     json_time(build->created_at), "completed_at", json_time_or_null(build->finished_at));
+                     build->failure ? json_text(build->failure) : NULL, "created_at", json_time(build->created_at),
+                     "completed_at", json_time_or_null(build->finished_at));
+}
+
+static json_t *render_job(const struct build_record *build)
+{
+    cleanup_json json_t *entries = build_read_log(build, LEVEL_INFO, 0, LOG_LINES_MAX);
+    json_t *job = render_summary(build, NULL), *lines = json_array();
+    for (size_t i = 0; i < json_array_size(entries); i++)
+        json_array_append(lines, json_object_get(json_array_get(entries, i), "message"));
+    json_object_set_new(job, "log", lines);
+    return job;
+}
+
+static int handle_list_jobs(struct request *request, struct error *err)
+{
+    struct page page;
+    if (page_open(&page, request, "builds", true, err) < 0)
+        return -EINVAL;
+    for (const struct build_record *build = NULL; (build = build_next(request->engine, request->tenant, build));)
+        page_offer(&page, build->id, build);
+    page_reply(&page, render_summary);
+    return 0;
 }
 
 static int handle_build(struct request *request, struct error *err)
@@ -192,5 +211,6 @@ const struct route build_routes[] = {
     {"DELETE", "/admin/api/v1/templates/{name}", handle_delete},
     {"POST", "/admin/api/v1/templates/{name}/builds", handle_build, 0, build_fields},
     {"GET", "/admin/api/v1/templates/{name}/builds/{job_id}", handle_get_job},
+    {"GET", "/admin/api/v1/builds", handle_list_jobs},
     {0},
 };

@@ -13,6 +13,7 @@ static const struct rule {
 } rules[] = {
     {ADMIN "/whoami", SCOPE_READ, SCOPE_READ},
     {ADMIN "/templates", SCOPE_READ, SCOPE_TEMPLATES, AUDIT_CHANGE, "template"},
+    {ADMIN "/builds", SCOPE_READ, SCOPE_TEMPLATES},
     {ADMIN "/warm-pool", SCOPE_READ, SCOPE_ADMIN, AUDIT_CHANGE, "warm_pool"},
     {ADMIN "/tenants", SCOPE_READ, SCOPE_ADMIN, AUDIT_CHANGE, "tenant"},
     {ADMIN "/keys", SCOPE_MANAGE, SCOPE_MANAGE, AUDIT_CHANGE, "key"},

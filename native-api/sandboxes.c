@@ -42,12 +42,25 @@ json_t *add_template(json_t *object, const struct sandbox_record *sandbox)
     return object;
 }
 
+static const char *family_of(const struct sandbox_record *sandbox)
+{
+    return json_get_string(sandbox->asked, "family") ?: sandbox->id;
+}
+
 static json_t *render_idleness(const struct sandbox_record *sandbox)
 {
     const json_t *stage = idle_sole_stage(sandbox->lifecycle.idle);
     return json_pack("{s:o, s:o?, s:O?, s:o}", "expires_at", json_time_or_null(engine_next_deadline(sandbox)),
                      "idle_timeout", stage ? json_duration(json_get_count(stage, "after", 0)) : NULL, "idle_action",
                      json_object_get(stage, "action"), "auto_lifecycle", idle_render(sandbox->lifecycle.idle));
+}
+
+static json_t *render_descent(const struct sandbox_record *sandbox)
+{
+    const char *parent = json_get_string(sandbox->asked, "parent");
+    const char *snapshot = json_get_string(sandbox->asked, "parent_snapshot");
+    return json_pack("{s:o?, s:o?, s:o}", "parent_id", parent ? json_id("sbx_", parent) : NULL, "parent_snapshot_id",
+                     snapshot ? json_id("snap_", snapshot) : NULL, "family_id", json_id("sbx_", family_of(sandbox)));
 }
 
 static json_t *render_sandbox(const void *item, const struct request *request)
@@ -64,6 +77,7 @@ static json_t *render_sandbox(const void *item, const struct request *request)
         render_resources(&sandbox->makeup.resources), "metadata", sandbox->metadata, "created_at",
         json_time(id_time(sandbox->id)), "updated_at", json_time(sandbox->changed_at));
     json_object_update_new(object, render_idleness(sandbox));
+    json_object_update_new(object, render_descent(sandbox));
     return add_template(object, sandbox);
 }
 
@@ -103,10 +117,13 @@ static bool passes(const struct request *request, const struct sandbox_record *s
 static int handle_list(struct request *request, struct error *err)
 {
     const char *text = query_get(request->query, "template");
+    const char *family_id = query_get(request->query, "family_id");
+    char family[ID_SIZE];
     struct release release;
     struct page page;
     cleanup_free char *states = NULL;
     if (page_open(&page, request, "sandboxes", true, err) < 0 || read_states(request, &states, err) < 0 ||
+        (family_id && blame_field(request, "family_id", public_id_parse("sbx_", family_id, family, err)) < 0) ||
         (text && blame_field(request, "template", release_look_up(request, text, &release, err)) < 0))
         return -EINVAL;
     const char *template =
@@ -114,7 +131,8 @@ static int handle_list(struct request *request, struct error *err)
 
     for (const struct sandbox_record *sandbox = NULL; (sandbox = engine_next(request->engine, sandbox));)
         if (streq(sandbox->tenant, request->tenant) && (!states || words_contain(states, public_state(sandbox))) &&
-            (!template || streq(template, sandbox->template_id)) && passes(request, sandbox))
+            (!template || streq(template, sandbox->template_id)) && (!family_id || streq(family, family_of(sandbox))) &&
+            passes(request, sandbox))
             page_offer(&page, sandbox->id, sandbox);
     page_reply(&page, render_sandbox);
     return 0;

@@ -54,6 +54,14 @@ static json_t *asked_of(const struct create_request *request)
     return asked;
 }
 
+/* The family's name is its first member's id. It holds the rest together when a parent has been deleted. */
+static void note_parent(json_t *asked, const struct sandbox_record *parent, const char *snapshot)
+{
+    json_object_del(asked, "parent_snapshot");
+    json_object_update_new(asked, json_pack("{s:s, s:s*, s:s}", "parent", parent->id, "parent_snapshot", snapshot,
+                                            "family", json_get_string(parent->asked, "family") ?: parent->id));
+}
+
 static int find_source(const struct engine *engine, const struct create_request *request, struct snapshot **ret,
                        struct error *err)
 {
@@ -136,6 +144,9 @@ int engine_create(struct engine *engine, const struct create_request *request, s
     record.asked = asked_of(request);
     if (snapshot && snapshot->kind == SNAPSHOT_TEMPLATE)
         json_object_set_new(record.asked, "template_build", json_string(release_build_id(snapshot)));
+    const struct sandbox_record *parent = snapshot ? engine_find(engine, request->tenant, snapshot->sandbox) : NULL;
+    if (parent && !is_builder(parent))
+        note_parent(record.asked, parent, snapshot->id);
     record.settings = snapshot ? json_incref(snapshot->settings) : NULL;
     json_incref(record.lifecycle.idle);
     record.policy = TAKE(policy);
@@ -173,6 +184,9 @@ void lifecycle_create_child(const struct sandbox_record *parent, struct snapshot
                             int64_t lifetime, struct completion completion)
 {
     struct sandbox_record record = record_copy(parent);
+    cleanup_json json_t *shared = record.asked;
+    record.asked = json_copy(shared) ?: json_object();
+    note_parent(record.asked, parent, NULL);
     record.lifecycle.lifetime = lifetime;
     record.slot[0] = record.snapshot[0] = '\0';
     record.memory_lost = !snapshot->stored.record.has_memory;

@@ -22,7 +22,7 @@ NATIVE = [(method, path) for path, item in DOCUMENT["paths"].items() for method 
 DATA_PLANE = [route for route in NATIVE if route[1].startswith("/v1/sessions/")]
 # These take the scope "admin", which no tenant but the default one can have.
 TENANTS_OWN = re.compile(
-    r"(?!\w+ /admin/)|\w+ /admin/api/v1/(templates|keys|audit|whoami)|GET /admin/api/v1/(tenants|warm)"
+    r"(?!\w+ /admin/)|\w+ /admin/api/v1/(templates|builds|keys|audit|whoami)|GET /admin/api/v1/(tenants|warm)"
 )
 ADMINS = [route for route in NATIVE if not TENANTS_OWN.match(" ".join(route))]
 KEYED = [route for route in E2B + NATIVE if route not in DATA_PLANE + ADMINS]
