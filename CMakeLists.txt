@@ -27,6 +27,7 @@ set(WARNINGS -Wall -Wextra -Wno-unused-parameter -Wshadow -Wformat=2 -Wstrict-pr
 include(cmake/dependencies.cmake)
 include(cmake/sanitizers.cmake)
 include(cmake/parts.cmake)
+include(cmake/dashboard.cmake)
 
 # Each part lists what it uses, and can include nothing else of ours.
 add_part(common USES ${LLHTTP_FOR_PARTS} PkgConfig::jansson PkgConfig::libuv PkgConfig::libh2o PkgConfig::libssl
@@ -100,6 +101,7 @@ embed(container/criu_find.c UNPACK_DEBIAN_PATH ${PROJECT_SOURCE_DIR}/scripts/unp
 embed(firecracker/kernel.c KERNEL_RECIPE_PATH ${PROJECT_SOURCE_DIR}/templates/kernel/build.sh)
 embed(engine/template/template.c BASE_RECIPE_PATH ${PROJECT_SOURCE_DIR}/templates/base/build.sh)
 embed_recipes(engine/template/builtin.c claude codex code-interpreter desktop)
+embed_dashboard(server/dashboard.c)
 
 add_executable(alcove server/main.c)
 use_project_options(alcove)

@@ -50,6 +50,14 @@ fetch_debian_node() {
 
 # Puts a Node that is new enough on PATH, with npm. One that it has to fetch stays under build/.
 need_node() {
+    local lock
+    exec {lock}<"$ROOT/scripts/node.sh"
+    flock "$lock" # The linters and the tests may both be about to fetch it.
+    find_or_fetch_node
+    exec {lock}<&-
+}
+
+find_or_fetch_node() {
     local conda=$ROOT/build/node-conda debian=$ROOT/build/node-debian
     if node_will_do || use_node_in "$conda/bin" || use_node_in "$debian/bin"; then
         return

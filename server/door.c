@@ -13,6 +13,7 @@
 #include "common/http/relay.h"
 #include "common/listener.h"
 #include "server/address.h"
+#include "server/dashboard.h"
 #include "server/monitor.h"
 #include "server/passage.h"
 
@@ -159,6 +160,8 @@ static void route(struct http_exchange *exchange, void *data)
         http_reply_error(exchange, 431, "more than %d headers", HEADERS_MAX);
     else if (target != E2B_CONTROL_PLANE) /* First, since a sandbox has a /health too. */
         e2b_serve_sandbox(door->e2b, &connection->client, exchange, ticket);
+    else if (dashboard_owns(head->path))
+        dashboard_serve(exchange, ticket);
     else if (startswith(head->path, E2B_VOLUME_PREFIX))
         e2b_serve_volume(door->e2b, exchange, ticket);
     else if (!e2b_serve_upload(door->e2b, exchange, ticket) && e2b_admit(door->e2b, exchange, ticket))

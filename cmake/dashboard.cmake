@@ -1,0 +1,40 @@
+# Puts the dashboard into the program: the files of dashboard/ as they are, and the distribution's xterm.js.
+find_path(XTERM_MODULES public/Terminal.js PATHS /usr/share/nodejs/xterm/lib NO_DEFAULT_PATH REQUIRED)
+find_file(XTERM_STYLES xterm.css PATHS /usr/share/javascript/xterm NO_DEFAULT_PATH REQUIRED)
+
+# Debian 12's build of xterm.js for browsers lacks all but its first module. So this makes one ES module of those for
+# Node, which need nothing of Node's.
+function(bundle_xterm output)
+    file(GLOB_RECURSE names RELATIVE ${XTERM_MODULES} ${XTERM_MODULES}/*.js)
+    list(FILTER names EXCLUDE REGEX "\\.test\\.js$|^addons/")
+    set(MODULES "")
+    foreach(name ${names})
+        set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${XTERM_MODULES}/${name})
+        file(READ ${XTERM_MODULES}/${name} code)
+        string(REGEX REPLACE "//# sourceMappingURL=[^\n]*" "" code "${code}")
+        string(APPEND MODULES "\"/${name}\"(module, exports, require) {\n${code}\n},\n")
+    endforeach()
+    configure_file(${PROJECT_SOURCE_DIR}/cmake/xterm.js.in ${output} @ONLY)
+endfunction()
+
+function(embed_dashboard source)
+    set(directory ${PROJECT_BINARY_DIR}/dashboard)
+    bundle_xterm(${directory}/xterm.js)
+    set(type.css text/css)
+    set(type.html text/html)
+    set(type.js text/javascript)
+    set(type.svg image/svg+xml)
+
+    file(GLOB paths CONFIGURE_DEPENDS dashboard/*.css dashboard/*.html dashboard/*.js dashboard/*.svg)
+    list(APPEND paths ${directory}/xterm.js ${XTERM_STYLES})
+    set(macro "#define DASHBOARD_FILES(X)")
+    foreach(path ${paths})
+        get_filename_component(name ${path} NAME)
+        get_filename_component(extension ${path} LAST_EXT)
+        string(MAKE_C_IDENTIFIER dashboard_${name} symbol)
+        string(APPEND macro " \\\n    X(${symbol}, \"${name}\", \"${type${extension}}\", \"${path}\")")
+    endforeach()
+    file(GENERATE OUTPUT ${directory}/list.h CONTENT "${macro}\n")
+    set_source_files_properties(${source} PROPERTIES COMPILE_DEFINITIONS DASHBOARD_LIST="${directory}/list.h"
+                                OBJECT_DEPENDS "${paths}")
+endfunction()
