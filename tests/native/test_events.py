@@ -140,9 +140,9 @@ def test_the_native_api_and_timeouts_cause_events_too(team):
         box.patch(metadata={"number": 8})
     assert kinds(team.events()) == ["killed", "updated", "created"]
     assert team.events()[2]["eventData"]["sandbox_metadata"] == {"number": "7"}
-    brief = team.create(timeout=1)
+    brief = team.create(timeout=1, metadata={"large": "a" * 32768})
     killed = wait_for(lambda: team.events(f"/{brief}?types={PREFIX}killed"), "its timeout")
-    assert killed[0]["eventData"]["kill_reason"] == "timeout"
+    assert killed[0]["eventData"]["kill_reason"] == "timeout" and "sandbox_metadata" not in killed[0]["eventData"]
 
 
 def test_a_webhook_can_be_read_changed_and_deleted_and_never_shows_its_secret(hub, team, receiver):
@@ -174,6 +174,7 @@ def test_bad_input_is_refused_and_changes_nothing(team, receiver):
         ({"url": f"http://me:hidden@{receiver.host}/"}, "password"),
         ({"url": good + "a" * 2048}, "2048 bytes"),
         ({"name": ""}, "'name'"),
+        ({"name": "a" * 257}, "256 bytes"),
         ({"events": []}, "at least one"),
         ({"events": ["sandbox.exploded"]}, PREFIX + "killed"),
         ({"enabled": "yes"}, "enabled"),
