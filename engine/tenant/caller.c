@@ -93,7 +93,7 @@ int caller_identify(const struct engine *engine, const char *token, const char *
 {
     struct caller caller;
     if (!token || (!read_token(engine, token, &caller) && !read_key(engine, token, &caller)))
-        return error_say(err, EACCES, "invalid API key or token; 'alcove env' prints this server's");
+        return error_say(err, EACCES, "invalid API key; 'alcove env' prints this server's");
     if (caller.expires_at != 0 && caller.expires_at <= clock_wall())
         return error_say(err, EACCES, "the API key or token expired at %s",
                          rfc3339_format(caller.expires_at, (char[DATE_SIZE]){0}));
