@@ -30,17 +30,18 @@ void base64_encode(struct buf *out, const void *data, size_t size)
     out->size += encoded;
 }
 
+/* A table, since no branch can be predicted on compressed data. It holds one more than each value, and else 0. */
 static int base64_value(char c)
 {
-    if (c >= 'A' && c <= 'Z')
-        return c - 'A';
-    if (c >= 'a' && c <= 'z')
-        return c - 'a' + 26;
-    if (c >= '0' && c <= '9')
-        return c - '0' + 52;
-    if (c == '+' || c == '-')
-        return 62;
-    return c == '/' || c == '_' ? 63 : -1;
+    /* clang-format off */
+    static const uint8_t values[UINT8_MAX + 1] = {
+        ['A'] = 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26,
+        ['a'] = 27, 28, 29, 30, 31, 32, 33, 34, 35, 36, 37, 38, 39, 40, 41, 42, 43, 44, 45, 46, 47, 48, 49, 50, 51, 52,
+        ['0'] = 53, 54, 55, 56, 57, 58, 59, 60, 61, 62,
+        ['+'] = 63, ['-'] = 63, ['/'] = 64, ['_'] = 64,
+    };
+    /* clang-format on */
+    return values[(uint8_t)c] - 1;
 }
 
 int base64_decode(struct buf *out, const char *text, size_t size)
