@@ -1,4 +1,5 @@
 /* From the arguments to an exit status. The commands are in cli/. */
+#include <fcntl.h>
 #include <signal.h>
 
 #include "server/cli/client.h"
@@ -22,6 +23,15 @@ static int configure(struct cli *cli, struct error *err)
     return r;
 }
 
+/* If one of them is closed, a connection would get its number. */
+static void fill_standard_streams(void)
+{
+    int fd;
+    while ((fd = open("/dev/null", O_RDWR)) >= 0 && fd <= STDERR_FILENO)
+        ;
+    close_fd(&fd);
+}
+
 static int run(struct cli *cli, struct error *err)
 {
     if (cli_option(cli, "help")) {
@@ -29,8 +39,10 @@ static int run(struct cli *cli, struct error *err)
         return EXIT_SUCCESS;
     }
     int r = configure(cli, err);
-    if (r >= 0 && (cli->command->flags & COMMAND_CLIENT))
+    if (r >= 0 && (cli->command->flags & COMMAND_CLIENT)) {
+        fill_standard_streams();
         r = client_open(cli, &cli->client, err);
+    }
     if (r >= 0)
         r = cli->command->run(cli, err);
     client_close(cli->client);
@@ -40,12 +52,13 @@ static int run(struct cli *cli, struct error *err)
 
 static int complain(const struct cli *cli, const struct error *err)
 {
-    cleanup_free char *message = text_printable(err->message);
     if (cli->misused) {
-        log_error("%s; see 'alcove %s%s--help'", message, cli->name, isempty(cli->name) ? "" : " ");
+        cleanup_free char *message =
+            xasprintf("%s; see 'alcove %s%s--help'", err->message, cli->name, isempty(cli->name) ? "" : " ");
+        output_complaint(LEVEL_ERROR, message);
         return EXIT_USAGE;
     }
-    log_error("%s", message);
+    output_complaint(LEVEL_ERROR, err->message);
     return cli->command && (cli->command->flags & COMMAND_WRAPPER) ? EXIT_NOT_RUN : EXIT_FAILURE;
 }
 
@@ -64,7 +77,7 @@ int main(int argc, char **argv)
     int r = cli_parse(&cli, argc, argv, &err);
     if (r >= 0)
         r = run(&cli, &err);
-    if (r >= 0 && fflush(stdout) != 0)
+    if (r >= 0 && (fflush(stdout) != 0 || ferror(stdout)))
         r = error_set(&err, errno, "write the output");
     int status = r < 0 ? complain(&cli, &err) : r;
     strv_free(cli.given);

@@ -6,8 +6,8 @@
 #include "server/config.h"
 
 #define EXIT_USAGE 2
-#define EXIT_NOT_RUN 125 /* As env(1) and timeout(1): apart from any status that a user's command is likely to have. \
-                          */
+#define EXIT_NOT_RUN 125 /* As env(1) and timeout(1): a status that a user's command is unlikely to have. */
+#define EXIT_SIGNALLED 128
 
 struct cli_option {
     const char *name;
@@ -73,6 +73,9 @@ const char *cli_option(const struct cli *cli, const char *name);
 char **cli_option_values(const struct cli *cli, const char *name);
 /* Leaves *ret alone if the option was not given. */
 int cli_option_number(struct cli *cli, const char *name, int64_t min, int64_t max, int64_t *ret, struct error *err);
+
+/* Its values of the form NAME=VALUE, as an object; NULL if there are none. */
+int cli_option_pairs(struct cli *cli, const char *name, json_t **ret, struct error *err);
 
 /* Fails so that the program points to the help and exits with EXIT_USAGE. */
 #define cli_misuse(cli, err, ...) ((cli)->misused = true, error_say(err, EINVAL, __VA_ARGS__))

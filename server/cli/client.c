@@ -1,5 +1,6 @@
 #include "server/cli/client.h"
 
+#include "common/clock.h"
 #include "common/encoding.h"
 #include "common/file.h"
 #include "engine/tenant/tenants.h"
@@ -8,7 +9,9 @@
 
 #define CONNECT_TIMEOUT SECONDS(30)
 #define REPLY_MAX ((size_t)MIB(256))
-#define PAGE_SIZE_MAX 250
+#define PAGE_SIZE_MAX 100
+#define NEXT_TOKEN "X-Next-Token:"
+#define RETRY_INTERVAL 200
 
 static int find_local(struct client *client, const char *data_dir, struct error *err)
 {
@@ -109,6 +112,14 @@ static size_t on_reply(char *bytes, size_t one, size_t size, void *data)
     return exchange->result == 0 ? size : 0;
 }
 
+static size_t on_header(char *bytes, size_t one, size_t size, void *next_token)
+{
+    cleanup_free char *line = xstrndup(bytes, size);
+    if (!*(char **)next_token && strncasecmp(line, NEXT_TOKEN, strlen(NEXT_TOKEN)) == 0)
+        *(char **)next_token = xstrdup(strtok(line + strlen(NEXT_TOKEN), " \r\n"));
+    return size;
+}
+
 static size_t on_room(char *bytes, size_t one, size_t size, void *data)
 {
     struct exchange *exchange = data;
@@ -155,6 +166,19 @@ static int refusal_of(long status, const json_t *reply, struct error *err)
                    : error_say(err, code, "the server answered with status %ld", status);
 }
 
+static int explain(const struct client *client, CURLcode code, bool answered, struct error *err)
+{
+    if (code == CURLE_COULDNT_CONNECT)
+        return error_say(err, ECONNREFUSED, "cannot reach the server at %s. Is 'alcove serve' running?", client->url);
+    if (code == CURLE_PEER_FAILED_VERIFICATION)
+        return error_say(
+            err, EPROTO,
+            "the certificate of %s is not trusted: name its authority in SSL_CERT_FILE, as 'alcove env --remote' does",
+            client->url);
+    return error_say(err, ECONNRESET, "%s the server at %s: %s", answered ? "lost" : "no answer from", client->url,
+                     curl_easy_strerror(code));
+}
+
 static int conclude(const struct client *client, struct exchange *exchange, CURLcode code, struct error *err)
 {
     if (exchange->result != 0)
@@ -163,41 +187,59 @@ static int conclude(const struct client *client, struct exchange *exchange, CURL
     cleanup_json json_t *reply = json_loadb(buf_data(&exchange->text), exchange->text.size, JSON_ALLOW_NUL, NULL);
     if (status >= 300)
         return refusal_of(status, reply, err);
-    if (code == CURLE_COULDNT_CONNECT)
-        return error_say(err, ECONNREFUSED, "cannot reach the server at %s. Is 'alcove serve' running?", client->url);
-    if (code == CURLE_PEER_FAILED_VERIFICATION)
-        return error_say(err, EPROTO,
-                         "the certificate of %s is not trusted: name its authority in SSL_CERT_FILE, as "
-                         "'alcove env --remote' does",
-                         client->url);
     if (code != CURLE_OK)
-        return error_say(err, ECONNRESET, "%s the server at %s: %s", status ? "lost" : "no answer from", client->url,
-                         curl_easy_strerror(code));
+        return explain(client, code, status != 0, err);
+    if (exchange->transfer->reply && !reply && exchange->text.size > 0)
+        return error_say(err, EPROTO, "%s does not answer as alcove does", client->url);
     if (exchange->transfer->reply)
         *exchange->transfer->reply = TAKE(reply);
     return 0;
 }
 
-int client_transfer(struct client *client, const struct transfer *transfer, struct error *err)
+static CURL *aim(struct client *client, const char *path)
 {
     CURL *curl = web_borrow(client->web);
-    struct exchange exchange = {.transfer = transfer, .curl = curl, .err = err};
-    cleanup_free char *url = xasprintf("%s%s", client->url, transfer->path);
-    cleanup_free char *body = transfer->json ? json_dumps(transfer->json, JSON_COMPACT) : NULL;
-    CLEANUP(curl_slist_free_all) struct curl_slist *headers = headers_of(client, transfer);
+    cleanup_free char *url = xasprintf("%s%s", client->url, path);
     curl_easy_setopt(curl, CURLOPT_URL, url);
     curl_easy_setopt(curl, CURLOPT_PATH_AS_IS, 1L);
-    curl_easy_setopt(curl, CURLOPT_CUSTOMREQUEST, transfer->method);
-    curl_easy_setopt(curl, CURLOPT_HTTPHEADER, headers);
     curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT_MS, (long)CONNECT_TIMEOUT);
     curl_easy_setopt(curl, CURLOPT_TIMEOUT_MS, (long)client->timeout);
     curl_easy_setopt(curl, CURLOPT_TCP_KEEPALIVE, 1L);
-    curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, on_reply);
-    curl_easy_setopt(curl, CURLOPT_WRITEDATA, &exchange);
     if (client->direct)
         curl_easy_setopt(curl, CURLOPT_PROXY, "");
     if (client->authorities)
         curl_easy_setopt(curl, CURLOPT_CAINFO, client->authorities);
+    return curl;
+}
+
+int client_connect(struct client *client, CURL **ret, struct error *err)
+{
+    CURL *curl = aim(client, "/");
+    curl_easy_setopt(curl, CURLOPT_CONNECT_ONLY, 1L);
+    curl_easy_setopt(curl, CURLOPT_HTTPPROXYTUNNEL, 1L);
+    CURLcode code = curl_easy_perform(curl);
+    if (code != CURLE_OK) {
+        curl_easy_cleanup(curl);
+        return explain(client, code, false, err);
+    }
+    *ret = curl;
+    return 0;
+}
+
+int client_transfer(struct client *client, const struct transfer *transfer, struct error *err)
+{
+    CURL *curl = aim(client, transfer->path);
+    struct exchange exchange = {.transfer = transfer, .curl = curl, .err = err};
+    cleanup_free char *body = transfer->json ? json_dumps(transfer->json, JSON_COMPACT) : NULL;
+    CLEANUP(curl_slist_free_all) struct curl_slist *headers = headers_of(client, transfer);
+    curl_easy_setopt(curl, CURLOPT_CUSTOMREQUEST, transfer->method);
+    curl_easy_setopt(curl, CURLOPT_HTTPHEADER, headers);
+    curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, on_reply);
+    curl_easy_setopt(curl, CURLOPT_WRITEDATA, &exchange);
+    if (transfer->next_token) {
+        curl_easy_setopt(curl, CURLOPT_HEADERFUNCTION, on_header);
+        curl_easy_setopt(curl, CURLOPT_HEADERDATA, transfer->next_token);
+    }
     if (client->progress) {
         curl_easy_setopt(curl, CURLOPT_NOPROGRESS, 0L);
         curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, on_tick);
@@ -225,19 +267,64 @@ int client_call(struct client *client, const char *method, const char *path, con
 
 int client_list(struct client *client, const char *path, size_t limit, json_t **ret, struct error *err)
 {
-    cleanup_json json_t *items = json_array(), *page = NULL;
+    cleanup_json json_t *items = json_array();
+    cleanup_free char *cursor = NULL;
     do {
         size_t wanted = limit ? MIN(limit - json_array_size(items), PAGE_SIZE_MAX) : PAGE_SIZE_MAX;
         cleanup_free char *next = xasprintf("%s%climit=%zu", path, strchr(path, '?') ? '&' : '?', wanted);
-        path_add_query(&next, "cursor", json_get_string(page, "next_cursor"));
-        json_decref(TAKE(page));
-        int r = client_call(client, "GET", next, NULL, &page, err);
+        path_add_query(&next, native_owns(path) ? "cursor" : "nextToken", cursor);
+        free(TAKE(cursor));
+        cleanup_json json_t *page = NULL;
+        int r = client_transfer(
+            client, &(struct transfer){.method = "GET", .path = next, .reply = &page, .next_token = &cursor}, err);
         if (r < 0)
             return r;
-        if (json_array_extend(items, json_object_get(page, "data")) < 0)
+        if (json_array_extend(items, json_object_get(page, "data") ?: json_object_get(page, "events") ?: page) < 0)
             return error_say(err, EPROTO, "%s does not answer as alcove does", client->url);
-    } while (json_get_string(page, "next_cursor") && (!limit || json_array_size(items) < limit));
+        cursor = cursor ?: xstrdup(json_get_string(page, "next_cursor"));
+    } while (cursor && (!limit || json_array_size(items) < limit));
     *ret = TAKE(items);
+    return 0;
+}
+
+static bool is_finished(const json_t *operation)
+{
+    return json_get_string(operation, "completed_at");
+}
+
+/* Its events end when it does. */
+static int await_operation(struct client *client, const char *id, json_t **operation, struct error *err)
+{
+    cleanup_free char *path = path_with("/v1/operations/", id, ""), *events = xasprintf("%s/events", path);
+    struct transfer follow = {
+        .method = "GET", .path = events, .headers = (const char *[]){"Accept: text/event-stream", NULL}};
+    int r = 0;
+    for (int64_t delay = 0; r >= 0 && !is_finished(*operation); delay = RETRY_INTERVAL) {
+        clock_sleep(delay);
+        json_decref(TAKE(*operation));
+        r = client_transfer(client, &follow, err);
+        if (r >= 0)
+            r = client_call(client, "GET", path, NULL, operation, err);
+    }
+    return r < 0 ? error_advise(err, r, "The server has accepted the change, and may yet make it") : 0;
+}
+
+int client_operate(struct client *client, const char *label, const char *method, const char *path, const json_t *body,
+                   json_t **ret, struct error *err)
+{
+    cleanup_progress struct progress progress = progress_begin(label, 0);
+    client->progress = &progress;
+    cleanup_json json_t *accepted = NULL;
+    int r = client_call(client, method, path, body, &accepted, err);
+    cleanup_json json_t *operation = json_incref(json_object_get(accepted, "operation"));
+    if (r >= 0)
+        r = await_operation(client, json_get_string(accepted, "operation_id"), &operation, err);
+    client->progress = NULL;
+    if (r < 0)
+        return r;
+    if (!streq(json_get_string(operation, "state"), "succeeded"))
+        return error_say(err, EIO, "%s", json_get_string(operation, "progress_message") ?: "the operation failed");
+    *ret = json_incref(json_object_get(operation, "result"));
     return 0;
 }
 

@@ -27,7 +27,8 @@ struct transfer {
 
     int (*sink)(void *data, const char *bytes, size_t size, struct error *err); /* Returns 1 if it has had enough. */
     void *data;
-    json_t **reply; /* Without a sink: gets the body, or NULL if that is no JSON. May be NULL. */
+    json_t **reply;    /* Without a sink: gets the body, or NULL if there is none. May be NULL. */
+    char **next_token; /* Gets E2B's header of that name, if it comes. May be NULL. */
 };
 
 /* The server is that of --url, or of --data-dir or --config, or of E2B_API_URL, or of the default data directory. */
@@ -39,8 +40,13 @@ int client_transfer(struct client *client, const struct transfer *transfer, stru
 /* `body` and `ret` may be NULL. */
 int client_call(struct client *client, const char *method, const char *path, const json_t *body, json_t **ret,
                 struct error *err);
-/* Follows a native list's cursors, and returns one array of at most `limit` items, or with 0 of all. */
+/* Follows the pages of either API's list, and returns one array of at most `limit` items, or with 0 of all. */
 int client_list(struct client *client, const char *path, size_t limit, json_t **ret, struct error *err);
+/* Begins a native operation, shows `label` as progress until it ends, and returns its result. */
+int client_operate(struct client *client, const char *label, const char *method, const char *path, const json_t *body,
+                   json_t **ret, struct error *err);
+/* A connection to the server, for curl_easy_send() and curl_easy_recv(). The caller cleans it up. */
+int client_connect(struct client *client, CURL **ret, struct error *err);
 /* A sink that writes to the descriptor that `data` points to. */
 int client_sink_fd(void *data, const char *bytes, size_t size, struct error *err);
 

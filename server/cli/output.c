@@ -97,6 +97,13 @@ void cell_time(struct buf *out, const json_t *value)
         cell_plain(out, value);
 }
 
+void cell_id(struct buf *out, const json_t *value)
+{
+    const char *id = json_string_value(value) ?: "";
+    for (const char *c = strchr(id, '_') ?: id; *c; c++)
+        buf_append(out, c, *c != '_' && *c != '-');
+}
+
 void cell_bytes(struct buf *out, const json_t *value)
 {
     buf_puts(out, size_format(json_integer_value(value), (char[SIZE_TEXT_SIZE]){0}));
@@ -126,14 +133,14 @@ static size_t append_heading(struct buf *out, const struct column *column)
     return strlen(column->heading);
 }
 
-/* Without a row, the headings. */
+/* Without a row, the headings. Without widths, nothing is lined up. */
 static void print_row(const struct column *columns, const size_t *widths, const json_t *row)
 {
     cleanup_buf struct buf line = {0};
     for (size_t i = 0; columns[i].heading; i++) {
         size_t width = row ? append_cell(&line, &columns[i], row) : append_heading(&line, &columns[i]);
         if (columns[i + 1].heading)
-            buf_printf(&line, "%*s", (int)(widths[i] - width + GAP), "");
+            buf_printf(&line, "%*s", (int)((widths ? widths[i] - width : 0) + GAP), "");
     }
     puts(buf_string(&line));
 }
@@ -177,19 +184,33 @@ void output_record(const struct cli *cli, const struct column *columns, const js
     }
 }
 
-void output_member(const struct cli *cli, const char *member, const json_t *record)
+void output_cells(const struct cli *cli, const struct column *columns, const json_t *record)
 {
     if (cli_option(cli, "json"))
         output_json(record);
     else
-        print_row((struct column[]){{"", member, NULL}, {0}}, &(size_t){0}, record);
+        print_row(columns, NULL, record);
+}
+
+static void print_json(const json_t *value, size_t layout)
+{
+    size_t escapes = isatty(STDOUT_FILENO) ? JSON_ENSURE_ASCII : 0; /* There are controls beyond ASCII. */
+    json_dumpf(value, stdout, layout | escapes | JSON_ENCODE_ANY | JSON_REAL_PRECISION(15));
+    putchar('\n');
 }
 
 void output_json(const json_t *value)
 {
-    /* JSON lets the controls beyond ASCII stand unescaped. */
-    json_dumpf(value, stdout,
-               JSON_INDENT(2) | JSON_ENCODE_ANY | JSON_REAL_PRECISION(15) |
-                   (isatty(STDOUT_FILENO) ? JSON_ENSURE_ASCII : 0));
-    putchar('\n');
+    print_json(value, JSON_INDENT(2));
+}
+
+void output_json_line(const json_t *value)
+{
+    print_json(value, JSON_COMPACT);
+}
+
+void output_complaint(enum log_level level, const char *message)
+{
+    cleanup_free char *text = text_printable(message);
+    log_write(level, "%s", text);
 }

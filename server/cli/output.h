@@ -17,15 +17,19 @@ struct column {
 
 cell_format cell_plain; /* Lists and objects as "a, b" and "a=1, b=2". */
 cell_format cell_time;  /* Of RFC 3339, as local time. */
+cell_format cell_id;    /* A native one, as the 32 digits of E2B's. */
 cell_format cell_bytes;
 cell_format cell_mib;
 
 /* Each prints JSON instead if --json was given. */
 void output_table(const struct cli *cli, const struct column *columns, const json_t *rows);
 void output_record(const struct cli *cli, const struct column *columns, const json_t *record); /* A line a column. */
-void output_member(const struct cli *cli, const char *member, const json_t *record); /* Alone, as for $(...). */
+void output_cells(const struct cli *cli, const struct column *columns, const json_t *record);  /* No headings. */
 
 void output_json(const json_t *value);
+void output_json_line(const json_t *value);
+/* On standard error. The message may hold anything. */
+void output_complaint(enum log_level level, const char *message);
 
 /* Follows a path such as "usage.cpus". */
 json_t *json_at(const json_t *object, const char *path);

@@ -79,6 +79,13 @@ static int refuse_option(struct cli *cli, const struct cli_option *options, char
     return cli_misuse(cli, err, "unknown option '--%.64s'", name);
 }
 
+/* What goes to a server goes as JSON. */
+static bool is_sendable(const struct cli *cli, const struct cli_option *option, const char *value)
+{
+    cleanup_json json_t *text = json_string(value);
+    return text || !(cli->command->flags & COMMAND_CLIENT) || words_contain("FILE DIR", option->value);
+}
+
 static int take_options(struct cli *cli, int argc, char **argv, struct error *err)
 {
     cleanup_free struct cli_option *options = command_options(cli->command);
@@ -97,6 +104,8 @@ static int take_options(struct cli *cli, int argc, char **argv, struct error *er
         const char *name = found == 'h' ? "help" : options[(found == ':' ? optopt : found) - FIRST_OPTION].name;
         if (found == ':' || (optarg && !*optarg))
             return cli_misuse(cli, err, "--%s needs a value", name);
+        if (optarg && !is_sendable(cli, &options[found - FIRST_OPTION], optarg))
+            return cli_misuse(cli, err, "--%s must be UTF-8", name);
         give(cli, name, optarg ?: "");
     }
     cli->operands = argv + optind;
@@ -156,5 +165,19 @@ int cli_option_number(struct cli *cli, const char *name, int64_t min, int64_t ma
     const char *text = cli_option(cli, name);
     if (text && parse_int(text, min, max, ret) < 0)
         return cli_misuse(cli, err, "--%s must be a number from %jd to %jd", name, (intmax_t)min, (intmax_t)max);
+    return 0;
+}
+
+int cli_option_pairs(struct cli *cli, const char *name, json_t **ret, struct error *err)
+{
+    cleanup_strv char **pairs = cli_option_values(cli, name);
+    cleanup_json json_t *object = pairs ? json_object() : NULL;
+    for (char **pair = pairs; pair && *pair; pair++) {
+        char *value = *pair, *key = strsep(&value, "=");
+        if (!value || isempty(key))
+            return cli_misuse(cli, err, "--%s takes NAME=VALUE", name);
+        json_object_set_new(object, key, json_string(value));
+    }
+    *ret = TAKE(object);
     return 0;
 }

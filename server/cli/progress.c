@@ -31,7 +31,7 @@ void progress_add(struct progress *progress, int64_t bytes)
         buf_puts(&line, size_format(progress->done, size));
     if (progress->total > 0)
         buf_printf(&line, " of %s (%d%%)", size_format(progress->total, size),
-                   (int)MIN(100, progress->done * 100 / progress->total));
+                   (int)MIN(100, 100.0 * (double)progress->done / (double)progress->total));
     if (progress->done > 0 || progress->total > 0)
         buf_printf(&line, ", %s/s, ", size_format(progress->done * 1000 / elapsed, size));
     buf_printf(&line, "%d s", (int)(elapsed / 1000));
