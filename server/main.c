@@ -3,16 +3,21 @@
 #include <signal.h>
 
 #include "server/cli/client.h"
-#include "server/cli/commands.h"
 #include "server/cli/help.h"
 #include "server/cli/output.h"
+
+static bool concerns_this_host(const struct cli *cli)
+{
+    unsigned flags = cli->command->flags;
+    return !(flags & COMMAND_APART) && !((flags & COMMAND_CLIENT) && client_given_url(cli));
+}
 
 static int configure(struct cli *cli, struct error *err)
 {
     struct config_source source = {
         .version = cli->version,
         .path = cli_option(cli, "config"),
-        .uses_default = cli->command != &run_command, /* That file is the real server's. */
+        .uses_default = concerns_this_host(cli),
         .data_dir = cli_option(cli, "data-dir"),
         .listen = cli_option(cli, "listen"),
         .public_url = cli_option(cli, "public-url"),

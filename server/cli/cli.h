@@ -22,6 +22,7 @@ enum command_flags {
     COMMAND_WRAPPER = 1 << 3, /* Exits as the user's command did, and with EXIT_NOT_RUN if it fails itself. */
     COMMAND_PREFIX = 1 << 4,  /* Its options end at its first operand. */
     COMMAND_HIDDEN = 1 << 5,
+    COMMAND_APART = 1 << 6, /* Has nothing to do with this host's server, and so does not read its settings. */
     COMMAND_API = COMMAND_CLIENT | COMMAND_TENANT | COMMAND_JSON,
 };
 

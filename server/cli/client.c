@@ -41,17 +41,24 @@ static int find_remote(struct cli *cli, struct client *client, const char *url, 
     return 0;
 }
 
+static const char *local_option(const struct cli *cli)
+{
+    return cli_option(cli, "data-dir") ? "data-dir" : cli_option(cli, "config") ? "config" : NULL;
+}
+
+const char *client_given_url(const struct cli *cli)
+{
+    const char *url = cli_option(cli, "url") ?: local_option(cli) ? NULL : getenv("E2B_API_URL");
+    return isempty(url) ? NULL : url;
+}
+
 /* The address and the key always come from the same place, so a data directory's key goes only to its own server. */
 static int find_server(struct cli *cli, struct client *client, struct error *err)
 {
-    const char *url = cli_option(cli, "url");
-    bool local = cli_option(cli, "data-dir") || cli_option(cli, "config");
-    if (url && local)
-        return cli_misuse(cli, err, "--url names one server and --%s another",
-                          cli_option(cli, "data-dir") ? "data-dir" : "config");
-    if (!url && !local)
-        url = getenv("E2B_API_URL");
-    return isempty(url) ? find_local(client, cli->config.engine.data_dir, err) : find_remote(cli, client, url, err);
+    const char *url = client_given_url(cli);
+    if (url && local_option(cli))
+        return cli_misuse(cli, err, "--url names one server and --%s another", local_option(cli));
+    return url ? find_remote(cli, client, url, err) : find_local(client, cli->config.engine.data_dir, err);
 }
 
 int client_open(struct cli *cli, struct client **ret, struct error *err)

@@ -34,6 +34,8 @@ struct transfer {
 /* The server is that of --url, or of --data-dir or --config, or of E2B_API_URL, or of the default data directory. */
 int client_open(struct cli *cli, struct client **ret, struct error *err);
 void client_close(struct client *client);
+/* NULL if that is a data directory's. */
+const char *client_given_url(const struct cli *cli);
 
 /* A refusal fails with the server's words, and with ENOENT for 404, EBUSY for 409, EACCES for 401 and 403, or EIO. */
 int client_transfer(struct client *client, const struct transfer *transfer, struct error *err);

@@ -72,6 +72,7 @@ const struct command completion_command = {
     .name = "completion",
     .summary = "Print a script that lets a shell complete these commands",
     .run = print_script,
+    .flags = COMMAND_APART,
     .operands = "bash|zsh|fish",
     .details =
         "Where the server can be asked without sudo, it also completes sandboxes, snapshots, templates, tenants, "

@@ -61,7 +61,7 @@ const struct command run_command = {
     .name = "run",
     .summary = "Run a command with those variables against a throwaway server",
     .run = run_throwaway,
-    .flags = COMMAND_WRAPPER | COMMAND_PREFIX,
+    .flags = COMMAND_WRAPPER | COMMAND_PREFIX | COMMAND_APART,
     .operands = "-- COMMAND...",
     .options = OPTIONS(PUBLIC_URL_OPTION),
     .details = "It removes all that the server made, and exits as the command did.",
@@ -122,7 +122,7 @@ const struct command bench_command = {
     .name = "bench",
     .summary = "Time creates and bursts on any E2B-compatible service",
     .run = bench,
-    .flags = COMMAND_JSON,
+    .flags = COMMAND_JSON | COMMAND_APART,
     .options = OPTIONS(
         {"url", "URL", "the service's API (E2B_API_URL)"},
         {"sandbox-url", "URL", "where it serves all sandboxes, if at one address (E2B_SANDBOX_URL)"},

@@ -11,7 +11,7 @@ static const char description[] =
 static const char finding[] =
     "A client asks the server that --url names, with the key in E2B_API_KEY; or else that of --data-dir or --config, "
     "with the key in its data directory, which takes root; or else that of E2B_API_URL; or else that "
-    "of " DEFAULT_DATA_DIR ".";
+    "of " DEFAULT_CONFIG ", or of " DEFAULT_DATA_DIR ".";
 
 static const char *const variables[][2] = {
     {"E2B_API_URL", "The server to ask, if no option names one."},
@@ -157,5 +157,6 @@ const struct command manual_command = {
     .name = "manual",
     .summary = "Print the man page",
     .run = print_manual,
+    .flags = COMMAND_APART,
     .details = "  alcove manual | man -l -",
 };

@@ -8,7 +8,7 @@ import uuid
 import pytest
 
 from tests.blackbox.cli.support import Cli, Terminal
-from tests.blackbox.wire import Box
+from tests.blackbox.wire import Box, alcove
 from tests.harness import ALCOVE, Server, wait_for
 
 
@@ -143,6 +143,24 @@ def test_the_key_of_a_data_directory_goes_only_to_its_own_server(cli, server):
     assert "set E2B_API_KEY" in cli.refusal("tenant", "list", env={"E2B_API_URL": server.url}, status=2)
     assert "key" in cli.refusal("tenant", "list", "--url", server.url, env=elsewhere)
     assert cli("tenant", "list", "--url", server.url, env=elsewhere | {"E2B_API_KEY": server.key}).startswith("NAME")
+
+
+def test_the_hosts_settings_concern_only_its_own_server(cli, tmp_path):
+    """They are there only in a mount namespace that lasts for one command."""
+    (tmp_path / "alcove").mkdir()
+    (tmp_path / "alcove/config.yaml").write_text("broken: [")
+    prefix = [
+        "unshare",
+        "--mount",
+        "--propagation=private",
+        "sh",
+        "-c",
+        'mount --bind "$0" /etc && exec "$@"',
+        tmp_path,
+    ]
+    for words in (["tenant", "list"], ["manual"], ["completion", "bash"]):
+        assert alcove(*words, prefix=prefix, env=cli.env).returncode == 0
+    assert "config.yaml" in alcove("tenant", "list", prefix=prefix, env=cli.env | {"E2B_API_URL": ""}).stderr
 
 
 def test_over_tls_and_when_the_server_is_gone():
