@@ -19,15 +19,15 @@ struct egress {
     /* Set at open. */
     char *pin;
     int hub;
-    struct settings *settings;
     struct gateway_program program;
-    json_t *configuration;
 
     pthread_mutex_t lock;
+    json_t *configuration;
     struct supervisor supervisor;
     json_t *admitted; /* The request that admits each slot. */
 
     /* The loop's. */
+    struct settings *settings;
     struct session *session;
     struct timer *revival;
     struct workers *reviver;
@@ -223,6 +223,56 @@ static int read_trusted(const json_t *settings, char **ret, struct error *err)
         if (usual[i])
             file_read(AT_FDCWD, usual[i], ret, NULL);
     return 0;
+}
+
+int egress_check(json_t *settings, struct error *err)
+{
+    CLEANUP(settings_free) struct settings *parsed = NULL;
+    cleanup_free char *trusted = NULL;
+    int r = settings_parse(settings, &parsed, err);
+    return r < 0 ? r : read_trusted(settings, &trusted, err);
+}
+
+/* With the lock held. A gateway that is started anew after a failure gets the configuration from before. */
+static int reconfigure(struct egress *egress, const struct settings *settings, const char *trusted, struct error *err)
+{
+    cleanup_json json_t *request = json_copy(egress->configuration);
+    json_object_set_new(request, "settings", json_deep_copy(settings->source));
+    json_object_set_new(request, "trusted", json_text(trusted ?: ""));
+    int r = firewall_install(egress->hub, settings, err);
+    if (r < 0)
+        return r;
+    r = call(egress, json_incref(request), err);
+    if (r < 0) {
+        firewall_install(egress->hub, egress->settings, &(struct error){0});
+        return r;
+    }
+    json_decref(egress->configuration);
+    egress->configuration = TAKE(request);
+    return 0;
+}
+
+int egress_configure(struct egress *egress, json_t *settings, struct settings **ret, struct error *err)
+{
+    CLEANUP(settings_free) struct settings *parsed = NULL;
+    cleanup_free char *trusted = NULL;
+    int r = settings_parse(settings, &parsed, err);
+    if (r >= 0)
+        r = read_trusted(settings, &trusted, err);
+    if (r < 0)
+        return r;
+    pthread_mutex_lock(&egress->lock);
+    r = reconfigure(egress, parsed, trusted, err);
+    pthread_mutex_unlock(&egress->lock);
+    if (r >= 0)
+        *ret = TAKE(parsed);
+    return r;
+}
+
+void egress_take_settings(struct egress *egress, struct settings *settings)
+{
+    settings_free(egress->settings);
+    egress->settings = settings;
 }
 
 static int take_up_gateway(struct egress *egress, struct error *err)

@@ -38,7 +38,14 @@ int egress_probe(struct error *err);
 /* With no server running: removes both. */
 int egress_purge(const char *directory, struct error *err);
 
-/* Does not block. */
+/* Finds what egress_open() would refuse in them. They may be NULL. */
+int egress_check(json_t *settings, struct error *err);
+/* Returns once the hub and the gateway go by these settings, and the flows that they refuse are cut; or leaves both as
+ * they were. Hand the result to egress_take_settings(), on the loop, before the next call. */
+int egress_configure(struct egress *egress, json_t *settings, struct settings **ret, struct error *err);
+void egress_take_settings(struct egress *egress, struct settings *settings);
+
+/* On the loop, and valid until the caller returns to that. */
 const struct settings *egress_settings(const struct egress *egress);
 /* On the loop. `on_visitor` gets the connections that the gateway makes to sandboxes' public names. */
 void egress_accept_visitors(struct egress *egress, accept_callback *on_visitor, void *data);

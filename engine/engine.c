@@ -15,18 +15,28 @@
 #define COURIERS_MAX 128         /* Enough that a dozen tenants, with all their receivers silent, hold up nobody. */
 #define STORAGE_GRACE SECONDS(5) /* How long object storage can hold up a stop. */
 
+int host_memory_max(int64_t reserve_mib, int64_t *ret, struct error *err)
+{
+    struct sysinfo info;
+    if (sysinfo(&info) < 0)
+        return error_set(err, errno, "measure the host");
+    int64_t total = (int64_t)(info.totalram * info.mem_unit);
+    if (total - MIB(reserve_mib) < MIB(128))
+        return error_say(err, EINVAL, "a memory reserve of %" PRId64 " MiB leaves too little of the host's %" PRId64,
+                         reserve_mib, total >> 20);
+    *ret = total - MIB(reserve_mib);
+    return 0;
+}
+
 static int measure_host(struct engine *engine, struct error *err)
 {
     cpu_set_t cpus;
-    struct sysinfo info;
-    if (sched_getaffinity(0, sizeof(cpus), &cpus) < 0 || sysinfo(&info) < 0)
+    if (sched_getaffinity(0, sizeof(cpus), &cpus) < 0)
         return error_set(err, errno, "measure the host");
-    int64_t total = (int64_t)(info.totalram * info.mem_unit);
     engine->host_cpus = CPU_COUNT(&cpus);
-    engine->memory_max = total - MIB(engine->options.memory_reserve_mib);
-    if (engine->memory_max < MIB(128))
-        return error_say(err, EINVAL, "a memory reserve of %" PRId64 " MiB leaves too little of the host's %" PRId64,
-                         engine->options.memory_reserve_mib, total >> 20);
+    int r = host_memory_max(engine->options.memory_reserve_mib, &engine->memory_max, err);
+    if (r < 0)
+        return r;
     return file_read(AT_FDCWD, "/proc/sys/kernel/random/boot_id", &engine->host_boot, err);
 }
 
@@ -80,7 +90,7 @@ static int open_store(struct engine *engine, struct error *err)
     return keyring_open(&engine->keyring, engine->store, key, err);
 }
 
-static int open_archive(const struct engine_options *options, const struct datadir *datadir, struct archive **ret,
+int engine_open_archive(const struct engine_options *options, const struct datadir *datadir, struct archive **ret,
                         struct error *err)
 {
     cleanup_free char *directory = datadir_path(datadir, DATA_STORAGE);
@@ -101,7 +111,7 @@ static int open_parts(struct engine *engine, struct error *err)
     if (r >= 0)
         r = template_open_base(&engine->base, options->cache_dir, err);
     if (r >= 0)
-        r = open_archive(options, &engine->datadir, &engine->archive, err);
+        r = engine_open_archive(options, &engine->datadir, &engine->archive, err);
     if (r >= 0)
         r = images_open(options->images, &engine->datadir, &engine->images, err);
     if (r >= 0)
@@ -254,6 +264,7 @@ size_t engine_close(struct engine *engine)
     volumes_close(engine);
     admission_close(engine);
     drain_close(engine);
+    json_decref(engine->aliases);
     janitor_free(engine->janitor);
     strv_free(engine->quarantine);
     if (engine->runtime)
@@ -283,7 +294,7 @@ size_t engine_close(struct engine *engine)
 static int empty_archive(const struct engine_options *options, const struct datadir *datadir, struct error *err)
 {
     struct archive *archive;
-    int r = open_archive(options, datadir, &archive, err);
+    int r = engine_open_archive(options, datadir, &archive, err);
     if (r < 0)
         return r;
     r = archive_sweep(archive, (char *[]){NULL}, err);

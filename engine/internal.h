@@ -119,6 +119,12 @@ struct engine {
     TAILQ_HEAD(, volume) volumes; /* Oldest first. */
 };
 
+/* engine.c */
+/* What all sandboxes may have together. */
+int host_memory_max(int64_t reserve_mib, int64_t *ret, struct error *err);
+int engine_open_archive(const struct engine_options *options, const struct datadir *datadir, struct archive **ret,
+                        struct error *err);
+
 /* sandbox.c: the sandboxes in memory. */
 struct sandbox *sandbox_new(struct engine *engine, struct sandbox_record record);
 void sandbox_free(struct sandbox *sandbox);

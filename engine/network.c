@@ -62,6 +62,13 @@ static void on_ask(void *data, struct session_ask *ask)
                         session_answer, ask);
 }
 
+json_t *network_settings(const struct engine *engine, const struct engine_options *options)
+{
+    json_t *settings = options->network ? json_copy(options->network) : json_object();
+    json_object_set(settings, "registries", engine->provision.registries);
+    return settings;
+}
+
 int network_open(struct engine *engine, struct error *err)
 {
     const struct engine_options *options = &engine->options;
@@ -77,8 +84,7 @@ int network_open(struct engine *engine, struct error *err)
     if (r < 0)
         return r;
 
-    cleanup_json json_t *settings = options->network ? json_copy(options->network) : json_object();
-    json_object_set(settings, "registries", engine->provision.registries);
+    cleanup_json json_t *settings = network_settings(engine, options);
     size_t size = (uintptr_t)gateway_program_end - (uintptr_t)gateway_program;
     struct egress_options egress = {
         .directory = directory,

@@ -5,6 +5,8 @@
 #include "engine/internal.h"
 
 int network_open(struct engine *engine, struct error *err);
+/* What the gateway is to have, with those options. */
+json_t *network_settings(const struct engine *engine, const struct engine_options *options);
 /* Once the snapshots are loaded: warns of settings that name a template which is not there. */
 void network_check_templates(const struct engine *engine);
 /* With no server running. */

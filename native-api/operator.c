@@ -55,6 +55,22 @@ static int handle_drain(struct request *request, struct error *err)
     return 0;
 }
 
+static void on_reloaded(void *data, const struct error *error, json_t *report)
+{
+    if (error)
+        reply_error(data, error);
+    else
+        reply_json(data, 200, json_incref(report));
+}
+
+static int handle_reload(struct request *request, struct error *err)
+{
+    const struct native_server *server = &request->native->server;
+    if (!server->reload)
+        return error_say(err, ENOTSUP, "a throwaway server keeps the settings that it began with");
+    return server->reload(server->self, on_reloaded, request, err);
+}
+
 static int handle_pool(struct request *request, struct error *err)
 {
     struct engine_status status = engine_status(request->engine);
@@ -86,11 +102,8 @@ static int handle_shrink(struct request *request, struct error *err)
 static const struct field grow_fields[] = {{"size_mib", FIELD_COUNT, FIELD_REQUIRED}, {0}};
 
 const struct route operator_routes[] = {
-    {"GET", ADMIN "/status", handle_status},
-    {"POST", ADMIN "/drain", handle_drain},
-    {"DELETE", ADMIN "/drain", handle_drain},
-    {"GET", ADMIN "/pool", handle_pool},
-    {"POST", ADMIN "/pool:grow", handle_grow, ROUTE_STRICT, grow_fields},
-    {"POST", ADMIN "/pool:shrink", handle_shrink},
-    {0},
+    {"GET", ADMIN "/status", handle_status},       {"POST", ADMIN "/drain", handle_drain},
+    {"DELETE", ADMIN "/drain", handle_drain},      {"POST", ADMIN "/config:reload", handle_reload},
+    {"GET", ADMIN "/pool", handle_pool},           {"POST", ADMIN "/pool:grow", handle_grow, ROUTE_STRICT, grow_fields},
+    {"POST", ADMIN "/pool:shrink", handle_shrink}, {0},
 };

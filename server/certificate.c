@@ -15,7 +15,7 @@ DEFINE_CLEANUP(X509_STORE_CTX *, X509_STORE_CTX_free)
 struct certificate {
     struct site site;
     SSL_CTX *context;
-    const char *path, *key_path; /* Of the operator's. */
+    const char *path, *key_path; /* Of the operator's, while it is being loaded. */
     struct authority authority;  /* Of a generated one. */
     int64_t issued_at;
 };
@@ -110,19 +110,26 @@ int certificate_load(const struct site *site, const char *path, const char *key_
     return r;
 }
 
-int certificate_reload(struct certificate *certificate, struct error *err)
+int certificate_load_successor(const struct certificate *certificate, const char *path, const char *key_path,
+                               struct certificate **ret, struct error *err)
 {
     CLEANUP(certificate_free) struct certificate *fresh = NULL;
-    int r = certificate_load(&certificate->site, certificate->path, certificate->key_path, &fresh, err);
+    int r = certificate_load(&certificate->site, path, key_path, &fresh, err);
     if (r < 0)
         return r;
     if (certificate_covers_host(fresh) < certificate_covers_host(certificate) ||
         certificate_covers_sandboxes(fresh) < certificate_covers_sandboxes(certificate))
-        return error_say(err, EINVAL, "%s lacks a name that clients are using, %s or *.%s", certificate->path,
+        return error_say(err, EINVAL, "%s lacks a name that clients are using, %s or *.%s", path,
                          certificate->site.host, certificate->site.parent);
-    SSL_CTX_free(certificate->context);
-    certificate->context = TAKE(fresh->context);
+    *ret = TAKE(fresh);
     return 0;
+}
+
+void certificate_replace(struct certificate *certificate, struct certificate *successor)
+{
+    SSL_CTX_free(certificate->context);
+    certificate->context = TAKE(successor->context);
+    certificate_free(successor);
 }
 
 static bool issue(struct certificate *certificate, int64_t now)

@@ -9,8 +9,11 @@ struct certificate;
 /* Fails unless it is in date, fits its key, and covers the site's host or at least the names below that. */
 int certificate_load(const struct site *site, const char *path, const char *key_path, struct certificate **ret,
                      struct error *err);
-/* Reads those files again. If they will not do, the old certificate stays. */
-int certificate_reload(struct certificate *certificate, struct error *err);
+/* Likewise, for one that must also cover all that `certificate` does. */
+int certificate_load_successor(const struct certificate *certificate, const char *path, const char *key_path,
+                               struct certificate **ret, struct error *err);
+/* Takes the successor. */
+void certificate_replace(struct certificate *certificate, struct certificate *successor);
 /* `authority` is in the stored form of common/authority.h. */
 int certificate_generate(const struct site *site, const char *authority, struct certificate **ret, struct error *err);
 void certificate_free(struct certificate *certificate);

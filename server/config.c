@@ -8,6 +8,7 @@
 #include "engine/tenant/keyring.h"
 #include "native-api/profiles.h"
 #include "server/config_keys.h"
+#include "server/config_nearest.h"
 
 #define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyz0123456789-_"
 
@@ -50,6 +51,7 @@ void config_done(struct config *config)
 {
     strv_free(TAKE(config->strings));
     json_decref(TAKE(config->sections));
+    json_decref(TAKE(config->section_values));
 }
 
 struct reader {
@@ -166,6 +168,20 @@ static json_t *section_at(struct config *config, const char *path, size_t size)
     return section;
 }
 
+static void note_value(struct config *config, const char *name, json_t *value)
+{
+    if (!config->section_values)
+        config->section_values = json_object();
+    json_object_set(config->section_values, name, value);
+}
+
+/* A thing that is named exists, even if it is empty. */
+static void add_named(struct config *config, const char *name)
+{
+    section_at(config, name, strlen(name));
+    note_value(config, name, json_null());
+}
+
 static int set_value(struct reader *reader, const struct config_key *key, const char *name, const yaml_node_t *node,
                      struct error *err)
 {
@@ -180,6 +196,7 @@ static int set_value(struct reader *reader, const struct config_key *key, const 
 
     if (key->offset == IN_SECTION) {
         const char *dot = strrchr(name, '.');
+        note_value(reader->config, name, value);
         return json_object_set(section_at(reader->config, name, (size_t)(dot - name)), dot + 1, value);
     }
     void *field = (char *)reader->config + key->offset;
@@ -218,7 +235,7 @@ static const char *key_after(const char *pattern, const char *names)
 }
 
 /* Lists the keys or sections that may stand under `prefix`, which is empty or ends in a dot. */
-static int refuse_unknown(const char *prefix, struct error *err)
+static int refuse_unknown(const char *prefix, const char *word, struct error *err)
 {
     cleanup_buf struct buf list = {0};
     cleanup_strv char **names = NULL;
@@ -235,6 +252,12 @@ static int refuse_unknown(const char *prefix, struct error *err)
         buf_printf(&list, "%s%s", names ? ", " : "", name);
         strv_push(&names, TAKE(name));
     }
+    cleanup_free char *nearest = config_nearest(strrchr(word, '.') ? strrchr(word, '.') + 1 : word, names);
+    if (nearest && strv_contains(names, nearest) && !strchr(word, '.'))
+        return error_say(err, EINVAL, "unknown key; did you mean '%s'?", nearest);
+    if (nearest)
+        return error_say(err, EINVAL, "unknown key here; did you mean '%s'%s?", nearest,
+                         strchr(nearest, '.') || strv_contains(names, nearest) ? "" : ", outside any section");
     return error_say(err, EINVAL, "unknown key; expected one of: %s", buf_string(&list));
 }
 
@@ -262,13 +285,13 @@ static int read_entry(struct reader *reader, const yaml_node_pair_t *pair, const
         key++;
     int r = 0;
     if (!key->name)
-        r = refuse_unknown(prefix, err);
+        r = refuse_unknown(prefix, name + strlen(prefix), err);
     else if (isempty(key_after(key->name, name)))
         r = set_value(reader, key, name, value, err);
     else if (value->type != YAML_MAPPING_NODE && !is_null(value))
         r = error_say(err, EINVAL, "must be a section of keys");
-    else if (strchr("*@", key_after(key->name, name)[-1])) /* A thing that is named exists, even if it is empty. */
-        section_at(reader->config, name, strlen(name));
+    else if (strchr("*@", key_after(key->name, name)[-1]))
+        add_named(reader->config, name);
     if (r < 0)
         return error_wrap(err, r, "%s:%zu: %s", reader->path, reader->line, name);
     return value->type == YAML_MAPPING_NODE ? read_mapping(reader, value, section, err) : 0;

@@ -44,9 +44,9 @@ struct config {
     struct engine_options engine;
     struct firecracker_options firecracker;
     struct native_options native;
-    json_t *sections; /* Those that their parts read for themselves. */
-    json_t *values;   /* What the file has set, by the whole name of each key. */
-    char **strings;   /* Those that came from the file. */
+    json_t *sections;       /* Those that their parts read for themselves. */
+    json_t *section_values; /* The same, by the whole name of each key. */
+    char **strings;         /* Those that came from the file. */
 };
 
 void config_init(struct config *config);

@@ -9,12 +9,12 @@
 #include "common/file.h"
 #include "engine/datadir.h"
 #include "engine/drain.h"
-#include "server/address.h"
+#include "server/config_check.h"
 #include "server/door.h"
 #include "server/environment.h"
-#include "server/host.h"
 #include "server/notify.h"
 #include "server/passage.h"
+#include "server/reload.h"
 #include "server/trust.h"
 
 /* Time for the replies of the last operations to leave. */
@@ -29,6 +29,7 @@ struct server {
     char *trust;                     /* NULL unless that is from our own authority. */
     struct e2b e2b;
     struct native native;
+    struct reloader reloader;
     struct door *door;
     struct watch *signals;
     struct task drained; /* It has a callback once a signal has begun a drain. */
@@ -46,21 +47,6 @@ static void prepare_process(void)
     getrlimit(RLIMIT_NOFILE, &files);
     files.rlim_cur = files.rlim_max;
     setrlimit(RLIMIT_NOFILE, &files);
-}
-
-static int open_port(const struct server *server, struct address *address, struct error *err)
-{
-    cleanup_free char *text = site_listener(&server->site, server->config);
-    int r = address_parse(text, address, err);
-    if (r < 0)
-        return r;
-    if (server->config->runtime == RUNTIME_AUTO && !server->config->engine.runtime->own_kernel &&
-        !address_is_loopback(address))
-        return error_say(err, EPERM,
-                         "will not listen on %s: " CONTAINER_CAVEAT ". To accept that, put 'runtime: container' in a "
-                         "config file",
-                         text);
-    return address_listen(address, err);
 }
 
 static void choose_names(struct server *server, const struct address *address)
@@ -86,10 +72,10 @@ static int open_site(struct server *server, struct error *err)
     int r = site_from_config(config, &server->site, err);
     if (r >= 0 && config->tls_certificate)
         r = certificate_load(&server->site, config->tls_certificate, config->tls_key, &server->certificate, err);
-    if (r < 0)
-        return r;
     struct address address;
-    int port = open_port(server, &address, err);
+    if (r >= 0)
+        r = config_check_listener(config, &server->site, &address, err);
+    int port = r < 0 ? r : address_listen(&address, err);
     if (port < 0)
         return port;
     if (server->certificate && !site_is_address(&server->site) && !certificate_covers_sandboxes(server->certificate))
@@ -129,7 +115,7 @@ static void on_drained(void *data)
 /* A second signal does not wait for the drain. */
 static void begin_stop(struct server *server)
 {
-    if (server->config->on_stop == STOP_KEEP || server->drained.run) {
+    if (server->reloader.current->on_stop == STOP_KEEP || server->drained.run) {
         uv_stop(uv_default_loop());
         return;
     }
@@ -147,6 +133,7 @@ static int check_drained(const struct server *server, struct error *err)
     return error_say(err, EIO, "%zu sandbox%s not been suspended", left, left == 1 ? " has" : "es have");
 }
 
+/* SIGHUP is how a renewed certificate is announced, so a slip elsewhere in the settings must not keep that out. */
 static void on_signal(void *data, int events)
 {
     struct server *server = data;
@@ -156,10 +143,9 @@ static void on_signal(void *data, int events)
         return;
     if (info.ssi_signo != SIGHUP || !server->config->tls_certificate)
         begin_stop(server);
-    else if (certificate_reload(server->certificate, &err) < 0)
+    else if (reloader_run(&server->reloader, NULL, NULL, &err) < 0 &&
+             reloader_renew_certificate(&server->reloader, &err) < 0)
         log_error("keeping the old certificate: %s", err.message);
-    else
-        log_info("reloaded %s", server->config->tls_certificate);
 }
 
 static int watch_signals(struct server *server, struct error *err)
@@ -223,8 +209,10 @@ int serve(const struct config *config, const struct serve_options *options, stru
     int r = engine_open(&engine, &e2b->engine, err);
     if (r < 0)
         return r;
-    server.native =
-        (struct native){e2b->engine, config->native, e2b->scheme, e2b->domain, 0, {.version = config->source.version}};
+    struct native_server program = {config->source.version, options->lifeline < 0 ? reloader_run : NULL,
+                                    &server.reloader};
+    server.native = (struct native){e2b->engine, config->native, e2b->scheme, e2b->domain, 0, program};
+    server.reloader = (struct reloader){config, config, e2b, &server.native, .certificate = server.certificate};
 
     if (!server.certificate && site_serves_tls(&server.site, config))
         r = open_authority(&server, err);
@@ -237,6 +225,7 @@ int serve(const struct config *config, const struct serve_options *options, stru
     for (int turn = 0; turn < FAREWELL_TURNS; turn++)
         uv_run(uv_default_loop(), UV_RUN_NOWAIT);
     size_t count = engine_close(e2b->engine);
+    reloader_done(&server.reloader);
     if (count > 0 && options->lifeline < 0)
         log_info("stopped; %zu sandbox%s will be taken up at the next start, or ended by 'alcove reset'", count,
                  count == 1 ? "" : "es");

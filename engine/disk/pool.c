@@ -1,6 +1,7 @@
 #include "engine/disk/pool.h"
 
 #include <inttypes.h>
+#include <libgen.h>
 #include <linux/btrfs.h>
 #include <linux/loop.h>
 #include <linux/magic.h>
@@ -173,6 +174,18 @@ static void secure_metadata(struct pool *pool)
         log_warn("cannot set space aside for the pool's metadata: %s", strerror(errno));
 }
 
+int pool_check_limit(const char *data_dir, int64_t size_max, struct error *err)
+{
+    cleanup_free char *image = xasprintf("%s/" DATA_POOL_IMAGE, data_dir), *copy = xstrdup(data_dir);
+    char *existing = copy;
+    while (access(existing, F_OK) < 0 && strlen(existing) > 1)
+        existing = dirname(existing);
+    if (size_max > 0 && is_btrfs(existing) && access(image, F_OK) < 0)
+        return error_say(err, EINVAL, "the pool's size cannot be limited: %s is on btrfs, and is the pool itself",
+                         data_dir);
+    return 0;
+}
+
 int pool_open(struct pool *pool, const struct datadir *datadir, int64_t size_max, struct error *err)
 {
     *pool = (struct pool){.path = datadir_path(datadir, DATA_POOL),
@@ -181,11 +194,10 @@ int pool_open(struct pool *pool, const struct datadir *datadir, int64_t size_max
                           .resizing = PTHREAD_MUTEX_INITIALIZER};
     if (is_btrfs(datadir->path) && access(pool->image, F_OK) < 0)
         free(TAKE(pool->image));
-    if (!pool->image && size_max > 0)
-        return error_say(err, EINVAL, "the pool's size cannot be limited: %s is on btrfs, and is the pool itself",
-                         datadir->path);
 
-    int r = dir_make(pool->path, 0700, (uid_t)-1, (gid_t)-1, err);
+    int r = pool_check_limit(datadir->path, size_max, err);
+    if (r >= 0)
+        r = dir_make(pool->path, 0700, (uid_t)-1, (gid_t)-1, err);
     if (r >= 0 && pool->image)
         r = mount_image(pool, datadir, err);
     if (r >= 0)

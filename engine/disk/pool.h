@@ -30,6 +30,8 @@ struct pool_space {
 };
 
 int pool_open(struct pool *pool, const struct datadir *datadir, int64_t size_max, struct error *err);
+/* Fails if the pool of that data directory, which need not exist yet, could not keep to the limit. */
+int pool_check_limit(const char *data_dir, int64_t size_max, struct error *err);
 void pool_close(struct pool *pool);
 /* Waits a little for disks that are still being let go. */
 int pool_unmount(const struct datadir *datadir, struct error *err);

@@ -45,6 +45,14 @@ int images_open(json_t *settings, const struct datadir *datadir, struct images *
     return r;
 }
 
+int images_check(json_t *settings, struct error *err)
+{
+    struct known_hosts hosts = {0};
+    int r = known_hosts_parse(json_object_get(settings, "registries"), &hosts, err);
+    known_hosts_done(&hosts);
+    return r;
+}
+
 void images_close(struct images *images)
 {
     if (!images)

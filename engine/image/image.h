@@ -10,6 +10,8 @@ struct images;
 
 /* `settings` is the operator's "images" section, or NULL. An error names the key. */
 int images_open(json_t *settings, const struct datadir *datadir, struct images **ret, struct error *err);
+/* Finds what that would refuse in them. */
+int images_check(json_t *settings, struct error *err);
 void images_close(struct images *images);
 
 /* How long work says what it is doing, and learns that it should stop. */

@@ -10,7 +10,8 @@ static struct secret *namesake(const struct secrets *secrets, const struct secre
     return secret_find(secrets, &ref);
 }
 
-static int read_terms(struct secrets *secrets, const json_t *definition, struct secret_terms *ret, struct error *err)
+/* Returns the kind of its source. */
+static int read_terms(const json_t *definition, struct secret_terms *ret, struct error *err)
 {
     *ret = (struct secret_terms){
         .source = json_get_string(definition, "source"),
@@ -26,7 +27,23 @@ static int read_terms(struct secrets *secrets, const json_t *definition, struct 
         return error_say(err, EINVAL, "expires_at is not a time");
     struct source source;
     int r = source_parse(ret->source, &source, err);
-    return r < 0 ? r : fetcher_enable(secrets->fetcher, source.kind, err);
+    return r < 0 ? r : (int)source.kind;
+}
+
+int secrets_check_definitions(const json_t *settings, struct error *err)
+{
+    const char *name;
+    json_t *definition;
+    json_object_foreach(json_object_get(settings, "defined"), name, definition) {
+        int r = secret_name_parse(name, (char[NAME_SIZE]){0}, err);
+        if (r >= 0)
+            r = read_terms(definition, &(struct secret_terms){0}, err);
+        if (r >= 0)
+            r = fetcher_check(settings, r, err);
+        if (r < 0)
+            return error_wrap(err, r, "secrets.defined.%.128s", name);
+    }
+    return 0;
 }
 
 static int read_definition(struct secrets *secrets, const char *name, const json_t *definition, struct secret **ret,
@@ -37,7 +54,9 @@ static int read_definition(struct secrets *secrets, const char *name, const json
     struct secret_terms terms;
     int r = secret_name_parse(name, ref.name, err);
     if (r >= 0)
-        r = read_terms(secrets, definition, &terms, err);
+        r = read_terms(definition, &terms, err);
+    if (r >= 0)
+        r = fetcher_enable(secrets->fetcher, r, err);
     if (r >= 0)
         r = store_find_tenant(secrets->store, json_get_string(definition, "tenant") ?: DEFAULT_TENANT, tenant, err);
     if (r < 0)

@@ -74,6 +74,15 @@ int fetcher_enable(struct fetcher *fetcher, enum source_kind kind, struct error 
     return r;
 }
 
+int fetcher_check(const json_t *settings, enum source_kind kind, struct error *err)
+{
+    void *state = NULL;
+    int r = backends[kind]->open ? backends[kind]->open(settings, &state, err) : 0;
+    if (state)
+        backends[kind]->close(state);
+    return r;
+}
+
 bool fetcher_busy(const struct fetcher *fetcher)
 {
     for (int kind = 0; kind < SOURCE_KINDS; kind++)

@@ -10,6 +10,8 @@ struct fetcher;
 struct fetcher *fetcher_new(const json_t *settings);
 /* Sets up the backend for a kind of source, which has to be done before one is fetched. */
 int fetcher_enable(struct fetcher *fetcher, enum source_kind kind, struct error *err);
+/* Finds what that would refuse, and keeps nothing. */
+int fetcher_check(const json_t *settings, enum source_kind kind, struct error *err);
 bool fetcher_busy(const struct fetcher *fetcher);
 void fetcher_free(struct fetcher *fetcher);
 

@@ -53,3 +53,4 @@ void secret_succeed(struct secret *draft, const struct secret *old);
 
 /* defined.c: makes the stored secrets agree with the operator's. Blocks. */
 int secrets_define(struct secrets *secrets, json_t *definitions, struct error *err);
+int secrets_check_definitions(const json_t *settings, struct error *err);

@@ -165,20 +165,39 @@ static int load(struct secrets *secrets, struct error *err)
     return r < 0 ? error_wrap(err, r, "load the secrets") : 0;
 }
 
-/* A backend that has settings is set up even if nothing uses it yet, so that a mistake shows at once. */
-static int enable_backends(struct secrets *secrets, const json_t *settings, struct error *err)
+static int enable_backend(struct fetcher *fetcher, const json_t *settings, enum source_kind kind, struct error *err)
 {
-    int r = json_object_get(settings, "vault") ? fetcher_enable(secrets->fetcher, SOURCE_VAULT, err) : 0;
+    return fetcher ? fetcher_enable(fetcher, kind, err) : fetcher_check(settings, kind, err);
+}
+
+/* A backend that has settings is set up even if nothing uses it yet, so that a mistake shows at once. Without a fetcher
+ * they are only checked. */
+static int enable_backends(struct fetcher *fetcher, const json_t *settings, struct error *err)
+{
+    const json_t *sources = json_object_get(settings, "allow_sources");
+    int r = json_object_get(settings, "vault") ? enable_backend(fetcher, settings, SOURCE_VAULT, err) : 0;
     if (r >= 0 && json_object_get(settings, "aws"))
-        r = fetcher_enable(secrets->fetcher, SOURCE_AWS, err);
-    for (size_t i = 0; r >= 0 && i < json_array_size(secrets->allowed_sources); i++) {
-        r = source_kind_of(json_string_value(json_array_get(secrets->allowed_sources, i)), err);
+        r = enable_backend(fetcher, settings, SOURCE_AWS, err);
+    for (size_t i = 0; r >= 0 && i < json_array_size(sources); i++) {
+        r = source_kind_of(json_string_value(json_array_get(sources, i)), err);
         if (r >= 0)
-            r = fetcher_enable(secrets->fetcher, r, err);
+            r = enable_backend(fetcher, settings, r, err);
         if (r < 0)
             error_prepend(err, "secrets.allow_sources, entry %zu", i + 1);
     }
     return r;
+}
+
+int secrets_check(const json_t *settings, struct error *err)
+{
+    const char *key_file = json_get_string(settings, "key_file");
+    struct cipher_key key;
+    int r = key_file ? seal_load_key(key_file, false, &key, err) : 0;
+    explicit_bzero(&key, sizeof(key));
+    if (r < 0)
+        return error_wrap(err, r, "secrets.key_file");
+    r = enable_backends(NULL, settings, err);
+    return r < 0 ? r : secrets_check_definitions(settings, err);
 }
 
 int secrets_open(const json_t *settings, const char *issuer, const struct datadir *datadir, struct store *store,
@@ -196,7 +215,7 @@ int secrets_open(const json_t *settings, const char *issuer, const struct datadi
     STAILQ_INIT(&secrets->changes);
     int r = open_keys(secrets, json_get_string(settings, "key_file"), issuer ? issuer : "", datadir, err);
     if (r >= 0)
-        r = enable_backends(secrets, settings, err);
+        r = enable_backends(secrets->fetcher, settings, err);
     if (r >= 0)
         r = load(secrets, err);
     if (r >= 0)

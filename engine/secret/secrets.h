@@ -10,6 +10,8 @@ struct secrets;
 /* `settings` is the operator's "secrets" section, or NULL. `issuer` is the server's URL as its clients know it. */
 int secrets_open(const json_t *settings, const char *issuer, const struct datadir *datadir, struct store *store,
                  struct secrets **ret, struct error *err);
+/* Finds what that would refuse in the settings, as far as it does not depend on what is stored. */
+int secrets_check(const json_t *settings, struct error *err);
 /* Whether work is under way that closing has to wait for. */
 bool secrets_busy(const struct secrets *secrets);
 void secrets_close(struct secrets *secrets);

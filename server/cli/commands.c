@@ -16,6 +16,7 @@ const struct command *const commands[] = {
     &secret_command,
     &audit_command,
     &status_command,
+    &config_command,
     &drain_command,
     &pool_command,
     &reset_command,

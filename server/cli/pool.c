@@ -45,8 +45,8 @@ static int64_t parse_mib(const char *text)
 {
     static const char units[] = "MGT";
     char *end;
-    double mib = isdigit((unsigned char)*text) ? strtod(text, &end) : 0;
-    if (mib <= 0)
+    double mib = strtod(text, &end);
+    if (!isdigit((unsigned char)*text))
         return 0;
     end += *end == ' ';
     const char *unit = *end ? strchr(units, toupper((unsigned char)*end)) : NULL;

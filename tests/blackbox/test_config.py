@@ -21,7 +21,7 @@ HOST_MIB = int(re.search(r"MemTotal: +(\d+)", Path("/proc/meminfo").read_text())
             "\n\ncolour: red",
             "3: colour: unknown key; expected one of: listen, public_url, behind_proxy, data_dir,",
         ),
-        ("sandbox:\n  cpus: 1\n  gpus: 1", "3: sandbox.gpus: unknown key; expected one of: cpus, memory_mib,"),
+        ("sandbox:\n  cpus: 1\n  gpus: 1", "3: sandbox.gpus: unknown key; did you mean 'cpus'?"),
         ("sandbox:\n  cpus: many", "2: sandbox.cpus: must be a whole number from 1 to 1024, not 'many'"),
         ("sandbox: {cpus: 0}", "1: sandbox.cpus: must be a whole number from 1 to 1024, not '0'"),
         ("sandbox: {cpus: [1]}", "1: sandbox.cpus: must be a single value"),

@@ -3,6 +3,7 @@
 import pytest
 
 from tests.blackbox.state import restart
+from tests.blackbox.wire import alcove
 from tests.lab import Handshake, Request, plan
 from tests.lab.plan import COM, ECHO, HTTP, HTTPS, NAMELESS, NET, ORG, PRIVATE
 from tests.network import probe
@@ -169,3 +170,17 @@ def test_a_sandbox_keeps_its_profiles_name_but_not_its_definition(lab, create):
         restart(server)
         assert [guest.tcp(address, ECHO) for address in (COM, ORG)] == ["refused", "refused"]
         assert create(server).tcp(COM, ECHO) == "ok"
+
+
+def test_a_reload_cuts_the_flows_that_are_now_refused(lab, create):
+    def reload(settings):
+        server.configure(settings)
+        return alcove("config", "reload", "--data-dir", server.data_dir).returncode
+
+    with lab.server("network: {profiles: {team: {default: allow}}}") as server:
+        guest = create(server, **profile("team"))
+        kept, by_operator, by_profile = (guest.flow(address) for address in (COM, ORG, NET))
+        assert reload(f"network: {{deny: [{COM}], profile: absent}}") == 1
+        assert reload(f"network: {{deny: [{ORG}], profiles: {{team: {{default: allow, deny: [{NET}]}}, new: }}}}") == 0
+        assert (guest.echo(kept), guest.receive(by_operator), guest.receive(by_profile)) == ("ok", "reset", "reset")
+        assert create(server, **profile("new")).tcp(COM, ECHO) == "refused"

@@ -58,8 +58,7 @@ TEST(config, errors_name_the_file_the_line_and_the_key)
     const char *const cases[][2] = {
         {"\nsandbox:\n  cpus: 0\n", "a.yaml:3: sandbox.cpus: must be a whole number from 1 to 1024, not '0'"},
         {"sandbox: {cpus: 1.5}", "a.yaml:1: sandbox.cpus: must be a whole number from 1 to 1024, not '1.5'"},
-        {"sandbox:\n  cpu: 1\n", "a.yaml:2: sandbox.cpu: unknown key; expected one of: cpus, memory_mib, disk_mib, "
-                                 "processes, max_lifetime_seconds"},
+        {"sandbox:\n  cpu: 1\n", "a.yaml:2: sandbox.cpu: unknown key; did you mean 'cpus'?"},
         {"sandbox: 2\n", "a.yaml:1: sandbox: must be a section of keys"},
         {"runtime: docker\n", "a.yaml:1: runtime: must be one of auto, container, firecracker, not 'docker'"},
         {"data_dir: /a\ndata_dir: /b\n", "a.yaml:2: data_dir: is set twice"},
