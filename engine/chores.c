@@ -43,7 +43,7 @@ static bool has_guests(const struct engine *engine)
 
 static void *pool_due(struct engine *engine, int64_t *ret_sleep)
 {
-    bool can_fill = has_guests(engine) || warm_is_preparing(engine) || volume_images_mounted();
+    bool can_fill = has_guests(engine) || warm_is_preparing(engine) || volume_images_mounted() || engine->staging;
     return can_fill || pool_is_full(engine) ? &engine->pool : NULL;
 }
 

@@ -5,11 +5,13 @@
 
 #include "common/clock.h"
 #include "common/file.h"
+#include "engine/backup/staging.h"
 #include "engine/event/history.h"
 #include "engine/event/webhook.h"
 #include "engine/guest/envd.h"
 #include "engine/network.h"
 #include "engine/session/attachment.h"
+#include "engine/store/copy.h"
 #include "engine/volume/internal.h"
 
 #define COURIERS_MAX 128         /* Enough that a dozen tenants, with all their receivers silent, hold up nobody. */
@@ -77,6 +79,21 @@ static void prepare_default_guest(const struct engine *engine)
         log_error("%s", err.message);
 }
 
+/* Even to open a newer program's database would write to it. */
+static int open_datadir(struct datadir *datadir, const char *path, bool to_serve, struct error *err)
+{
+    int r = datadir_open(datadir, path, to_serve, err);
+    if (r < 0)
+        return r;
+    cleanup_free char *database = datadir_path(datadir, DATA_DATABASE);
+    if (store_peek_version(database) > store_own_version())
+        return error_say(err, ENOTSUP, "the database was written by a newer alcove: upgrade this one");
+    if (to_serve && faccessat(datadir->lock, DATA_RESTORING, F_OK, 0) == 0)
+        return error_say(err, EINVAL, "%s was not restored to the end: remove it with 'alcove reset', and try again",
+                         datadir->path);
+    return 0;
+}
+
 static int open_store(struct engine *engine, struct error *err)
 {
     cleanup_free char *database = datadir_path(&engine->datadir, DATA_DATABASE);
@@ -107,7 +124,7 @@ static int open_parts(struct engine *engine, struct error *err)
     const struct engine_options *options = &engine->options;
     int r = measure_host(engine, err);
     if (r >= 0)
-        r = datadir_open(&engine->datadir, options->data_dir, true, err);
+        r = open_datadir(&engine->datadir, options->data_dir, true, err);
     if (r >= 0)
         r = template_open_base(&engine->base, options->cache_dir, err);
     if (r >= 0)
@@ -149,7 +166,7 @@ static int open_parts(struct engine *engine, struct error *err)
     engine->crews[CREW_COURIERS] = workers_new(COURIERS_MAX);
     static const struct chore *const chores[] = {
         &pool_chore,  &memory_chore, &quarantine_chore, &prune_chore,   &archive_chore, &collect_chore,
-        &build_chore, &volume_chore, &audit_chore,      &history_chore, NULL,
+        &build_chore, &volume_chore, &audit_chore,      &history_chore, &staging_chore, NULL,
     };
     engine->janitor = janitor_new(engine, chores);
     r = warm_open(engine, err);
@@ -229,6 +246,7 @@ void engine_wind_down(struct engine *engine)
     janitor_stop(engine->janitor);
     builder_stop(engine);
     webhooks_stop(engine);
+    staging_cancel(engine);
     warm_give_way(engine);
     attachments_end(NULL, &(struct error){ESHUTDOWN, "the server is stopping"});
     int64_t storage_deadline = clock_monotonic() + STORAGE_GRACE;
@@ -305,7 +323,7 @@ static int empty_archive(const struct engine_options *options, const struct data
 int engine_reset(const struct engine_options *options, struct error *err)
 {
     struct datadir datadir;
-    int r = datadir_open(&datadir, options->data_dir, false, err);
+    int r = open_datadir(&datadir, options->data_dir, false, err);
     if (r >= 0)
         r = options->runtime->purge(datadir.server, err);
     if (r >= 0)
@@ -326,7 +344,7 @@ char *engine_stored_runtime(const char *data_dir)
     struct store *store = NULL;
     char *name = NULL;
     cleanup_free char *database =
-        datadir_open(&datadir, data_dir, false, NULL) < 0 ? NULL : datadir_path(&datadir, DATA_DATABASE);
+        open_datadir(&datadir, data_dir, false, NULL) < 0 ? NULL : datadir_path(&datadir, DATA_DATABASE);
     if (database && access(database, F_OK) == 0 && store_open(database, &store, NULL) >= 0)
         store_find_runtime(store, datadir.node, &name, NULL);
     store_close(store);

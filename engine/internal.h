@@ -106,7 +106,7 @@ struct engine {
     bool sweep_due, resizing;
     atomic_bool closing;
     struct drain drain;
-    struct staging *staging; /* Of backups. */
+    struct staging *staging; /* The backup that is being gathered, or NULL. */
     json_t *aliases;         /* An array of all that reloads have set, since a build may still be reading one. */
 
     void *by_id; /* A tsearch() tree of both lists. */
@@ -186,6 +186,9 @@ void orders_close(struct engine *engine);
 const char *order_id(const struct order *order);
 /* Tells watchers that an operation which is part of no order has begun, or has ended. */
 void orders_note_operation(const struct operation *operation, bool ended);
+
+/* backup/ */
+extern const struct chore staging_chore;
 
 /* build/ */
 int builder_open(struct engine *engine, struct error *err);

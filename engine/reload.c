@@ -4,12 +4,13 @@
 #include "engine/network.h"
 
 /* The others are built into something at the start: a cgroup, a crew, a pool, a client. */
-#define RELOADING(X)                                                                                                   \
-    X(defaults)                                                                                                        \
-    X(max_lifetime_seconds) X(max_sandboxes) X(volume_mib) X(memory_overcommit) X(queue_seconds)                       \
-        X(snapshots.suspend_after_seconds) X(snapshots.keep_local_seconds) X(snapshots.disk_interval_seconds)          \
-            X(snapshots.disk_keep) X(snapshots.full_interval_seconds) X(snapshots.full_keep) X(builds.timeout_seconds) \
-                X(builds.cache_seconds) X(builds.max_upload_mib) X(builds.keep_variables) X(warm) X(audit)             \
+#define RELOADING(X)                                                                                        \
+    X(defaults)                                                                                             \
+    X(max_lifetime_seconds)                                                                                 \
+    X(max_sandboxes) X(volume_mib) X(memory_overcommit) X(queue_seconds) X(snapshots.suspend_after_seconds) \
+        X(snapshots.keep_local_seconds) X(snapshots.disk_interval_seconds) X(snapshots.disk_keep)           \
+            X(snapshots.full_interval_seconds) X(snapshots.full_keep) X(builds.timeout_seconds)             \
+                X(builds.cache_seconds) X(builds.max_upload_mib) X(builds.keep_variables) X(warm) X(audit)  \
                     X(login_password)
 
 bool engine_option_reloads(size_t offset)

@@ -1,4 +1,5 @@
 /* The admin routes that act on the server as a whole. */
+#include "engine/backup/staging.h"
 #include "engine/drain.h"
 #include "engine/status.h"
 #include "native-api/clearance.h"
@@ -7,15 +8,20 @@
 #define ADMIN "/admin/api/v1"
 #define POOL_MAX_MIB INT32_MAX
 
+static json_t *render_troubles(json_t *by_sandbox)
+{
+    json_t *list = json_array(), *message;
+    const char *id;
+    json_object_foreach(by_sandbox, id, message)
+        json_array_append_new(list, json_pack("{s:o, s:O}", "sandbox_id", json_id("sbx_", id), "message", message));
+    return list;
+}
+
 static json_t *render_drain(const struct engine *engine)
 {
     const struct drain *drain = drain_state(engine);
-    json_t *failures = json_array(), *message;
-    const char *id;
-    json_object_foreach(drain->failures, id, message)
-        json_array_append_new(failures, json_pack("{s:o, s:O}", "sandbox_id", json_id("sbx_", id), "message", message));
     return json_pack("{s:b, s:I, s:o}", "draining", drain->on, "pending", (json_int_t)drain->pending, "failures",
-                     failures);
+                     render_troubles(drain->failures));
 }
 
 static json_t *json_mib(int64_t bytes)
@@ -71,6 +77,33 @@ static int handle_reload(struct request *request, struct error *err)
     return server->reload(server->self, on_reloaded, request, err);
 }
 
+static void on_staged(void *data, const struct error *error, const struct staged *staged)
+{
+    struct request *request = data;
+    request_on_abandon(request, NULL, NULL);
+    if (error)
+        reply_error(request, error);
+    else
+        reply_json(request, 201,
+                   json_pack("{s:s, s:o, s:I, s:I, s:I, s:o}", "id", staged->id, "data_dir",
+                             json_text(staged->data_dir), "sandboxes", (json_int_t)staged->sandboxes, "snapshots",
+                             (json_int_t)staged->snapshots, "volumes", (json_int_t)staged->volumes, "disk_only",
+                             render_troubles(staged->disk_only)));
+}
+
+static void on_backup_abandoned(void *engine)
+{
+    staging_cancel(engine);
+}
+
+static int handle_backup(struct request *request, struct error *err)
+{
+    int r = staging_begin(request->engine, on_staged, request, err);
+    if (r >= 0)
+        request_on_abandon(request, on_backup_abandoned, request->engine);
+    return r;
+}
+
 static int handle_pool(struct request *request, struct error *err)
 {
     struct engine_status status = engine_status(request->engine);
@@ -102,8 +135,13 @@ static int handle_shrink(struct request *request, struct error *err)
 static const struct field grow_fields[] = {{"size_mib", FIELD_COUNT, FIELD_REQUIRED}, {0}};
 
 const struct route operator_routes[] = {
-    {"GET", ADMIN "/status", handle_status},       {"POST", ADMIN "/drain", handle_drain},
-    {"DELETE", ADMIN "/drain", handle_drain},      {"POST", ADMIN "/config:reload", handle_reload},
-    {"GET", ADMIN "/pool", handle_pool},           {"POST", ADMIN "/pool:grow", handle_grow, ROUTE_STRICT, grow_fields},
-    {"POST", ADMIN "/pool:shrink", handle_shrink}, {0},
+    {"GET", ADMIN "/status", handle_status},
+    {"POST", ADMIN "/drain", handle_drain},
+    {"DELETE", ADMIN "/drain", handle_drain},
+    {"POST", ADMIN "/config:reload", handle_reload},
+    {"POST", ADMIN "/backups", handle_backup},
+    {"GET", ADMIN "/pool", handle_pool},
+    {"POST", ADMIN "/pool:grow", handle_grow, ROUTE_STRICT, grow_fields},
+    {"POST", ADMIN "/pool:shrink", handle_shrink},
+    {0},
 };

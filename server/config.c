@@ -81,7 +81,7 @@ static int read_choice(const char *const *choices, const char *text, struct erro
 {
     cleanup_buf struct buf list = {0};
     for (int i = 0; choices[i]; i++) {
-        if (streq(text, choices[i]))
+        if (strcasecmp(text, choices[i]) == 0)
             return i;
         buf_printf(&list, "%s%s", i > 0 ? ", " : "", choices[i]);
     }
@@ -118,7 +118,7 @@ static int read_scalar(const struct reader *reader, const struct config_key *key
         return read_path(reader, text, ret, err);
     *ret = key->kind == KIND_NUMBER ? json_integer(number)
            : key->kind == KIND_FLAG ? json_boolean(strcasecmp(text, "true") == 0)
-                                    : json_text(text);
+                                    : json_text(key->kind == KIND_CHOICE ? key->choices[r] : text);
     return 0;
 }
 
@@ -330,9 +330,28 @@ static int read_document(struct reader *reader, yaml_parser_t *parser, struct er
     return r < 0 ? r : root != NULL;
 }
 
+/* Neither shows in an editor, and what the parser says of them is of no help. */
+static void point_out_blanks(FILE *file, struct error *err)
+{
+    cleanup_free char *line = NULL;
+    size_t size = 0;
+    rewind(file);
+    for (size_t number = 1; getline(&line, &size, file) > 0; number++) {
+        line[strcspn(line, "#")] = '\0';
+        size_t indent = strspn(line, " \t");
+        bool has_tab = memchr(line, '\t', indent) && !strchr("\r\n", line[indent]);
+        if (!has_tab && !strstr(line, "\u00a0"))
+            continue;
+        cleanup_free char *advice = xasprintf("Line %zu has a %s: write plain spaces", number,
+                                              has_tab ? "tab in its indentation" : "no-break space");
+        error_add_sentence(err, advice);
+        return;
+    }
+}
+
 int config_load(struct config *config, const char *path, struct error *err)
 {
-    struct stat st;
+    struct stat st = {0};
     cleanup_file FILE *file = fopen(path, "re");
     if (!file || (fstat(fileno(file), &st) == 0 && S_ISDIR(st.st_mode)))
         return error_set(err, file ? EISDIR : errno, "cannot read %s", path);
@@ -346,6 +365,8 @@ int config_load(struct config *config, const char *path, struct error *err)
     while (r > 0)
         r = read_document(&reader, &parser, err);
     yaml_parser_delete(&parser);
+    if (r < 0 && S_ISREG(st.st_mode))
+        point_out_blanks(file, err);
     strv_free(reader.seen);
     config->engine.network = json_object_get(config->sections, "network");
     config->engine.builds.aliases = json_object_get(json_object_get(config->sections, "templates"), "aliases");

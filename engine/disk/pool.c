@@ -30,11 +30,7 @@
 #define COMMIT_INTERVAL SECONDS(1) /* While it is full. */
 #define UNMOUNT_TIMEOUT SECONDS(10)
 
-#define DISKS "disks"
-#define SNAPSHOTS "snapshots"
-#define VOLUMES "volumes"
 #define RUNTIME "runtime"
-#define STAGING "staging"
 
 static int64_t free_bytes(const char *path)
 {
@@ -207,13 +203,13 @@ int pool_open(struct pool *pool, const struct datadir *datadir, int64_t size_max
     if (r >= 0 && chmod(pool->path, 0700) < 0)
         r = error_set(err, errno, "protect %s", pool->path);
     if (r >= 0)
-        r = make_image_directory(pool, DISKS, err);
+        r = make_image_directory(pool, POOL_DISKS, err);
     if (r >= 0)
-        r = make_image_directory(pool, SNAPSHOTS, err);
+        r = make_image_directory(pool, POOL_SNAPSHOTS, err);
     if (r >= 0)
-        r = make_image_directory(pool, VOLUMES, err);
+        r = make_image_directory(pool, POOL_VOLUMES, err);
     if (r >= 0)
-        r = make_image_directory(pool, STAGING, err);
+        r = make_image_directory(pool, POOL_STAGING, err);
     return r < 0 ? r : make_image_directory(pool, RUNTIME, err);
 }
 
@@ -368,22 +364,22 @@ int pool_maintain(struct pool *pool, int64_t unwritten, struct error *err)
 
 char *pool_disk_path(const struct pool *pool, const char *slot)
 {
-    return xasprintf("%s/" DISKS "/%s", pool->path, slot);
+    return xasprintf("%s/" POOL_DISKS "/%s", pool->path, slot);
 }
 
 char *pool_snapshot_path(const struct pool *pool, const char *id)
 {
-    return xasprintf("%s/" SNAPSHOTS "/%s", pool->path, id);
+    return xasprintf("%s/" POOL_SNAPSHOTS "/%s", pool->path, id);
 }
 
 char *pool_volume_path(const struct pool *pool, const char *id)
 {
-    return xasprintf("%s/" VOLUMES "/%s", pool->path, id);
+    return xasprintf("%s/" POOL_VOLUMES "/%s", pool->path, id);
 }
 
 char *pool_staging_path(const struct pool *pool, const char *id)
 {
-    return xasprintf("%s/" STAGING "/%s", pool->path, id);
+    return xasprintf("%s/" POOL_STAGING "/%s", pool->path, id);
 }
 
 char *pool_runtime_path(const struct pool *pool)

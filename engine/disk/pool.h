@@ -12,6 +12,11 @@
 
 #define POOL_MIN_MIB 1024
 
+#define POOL_DISKS "disks"
+#define POOL_SNAPSHOTS "snapshots"
+#define POOL_VOLUMES "volumes"
+#define POOL_STAGING "staging"
+
 struct pool {
     char *path;
     char *image;      /* NULL if the data directory is btrfs. */

@@ -5,6 +5,9 @@
 #include <sqlite3.h>
 #include <stdarg.h>
 #include <sys/queue.h>
+#include <sys/stat.h>
+
+#include "common/encoding.h"
 
 struct db_rows {
     const char *sql;
@@ -177,6 +180,44 @@ int db_open(const char *path, struct db **ret, struct error *err)
     }
     *ret = db;
     return 0;
+}
+
+int db_copy(struct db *db, const char *path, struct error *err)
+{
+    cleanup_close int fd = open(path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    if (fd < 0)
+        return error_set(err, errno, "create %s", path);
+    struct db *reader = xzalloc(sizeof(*reader));
+    const char *source = sqlite3_db_filename(db->connection, "main");
+    if (check(reader, sqlite3_open_v2(source, &reader->connection, SQLITE_OPEN_READONLY | SQLITE_OPEN_NOMUTEX, NULL)))
+        sqlite3_busy_timeout(reader->connection, 2000);
+    db_run(reader, "VACUUM INTO $1", "s", path);
+    int r = reader->error.code != 0 ? error_say(err, reader->error.code, "%s", reader->error.message) : 0;
+    db_close(reader);
+    return r;
+}
+
+/* Even a reader makes a log and an index of that, unless it is told that the file is immutable; but then it ignores a
+ * log that a crash has left. In exclusive mode it keeps the index in memory, and without locks it needs no write access
+ * for that. */
+int64_t db_peek(const char *path, const char *sql)
+{
+    cleanup_free char *log = xasprintf("%s-wal", path);
+    cleanup_buf struct buf uri = {0};
+    struct stat st;
+    buf_puts(&uri, "file:");
+    url_encode(&uri, path);
+    buf_puts(&uri, stat(log, &st) == 0 && st.st_size > 0 ? "?vfs=unix-none" : "?immutable=1");
+
+    struct db *db = xzalloc(sizeof(*db));
+    if (check(db, sqlite3_open_v2(buf_string(&uri), &db->connection, SQLITE_OPEN_READONLY | SQLITE_OPEN_URI, NULL)))
+        sqlite3_db_config(db->connection, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1, NULL);
+    db_run_script(db, "PRAGMA locking_mode = EXCLUSIVE");
+    int64_t number = 0;
+    for (struct db_rows *rows = db_query(db, sql, ""); db_next(db, rows);)
+        number = db_int(rows, 0);
+    db_close(db);
+    return number;
 }
 
 void db_close(struct db *db)

@@ -11,6 +11,11 @@ struct db_rows;
 int db_open(const char *path, struct db **ret, struct error *err);
 void db_close(struct db *db);
 
+/* Writes what has been committed to a new file, by a connection of its own. */
+int db_copy(struct db *db, const char *path, struct error *err);
+/* The number that a query gives in a database that nobody has open, or 0. It writes nothing and makes no file. */
+int64_t db_peek(const char *path, const char *sql);
+
 /* Takes the connection's lock, which db_commit() gives back. */
 void db_begin(struct db *db, bool synced);
 int db_commit(struct db *db, struct error *err);

@@ -18,6 +18,8 @@ const struct command *const commands[] = {
     &status_command,
     &config_command,
     &drain_command,
+    &backup_command,
+    &restore_command,
     &pool_command,
     &reset_command,
     &bench_command,

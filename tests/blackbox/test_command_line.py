@@ -318,6 +318,7 @@ def test_newer_schema_is_refused(own_server):
     with closing(sqlite3.connect(own_server.data_dir / "alcove.db")) as database, database:
         database.execute("INSERT INTO schema_versions VALUES (99, 0)")
     result = serve_again(own_server)
+    (own_server.data_dir / "alcove.db").unlink()  # Else not even a reset would touch the directory.
     assert result.returncode == 1
     assert "newer alcove" in result.stderr
 

@@ -45,6 +45,11 @@ def test_check_finds_what_a_start_would_refuse(tmp_path, text, message):
     assert (status, output[: len(message)]) == (1, message)
 
 
+@pytest.mark.parametrize(("line", "name"), [("\tcpus: 1", "tab in its indentation"), ("  cpus:\xa01", "no-break space")])
+def test_a_blank_that_cannot_be_seen_is_named(tmp_path, line, name):
+    assert f"Line 2 has a {name}" in check(tmp_path, f"sandbox:\n{line}\n")[1]
+
+
 def test_check_makes_nothing(tmp_path):
     assert check(tmp_path, "data_dir: data\nstorage: {directory: objects}") == (0, "FILE is in order\n")
     assert os.listdir(tmp_path) == ["alcove.yaml"]
@@ -56,9 +61,10 @@ def test_check_makes_nothing(tmp_path):
         lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
         lambda text: text.replace("\n", "\r").encode(),
         lambda text: text.replace("\n", "\r\n").encode("utf-16"),
+        lambda text: text.replace("warn", "WARN").encode(),
         lambda text: text.replace("\n", " \t\n").rstrip().encode(),
     ],
-    ids=["CRLF and a mark", "CR", "UTF-16", "trailing blanks"],
+    ids=["CRLF and a mark", "CR", "UTF-16", "capitals", "trailing blanks"],
 )
 def test_how_a_file_was_saved_makes_no_difference(tmp_path, save):
     for text in (CLEAN, CLEAN + "  profile: none\n", CLEAN.replace("cpus: 1", "cpus: 0")):

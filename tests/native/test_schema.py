@@ -19,7 +19,7 @@ network: {profile: offline}
 warm: {max: 4, max_memory_mib: 16}
 """
 ENDLESS = ["GET /v1/sandboxes/{id}/lifecycle-events", "GET /v1/sandboxes/{id}/metrics-stream"]
-DISRUPTIVE = [f"POST /admin/api/v1/{name}" for name in ("drain", "pool:grow", "pool:shrink")]
+DISRUPTIVE = [f"POST /admin/api/v1/{name}" for name in ("drain", "backups", "pool:grow", "pool:shrink")]
 NEEDS_WEBSOCKET = "GET /v1/sessions/{session_id}/attach"
 
 

@@ -1,0 +1,49 @@
+#include "engine/store/copy.h"
+
+#include "engine/store/internal.h"
+#include "engine/store/migrations.h"
+
+int64_t store_own_version(void)
+{
+    return (int64_t)strv_length((char *const *)migrations);
+}
+
+int64_t store_peek_version(const char *path)
+{
+    return db_peek(path, "SELECT MAX(version) FROM schema_versions");
+}
+
+int store_copy(struct store *store, const char *path, struct error *err)
+{
+    return db_copy(store->db, path, err);
+}
+
+int store_replace_contents(struct store *store, const struct store_contents *contents, struct error *err)
+{
+    struct db *db = store->db;
+    db_begin(db, false);
+    /* The sandboxes that stay keep their rows, on which their operations and idempotency keys hang. */
+    db_run(db, "UPDATE sandboxes SET state = 'deleted'", "");
+    for (size_t i = 0; i < contents->sandbox_count; i++)
+        table_save(db, &sandbox_table, &contents->sandboxes[i]);
+    db_run_script(db, "DELETE FROM sandboxes WHERE state = 'deleted';"
+                      "DELETE FROM order_keys WHERE order_id IN (SELECT id FROM orders WHERE finished_at = 0);"
+                      "DELETE FROM orders WHERE finished_at = 0; DELETE FROM snapshots; DELETE FROM volumes");
+    for (size_t i = 0; i < contents->snapshot_count; i++)
+        table_save(db, &snapshot_table, &contents->snapshots[i]);
+    for (size_t i = 0; i < contents->volume_count; i++)
+        table_save(db, &volume_table, &contents->volumes[i]);
+    return db_commit(db, err);
+}
+
+int store_give_to_node(struct store *store, const char *node, struct error *err)
+{
+    static const char *const updates[] = {
+        "UPDATE sandboxes SET node = $1", "UPDATE snapshots SET node = $1", "UPDATE volumes SET node = $1",
+        "UPDATE orders SET node = $1",    "UPDATE builds SET node = $1",
+    };
+    db_begin(store->db, true);
+    for (size_t i = 0; i < ARRAY_SIZE(updates); i++)
+        db_run(store->db, updates[i], "s", node);
+    return db_commit(store->db, err);
+}
