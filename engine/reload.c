@@ -1,17 +1,19 @@
 /* Only the gateway can still refuse, so it is told first. The rest is assignments. */
 #include "engine/reload.h"
 
+#include "engine/event/history.h"
 #include "engine/network.h"
 
 /* The others are built into something at the start: a cgroup, a crew, a pool, a client. */
-#define RELOADING(X)                                                                                        \
-    X(defaults)                                                                                             \
-    X(max_lifetime_seconds)                                                                                 \
-    X(max_sandboxes) X(volume_mib) X(memory_overcommit) X(queue_seconds) X(snapshots.suspend_after_seconds) \
-        X(snapshots.keep_local_seconds) X(snapshots.disk_interval_seconds) X(snapshots.disk_keep)           \
-            X(snapshots.full_interval_seconds) X(snapshots.full_keep) X(builds.timeout_seconds)             \
-                X(builds.cache_seconds) X(builds.max_upload_mib) X(builds.keep_variables) X(warm) X(audit)  \
-                    X(login_password)
+/* clang-format off */
+#define RELOADING(X) \
+    X(defaults) X(max_lifetime_seconds) X(max_sandboxes) X(volume_mib) X(memory_overcommit) X(queue_seconds) \
+    X(snapshots.suspend_after_seconds) X(snapshots.keep_local_seconds) \
+    X(snapshots.disk_interval_seconds) X(snapshots.disk_keep) \
+    X(snapshots.full_interval_seconds) X(snapshots.full_keep) \
+    X(builds.timeout_seconds) X(builds.cache_seconds) X(builds.max_upload_mib) X(builds.keep_variables) \
+    X(warm) X(audit) X(events.retention_days) X(events.max_records) X(login_password)
+/* clang-format on */
 
 bool engine_option_reloads(size_t offset)
 {
@@ -42,6 +44,7 @@ static void reconsider(struct engine *engine)
     warm_review(engine);
     curator_wake(engine);
     janitor_wake(engine->janitor, &audit_chore);
+    janitor_wake(engine->janitor, &history_chore);
     janitor_wake(engine->janitor, &build_chore);
     network_check_templates(engine);
 }

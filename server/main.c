@@ -24,6 +24,11 @@ static int configure(struct cli *cli, struct error *err)
         .behind_proxy = cli_option(cli, "behind-proxy"),
     };
     int r = config_read(&cli->config, &source, err);
+    /* A host that is going down must not lose its sandboxes to an edit that was left half done. */
+    if (r < 0 && cli->command == &drain_command && !source.path) {
+        log_warn("going on with the server of %s, though: %s", cli->config.engine.data_dir, err->message);
+        r = 0;
+    }
     log_set_level(cli->config.log_level);
     return r;
 }

@@ -3,9 +3,11 @@
 #include "engine/reload.h"
 #include "server/config_check.h"
 #include "server/config_keys.h"
+#include "server/passage.h"
 
 /* Beside those that the engine takes. */
-#define RELOADING_KEYS "log_level host.on_stop ports.mask_request_host native.strict_runtime native.login_email"
+#define RELOADING_KEYS \
+    "log_level log_format log_requests host.on_stop ports.mask_request_host native.strict_runtime native.login_email"
 
 static bool renews_certificate(const struct reloader *reloader)
 {
@@ -80,6 +82,8 @@ static json_t *commit(struct reloader *reloader)
     if (reloader->fresh_certificate)
         certificate_replace(reloader->certificate, TAKE(reloader->fresh_certificate));
     log_set_level(config->log_level);
+    log_set_format(config->log_format);
+    passage_log_all(config->log_requests);
 
     cleanup_free char *changed_text = join(changed), *waiting_text = join(waiting);
     log_info("reloaded %s; changed: %s", config->file ?: "the default settings",

@@ -18,5 +18,5 @@ def test_readme_example_runs_as_written(server):
 
 def test_documented_settings_are_accepted(tmp_path):
     config = tmp_path / "alcove.yaml"
-    config.write_text(block("docs/operating.md", "yaml").replace("  # max_", "  max_"))
+    config.write_text(block("docs/configuration.md", "yaml").replace("  # max_", "  max_"))
     assert subprocess.run([ALCOVE, "doctor", "--config", config], capture_output=True).returncode == 0

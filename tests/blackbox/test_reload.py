@@ -78,6 +78,7 @@ def test_the_default_file_is_for_every_command_but_run(tmp_path):
     private = ["unshare", "--mount", "--propagation=private", "sh", "-c", script, "sh"]
     for command in (["config", "check"], ["doctor"], ["status"]):
         assert "/etc/alcove/config.yaml:1: colour: unknown key" in alcove(*command, prefix=private).stderr
+    assert "going on with the server of" in alcove("drain", "--data-dir", tmp_path, prefix=private).stderr
     assert alcove("config", "check", "--config", "/dev/null", prefix=private).returncode == 0
     assert alcove("run", "--", "true", prefix=private).returncode == 0
 
