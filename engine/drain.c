@@ -50,25 +50,41 @@ static void on_woken(void *data, const struct outcome *outcome)
     conclude(sandbox, failed ? outcome->error : NULL);
 }
 
-/* A build's own sandbox is left to finish, or to end with the server. */
+/* A build's own sandbox is left to finish, or to end with the server. Creates and wakes that will be refused do not
+ * count, or clients that keep trying could keep a drain from ending. */
 static bool is_concerned(const struct sandbox *sandbox)
 {
     const struct sandbox_record *record = &sandbox->record;
+    const struct operation *operation = TAILQ_FIRST(&sandbox->operations);
     if (!sandbox->engine->drain.on)
         return record->time_left > 0;
-    return !is_builder(record) &&
-           (record->state == STATE_RUNNING || record->state == STATE_PAUSED || !TAILQ_EMPTY(&sandbox->operations));
+    if (is_builder(record))
+        return false;
+    return operation ? !isempty(record->slot) || operation->admission == ADMISSION_GRANTED
+                     : record->state == STATE_RUNNING || record->state == STATE_PAUSED;
 }
 
+static struct operation *own_operation(const struct sandbox *sandbox)
+{
+    struct operation *operation;
+    TAILQ_FOREACH(operation, &sandbox->operations, link)
+        if (operation->completion.run == on_rested || operation->completion.run == on_woken)
+            break;
+    return operation;
+}
+
+/* A wake does not queue, since what is ahead of it may be a client's stop. */
 static void act(struct sandbox *sandbox)
 {
     struct drain *drain = &sandbox->engine->drain;
+    if (drain->busy >= AT_ONCE || (drain->on ? own_operation(sandbox) : TAILQ_FIRST(&sandbox->operations)))
+        return;
     drain->busy++;
     if (drain->on)
         lifecycle_drain(sandbox, (struct completion){on_rested, sandbox});
     else
         engine_wake(&sandbox->record, WAKE_ANY, 0, (struct completion){on_woken, sandbox});
-    TAILQ_FIRST(&sandbox->operations)->cause = drain->on ? "drain" : "end of a drain";
+    own_operation(sandbox)->cause = drain->on ? "drain" : "end of a drain";
 }
 
 static void review(void *data)
@@ -93,7 +109,7 @@ static void review(void *data)
         if (failure && drain->on)
             continue;
         int64_t wait = failure ? sandbox->retry_at - now : 0;
-        if (wait <= 0 && drain->busy < AT_ONCE && TAILQ_EMPTY(&sandbox->operations))
+        if (wait <= 0)
             act(sandbox);
         sleep = MIN(sleep, MAX(wait, REVIEW_INTERVAL));
     }

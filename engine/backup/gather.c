@@ -174,19 +174,27 @@ static void *sweep_due(struct engine *engine, int64_t *ret_sleep)
     return engine;
 }
 
-/* Fails with -EBUSY if some have to stay. */
+static bool sweep_one(const struct engine *engine, const char *id)
+{
+    cleanup_free char *path = xasprintf("%s/" DATA_STAGING "/%s", engine->datadir.path, id);
+    struct stat st;
+    bool is_there = stat(path, &st) == 0;
+    bool is_old = is_there && llabs(clock_wall() - SECONDS(st.st_mtime)) >= UNCLAIMED_TIME;
+    cleanup_close int lock = is_old ? lock_directory(path, NULL) : -1;
+    return (!is_there || lock >= 0) && bundle_discard_staged(engine->datadir.path, id, NULL) >= 0;
+}
+
+/* Fails with -EBUSY if some have to stay. The pool's half is alone if the other went while the pool was unmounted. */
 static int sweep_work(struct engine *engine, void *job, struct error *err)
 {
-    cleanup_strv char **ids = NULL;
+    static const char *const places[] = {DATA_STAGING, (DATA_POOL "/" POOL_STAGING)};
     int r = 0;
-    dir_list(engine->datadir.lock, DATA_STAGING, &ids, NULL);
-    for (char **id = ids; id && *id; id++) {
-        cleanup_free char *path = xasprintf("%s/" DATA_STAGING "/%s", engine->datadir.path, *id);
-        struct stat st;
-        bool is_old = stat(path, &st) == 0 && llabs(clock_wall() - SECONDS(st.st_mtime)) >= UNCLAIMED_TIME;
-        cleanup_close int lock = is_old ? lock_directory(path, NULL) : -1;
-        if (lock < 0 || bundle_discard_staged(engine->datadir.path, *id, NULL) < 0)
-            r = error_set(err, EBUSY, "%s", path);
+    for (size_t i = 0; i < ARRAY_SIZE(places); i++) {
+        cleanup_strv char **ids = NULL;
+        dir_list(engine->datadir.lock, places[i], &ids, NULL);
+        for (char **id = ids; id && *id; id++)
+            if (!sweep_one(engine, *id))
+                r = error_set(err, EBUSY, "backup %s", *id);
     }
     return r;
 }

@@ -201,7 +201,6 @@ int bundle_write(struct bundle *bundle, const char *data_dir, const char *id, st
     return r < 0 ? r : give_name(bundle, err);
 }
 
-/* The part in the pool goes first, since the other is how both are found. */
 int bundle_discard_staged(const char *data_dir, const char *id, struct error *err)
 {
     cleanup_free char *own = staged_path(data_dir, id), *pooled = staged_pool_path(data_dir, id);

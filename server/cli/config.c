@@ -43,6 +43,8 @@ static const struct command verbs[] = {
         .name = "check",
         .summary = "Find what a start would refuse in the settings",
         .run = check,
+        .options = OPTIONS({"data-dir", "DIR", "as given to alcove serve"}, {"listen", "ADDRESS", "likewise"},
+                           {"public-url", "URL", "likewise"}, {"behind-proxy", NULL, "likewise"}),
         .details = "It touches neither the data nor a running server.",
     },
     {

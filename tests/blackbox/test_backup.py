@@ -7,6 +7,7 @@ import sqlite3
 import subprocess
 import sys
 from contextlib import closing
+from uuid import UUID
 
 import pytest
 from e2b import Volume
@@ -36,7 +37,10 @@ def test_a_second_server_gets_everything_back_while_the_first_runs_on(tmp_path):
         Volume.create("shared", **first.sdk_options)
         running = Keeper(first, timeout=1000, volumeMounts=[{"name": "shared", "path": "/mnt/shared"}])
         running.output("echo unsynced >/mnt/shared/note")
-        resting, dead, stubborn = (Keeper(first, timeout=1000) for _ in range(3))
+        resting, dead, stubborn, paused = (Keeper(first, timeout=1000) for _ in range(4))
+        headers = {"Authorization": f"Bearer {first.key}", "Idempotency-Key": "1"}
+        assert first.request("POST", f"/v1/sandboxes/sbx_{UUID(paused.id)}:pause", headers=headers).status == 202
+        settles(paused.stored, "paused")
         template = resting.snapshot(name="made")["snapshotID"]
         resting.pause()
         settles(resting.stored, "suspended")
@@ -47,7 +51,7 @@ def test_a_second_server_gets_everything_back_while_the_first_runs_on(tmp_path):
             make_undumpable(stubborn)
 
         report = back_up(first, tmp_path)
-        assert (report["sandboxes"], report["volumes"]) == (4, 1)
+        assert (report["sandboxes"], report["volumes"]) == (5, 1)
         assert len(report["disk_only"]) == (first.runtime == "container")
         assert os.stat(report["file"]).st_mode & 0o777 == 0o600
         assert [*first.data_dir.glob("staging/*"), *first.data_dir.glob("pool/staging/*")] == []
@@ -64,10 +68,13 @@ def test_a_second_server_gets_everything_back_while_the_first_runs_on(tmp_path):
             assert second.api("GET", "/secrets").json == first.api("GET", "/secrets").json != []
             assert (second.data_dir / "secrets/key").read_text() == (first.data_dir / "secrets/key").read_text()
             assert second.api("POST", f"/secrets/{secret['secretID']}", {"value": "next"}).status == 200
-            twins = [keeper.copy_at(keeper.created) for keeper in (running, resting, dead, stubborn)]
+            twins = [keeper.copy_at(keeper.created) for keeper in (running, resting, dead, stubborn, paused)]
             for twin in twins:
                 twin.server = second
-            settles(lambda: [twin.stored() for twin in twins], ["running", "suspended", "failed", "running"])
+            settles(
+                lambda: [twin.stored() for twin in twins], ["running", "suspended", "failed", "running", "suspended"]
+            )
+            twins[4].assert_wakes()
             twins[0].assert_whole()
             assert twins[0].output("cat /mnt/shared/note") == "unsynced"
             twins[2].assert_wakes(memory=False)

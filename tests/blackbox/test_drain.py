@@ -2,13 +2,15 @@
 
 import json
 import signal
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from tests.blackbox.state import Keeper
 from tests.blackbox.test_faults import make_undumpable
-from tests.blackbox.wire import alcove, refusal, seconds
+from tests.blackbox.wire import Box, alcove, refusal, seconds
 from tests.harness import Server, wait_for
 
 
@@ -51,6 +53,29 @@ def test_drain_undo_and_a_stop_that_suspends():
         running.assert_whole()  # A request waits for the wake.
         wait_for_states(server, running=1, suspended=1)
         paused.assert_wakes()
+
+
+def test_busy_clients_hold_up_no_drain_and_a_wake_waits_for_room(own_server):
+    def pester(box):
+        while not done.is_set():
+            box.post("timeout", timeout=1000)
+            box.post("connect", timeout=1000)
+
+    boxes, done = [Box(own_server, timeout=1000) for _ in range(2)], threading.Event()
+    with ThreadPoolExecutor() as threads:
+        try:
+            for box in boxes * 2:
+                threads.submit(pester, box)
+            assert command(own_server, "drain")["drain"]["failures"] == []
+            assert own_server.slots() == set()
+        finally:
+            done.set()
+
+    own_server.configure("host: {max_sandboxes: 1, queue_seconds: 0}")
+    command(own_server, "config", "reload")
+    assert command(own_server, "drain", "--undo", status=1)["sandboxes"] == {"running": 1, "suspended": 1}
+    next(box for box in boxes if box.info()["state"] == "running").kill()
+    wait_for_states(own_server, running=1)
 
 
 def test_a_crash_in_a_drain_or_in_its_undoing_loses_nothing(own_server):

@@ -45,7 +45,9 @@ def test_check_finds_what_a_start_would_refuse(tmp_path, text, message):
     assert (status, output[: len(message)]) == (1, message)
 
 
-@pytest.mark.parametrize(("line", "name"), [("\tcpus: 1", "tab in its indentation"), ("  cpus:\xa01", "no-break space")])
+@pytest.mark.parametrize(
+    ("line", "name"), [("\tcpus: 1", "tab in its indentation"), ("  cpus:\xa01", "no-break space")]
+)
 def test_a_blank_that_cannot_be_seen_is_named(tmp_path, line, name):
     assert f"Line 2 has a {name}" in check(tmp_path, f"sandbox:\n{line}\n")[1]
 
@@ -114,6 +116,7 @@ def test_a_reload_takes_all_or_nothing_and_names_what_it_cannot(tmp_path):
         assert (login("first"), login("second")) == (200, 401)
         with Box(server, templateID="other") as box:
             assert box.info()["memoryMB"] == 300
+            assert key not in box.run("env; cat /proc/[0-9]*/environ").stdout
             assert f"sandbox {box.id}: Sandbox created" in server.log.read_text()
             assert refusal(keeper.post("connect", timeout=60))[0] == 429
 
