@@ -3,6 +3,7 @@
 #include <signal.h>
 
 #include "server/cli/client.h"
+#include "server/cli/commands.h"
 #include "server/cli/help.h"
 #include "server/cli/output.h"
 

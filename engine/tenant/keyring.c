@@ -101,7 +101,7 @@ static void forget(struct keyring *keyring)
 {
     free(keyring->roster.tenants);
     free(keyring->roster.keys);
-    free(keyring->by_digest);
+    free(TAKE(keyring->by_digest));
     free(keyring->spent_until);
 }
 
