@@ -29,18 +29,25 @@ for tool in apt-get:apt cpio:cpio depmod:kmod xz:xz-utils zstd:zstd; do
     command -v "${tool%:*}" >/dev/null || die "${tool%:*} is not installed: it is in Debian's package ${tool#*:}"
 done
 
-download() {
-    package=$(apt-cache depends linux-image-amd64 2>/dev/null |
-        awk '$1 == "Depends:" && $2 ~ /^linux-image-/ { print $2 }')
-    [ -n "$package" ] && apt-get -qq -o APT::Sandbox::User="$(id -un)" download "$package" busybox-static
+cd "$work"
+cat >download <<'END'
+package=$(apt-cache depends linux-image-amd64 2>/dev/null | awk '$1 == "Depends:" && $2 ~ /^linux-image-/ { print $2 }')
+[ -n "$package" ] && apt-get -qq -o APT::Sandbox::User="$(id -un)" download "$package" busybox-static
+END
+
+# A host that is not Debian has no such package, so there apt gets Debian 12's sources from mmdebstrap.
+download_elsewhere() {
+    # shellcheck disable=SC2016 # The hook's shell expands this.
+    ! grep -qx ID=debian /etc/os-release && mmdebstrap --quiet --variant=extract --include=busybox-static \
+        --extract-hook='APT_CONFIG=$MMDEBSTRAP_APT_CONFIG sh download' bookworm stock
 }
 
 echo "I: downloading Debian's kernel..." >&2
-cd "$work"
 # Mirrors drop a kernel soon after its successor comes, so old lists name one that is gone.
-download || { apt-get -qq update && download; } || die "apt cannot download Debian's linux-image-amd64"
+sh download || download_elsewhere || { apt-get -qq update && sh download; } ||
+    die "apt cannot download Debian's linux-image-amd64"
 
-echo "I: unpacking $package..." >&2
+echo "I: unpacking" linux-image-*.deb >&2
 mkdir -p debian/usr/lib debian/usr/bin
 ln -s usr/lib usr/bin debian # Debian 12 and 13 disagree on where things are.
 for archive in *.deb; do
