@@ -107,7 +107,8 @@ function askForLogin(why) {
     document.title = "Log in · alcove";
     /** @param {Record<string, string>} values */
     async function submit({ password }) {
-        await logIn(password).catch((error) => {
+        // A key is often pasted with a space, but a password may begin or end with one.
+        await logIn(password.match(/^\s*(e2b_\w+)\s*$/)?.[1] ?? password).catch((error) => {
             throw error instanceof ApiError && error.status === 401
                 ? new Error("that key or password is wrong")
                 : error;

@@ -9,6 +9,7 @@ const INPUT_MAX = 16384; // Of one frame.
 const OPTIONS = {
     fontFamily: 'ui-monospace, Menlo, Consolas, "DejaVu Sans Mono", monospace',
     fontSize: 14,
+    lineHeight: 1.2, // With less, it cuts off underscores.
     scrollback: 5000,
     theme: { background: "#111816", foreground: "#dfe7e4" },
 };

@@ -27,7 +27,7 @@ def test_login(tab, client, server):
     expect(page.get_by_role("alert")).to_contain_text("'read'")
 
     key = add_key(server, client.tenant)
-    tab.log_in(key["key"])
+    tab.log_in(f" {key['key']} ")
     expect(page.get_by_text("No sandboxes yet")).to_be_visible()
     page.context.set_offline(True)
     tab.link("Builds").click()
