@@ -1,3 +1,5 @@
+import re
+
 from playwright.sync_api import Locator, Page, expect
 
 from tests.blackbox.wire import Box
@@ -16,20 +18,16 @@ class Tab:
         self.origin = f"http://{HOST}:{server.port}"
         self.urls: list[str] = []
         self.faults: list[str] = []
+        self.provoked = "Failed to load resource"  # A pattern. Chromium says this of every refusal by the API.
         page.on("request", lambda request: self.urls.append(request.url))
         page.on("websocket", lambda socket: self.urls.append(socket.url.replace("ws", "http", 1)))
         page.on("pageerror", lambda error: self.faults.append(error.stack))
         page.on("dialog", lambda dialog: (self.faults.append(dialog.message), dialog.dismiss()))
-        page.on("console", self.note)
-
-    def note(self, message) -> None:
-        """Chromium reports here what the policy has blocked, and also every refusal by the API."""
-        if message.type == "error" and "Failed to load resource" not in message.text:
-            self.faults.append(message.text)
+        page.on("console", lambda message: message.type == "error" and self.faults.append(message.text))
 
     def assert_clean(self) -> None:
         assert [url for url in self.urls if not url.removeprefix("blob:").startswith(f"{self.origin}/")] == []
-        assert self.faults == []
+        assert [fault for fault in self.faults if not re.search(self.provoked, fault)] == []
         assert self.page.context.cookies() == []
         assert self.page.locator("#planted").count() == 0
 

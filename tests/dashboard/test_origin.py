@@ -24,7 +24,7 @@ FETCH = "([url, headers]) => fetch(url, { headers, cache: 'reload' }).then((repl
 
 @pytest.fixture(scope="module")
 def app(server):
-    with Box(server) as box:
+    with Box(server, timeout=900) as box:
         box.upload("/tmp/app.py", Path(__file__).with_name("guest_app.py").read_bytes())
         box.start("exec python3 /tmp/app.py")
         box.origin = f"http://8000-{box.id}.{HOST}:{server.port}"
@@ -44,8 +44,7 @@ def assert_confined(tab, path):
     tab.page.goto(tab.origin + path)
     expect(tab.page.get_by_text("from the guest")).to_be_visible()
     assert tab.page.evaluate("[origin, document.documentElement.getAttribute('data-token')]") == ["null", None]
-    assert all("sandboxed" in fault for fault in tab.faults)
-    tab.faults.clear()
+    tab.provoked += "|sandboxed"
 
 
 def assert_dashboard_is_whole(tab):
@@ -72,8 +71,7 @@ def test_no_text_can_become_markup_or_a_worker(tab, server):
     for attempt in "document.body.innerHTML = '<b>'", "navigator.serviceWorker.register('/dashboard/dom.js')":
         with pytest.raises(Error, match="Trusted"):
             page.evaluate(attempt)
-    assert all("Trusted" in fault for fault in tab.faults)
-    tab.faults.clear()
+    tab.provoked += "|Trusted"
 
 
 def test_a_signed_url_shows_a_page_without_origin_or_scripts(tab, server, app):
@@ -140,7 +138,7 @@ def test_nor_does_an_impostor_of_envd(tab, server, app):
         peer.stall()
 
     tab.log_in(server.key)
-    with Keeper(server) as box, Impostor(box, behave):
+    with Keeper(server, timeout=900) as box, Impostor(box, behave):
         assert (
             open_app(tab, app).evaluate(FETCH, [f"{tab.origin}/dashboard/main.js", box.headers]) == "self.guest = true"
         )

@@ -84,7 +84,7 @@ def test_looking_neither_wakes_a_sandbox_nor_counts_as_use(tab, client, server):
     waking = server.request(
         "POST",
         "/v2/sandboxes",
-        {"templateID": "base", "autoPause": True, "autoResume": {"enabled": True}},
+        {"templateID": "base", "timeout": 900, "autoPause": True, "autoResume": {"enabled": True}},
         {"X-API-Key": client.key},
     )
     assert waking.status == 201, waking.body
