@@ -6,7 +6,20 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from bench import basics, creates, density, images, lifecycle, native, network, plot, scaling, streams, templates
+from bench import (
+    basics,
+    creates,
+    density,
+    images,
+    lifecycle,
+    native,
+    network,
+    operations,
+    plot,
+    scaling,
+    streams,
+    templates,
+)
 from bench.report import BASELINE, Report
 
 PARTS: dict[str, Callable[[Report, argparse.Namespace], None]] = {
@@ -16,6 +29,7 @@ PARTS: dict[str, Callable[[Report, argparse.Namespace], None]] = {
     "density": lambda report, asked: density.measure(report, asked.rounds, asked.quick),
     "basics": lambda report, asked: basics.measure(report, asked.rounds),
     "native": lambda report, asked: native.measure(report, asked.rounds),
+    "operations": lambda report, asked: operations.measure(report, asked.rounds, asked.quick),
     "network": lambda report, asked: network.measure(report, asked.quick),
     "scaling": lambda report, asked: scaling.measure(report),
     "snapshots": lambda report, asked: lifecycle.measure(report),
