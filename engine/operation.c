@@ -29,8 +29,10 @@ int steps_run(const struct step *steps, int64_t timeout, struct operation *opera
 {
     int count = 0;
     for (const struct step *step = steps; step && step->name; step++) {
-        operation->deadline = clock_monotonic() + timeout;
+        int64_t began = clock_monotonic();
+        operation->deadline = began + timeout;
         int r = step->run(operation, err);
+        log_debug("slot %s: %s took %d ms", operation->record.slot, step->name, (int)(clock_monotonic() - began));
         count++;
         if (r < 0) {
             error_prepend(err, "%s", step->name);
