@@ -34,7 +34,11 @@ class World:
 
     @cached_property
     def box(self) -> Sandbox:
-        return self.client.create()
+        """The creates that were made up may have taken every place."""
+        while (reply := self.client.call("POST", "/v1/sandboxes", {"template": "seed:latest"})).status == 429:
+            with Sandbox(self.client, self.client.get("/v1/sandboxes")["data"][-1]["id"]):
+                pass
+        return Sandbox(self.client, self.client.result(reply)["sandbox_id"])
 
     @cached_property
     def operation(self) -> str:
