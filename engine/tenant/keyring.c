@@ -101,7 +101,7 @@ static void forget(struct keyring *keyring)
 {
     free(keyring->roster.tenants);
     free(keyring->roster.keys);
-    free(TAKE(keyring->by_digest));
+    free(keyring->by_digest);
     free(keyring->spent_until);
 }
 
@@ -124,7 +124,10 @@ void keyring_replace(struct keyring *keyring, struct roster roster)
     qsort(entries, count, sizeof(*entries), compare_entries);
 
     forget(keyring);
-    *keyring = (struct keyring){roster, entries, count, spent_until, keyring->initial, keyring->on_change};
+    keyring->roster = roster;
+    keyring->by_digest = entries;
+    keyring->digest_count = count;
+    keyring->spent_until = spent_until;
     if (keyring->on_change)
         task_queue(keyring->on_change);
 }

@@ -161,7 +161,7 @@ class Guide:
             self.served.add(case.operation.label)
         if response.status_code == 202 and case.path.startswith(ADMIN):
             follow(self.client, response.json())
-        elif response.status_code == 202:
+        elif response.status_code == 202 and case.path.startswith("/v1/"):
             accepted = response.json()
             self.accepted.add(accepted["operation_id"])
             self.world.issued |= {accepted["operation_id"], accepted["sandbox_id"]}
