@@ -19,7 +19,7 @@ def composed(machine):
     """The VM reaches no registry. So the app's image is empty but for the VM's Python, and the cache is filled."""
     app = {
         "image": "bare",
-        "volumes": [f"{path}:{path}:ro" for path in ("/usr", sys.prefix, machine.files)],
+        "volumes": [f"{path}:{path}:ro" for path in ("/usr", "/etc/ssl", sys.prefix, machine.files)],
         "working_dir": str(machine.files),
         "command": [f"{sys.prefix}/bin/python", "/example.py"],
     }
