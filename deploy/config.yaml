@@ -1,5 +1,5 @@
-# alcove's settings. Check a change with "alcove config check", and apply it with "systemctl restart alcove", which
-# keeps running sandboxes. /usr/share/doc/alcove/configuration.md lists every key.
+# alcove's settings. /usr/share/doc/alcove/configuration.md lists every key.
+# "alcove config reload" applies a change, and names the keys that need "systemctl restart alcove". Sandboxes run on.
 
 log_format: json
 
