@@ -35,7 +35,8 @@ int steps_run(const struct step *steps, int64_t timeout, struct operation *opera
         log_debug("slot %s: %s took %d ms", operation->record.slot, step->name, (int)(clock_monotonic() - began));
         count++;
         if (r < 0) {
-            error_prepend(err, "%s", step->name);
+            if (operation->refusal.code == 0) /* Which says all there is to say. */
+                error_prepend(err, "%s", step->name);
             operation->deadline = clock_monotonic() + timeout;
             steps_undo(steps, (size_t)count, operation);
             return r;
@@ -190,8 +191,9 @@ static void take_result(struct operation *operation)
         sandbox->record.state = state_if_undone(operation);
         cleanup_free char *message = xasprintf("Cannot %s: %s", type->name, operation->error.message);
         journal_log(&sandbox->journal, LEVEL_ERROR, message, NULL);
+        /* A quota that does its job is no news to the operator, and clients retry. */
         if (!operation->replayed)
-            log_warn("sandbox %s: %s", sandbox->record.id, message);
+            log_write(operation->error.code == EDQUOT ? LEVEL_DEBUG : LEVEL_WARN, "sandbox %s: %s", sandbox->record.id, message);
         return;
     }
     if (operation->record.state != operation->before.state)

@@ -60,7 +60,7 @@ struct warm {
     struct timer *planning, *tending;
 
     int64_t warming, ending, memory_mib;
-    int64_t started_at; /* Of the latest refill. */
+    int64_t wanted_at; /* When the next refill began to wait for a CPU, or 0. */
     int64_t held_until;
 };
 

@@ -95,10 +95,11 @@ static void refill(struct warm_pool *pool, int64_t now)
         timer_hasten(warm->tending, SHORTAGE_INTERVAL);
         return;
     }
-    if (a_cpu_is_idle() || (warm->warming == 0 && now - warm->started_at >= PATIENCE)) {
+    warm->wanted_at = warm->wanted_at ?: now;
+    if (a_cpu_is_idle() || (warm->warming == 0 && now - warm->wanted_at >= PATIENCE)) {
         make_room(engine, pool->member_mib, pool->memory_mib + pool->member_mib);
         pool->started_in_tick++;
-        warm->started_at = now;
+        warm->wanted_at = 0;
         member_start(pool);
     }
     warm_tend_soon(warm);
