@@ -5,6 +5,8 @@
 #include "common/clock.h"
 #include "common/encoding.h"
 
+#define BULK_MIN 4096
+
 bool json_has_more_values(const char *text, size_t size, size_t limit)
 {
     size_t count = 1;
@@ -20,10 +22,40 @@ bool json_has_more_values(const char *text, size_t size, size_t limit)
     return count > limit;
 }
 
+/* Where the characters before `end` begin that stand for themselves in a string. */
+static const char *plain_run(const char *start, const char *end)
+{
+    while (end > start && (uint8_t)(end[-1] - ' ') <= '~' - ' ' && end[-1] != '"' && end[-1] != '\\')
+        end--;
+    return end;
+}
+
+/* jansson takes a string a character at a time, which is most of the cost of data in base64. So if an object ends with
+ * ,"key":"much plain text"} it gets all but that text. Returns NULL for any other, also for one that is malformed. */
+static json_t *parse_with_bulk(const char *text, size_t size)
+{
+    if (size < BULK_MIN || memcmp(text + size - 2, "\"}", 2) != 0)
+        return NULL;
+    const char *end = text + size - 2, *bulk = plain_run(text, end);
+    if (end - bulk < BULK_MIN || bulk - text < 3 || memcmp(bulk - 3, "\":\"", 3) != 0)
+        return NULL;
+    const char *key = plain_run(text, bulk - 3);
+    if (key - text < 2 || memcmp(key - 2, ",\"", 2) != 0)
+        return NULL;
+    cleanup_buf struct buf rest = {0};
+    buf_append(&rest, text, (size_t)(bulk - text));
+    buf_puts(&rest, "\"}");
+    json_t *object = json_loadb(buf_data(&rest), rest.size, 0, NULL);
+    cleanup_free char *name = xstrndup(key, (size_t)(bulk - 3 - key));
+    json_string_setn_nocheck(json_object_get(object, name), bulk, (size_t)(end - bulk));
+    return object;
+}
+
 int json_parse_object(const char *text, size_t size, json_t **ret, struct error *err)
 {
     json_error_t problem = {0};
-    cleanup_json json_t *value = size > 0 ? json_loadb(text, size, JSON_DECODE_ANY, &problem) : json_object();
+    cleanup_json json_t *value = size > 0 ? parse_with_bulk(text, size) : json_object();
+    value = value ?: json_loadb(text, size, JSON_DECODE_ANY, &problem);
     if (!value && json_error_code(&problem) == json_error_null_character)
         return error_say(err, EINVAL, "JSON strings must not hold NUL characters");
     if (!value)
@@ -40,9 +72,29 @@ static int write_piece(const char *piece, size_t size, void *out)
     return 0;
 }
 
+/* The reverse of parse_with_bulk(). Returns false if the value is not of that shape. */
+static bool write_with_bulk(struct buf *out, json_t *object)
+{
+    void *last = NULL;
+    for (void *member = json_object_iter(object); member; member = json_object_iter_next(object, member))
+        last = member;
+    const char *bulk = json_string_value(json_object_iter_value(last));
+    size_t size = json_string_length(json_object_iter_value(last));
+    if (size < BULK_MIN || plain_run(bulk, bulk + size) != bulk)
+        return false;
+    cleanup_json json_t *rest = json_copy(object);
+    json_object_set_new(rest, json_object_iter_key(last), json_string(""));
+    json_write(out, rest);
+    out->size -= strlen("\"}");
+    buf_append(out, bulk, size);
+    buf_puts(out, "\"}");
+    return true;
+}
+
 void json_write(struct buf *out, const json_t *value)
 {
-    json_dump_callback(value, write_piece, out, JSON_COMPACT | JSON_ENCODE_ANY);
+    if (!write_with_bulk(out, (json_t *)value))
+        json_dump_callback(value, write_piece, out, JSON_COMPACT | JSON_ENCODE_ANY);
 }
 
 json_t *json_text_sized(const char *text, size_t size)

@@ -83,7 +83,8 @@ static void on_input(struct writer *writer, const json_t *frame, json_int_t seq)
     if (!text || base64_decode(&bytes, text, strlen(text)) < 0)
         complain(writer, "attach_frame_invalid", "'data_base64' must be base64");
     else
-        feed_tell(writer->feed, json_pack("{s:s, s:I, s:s}", "op", "input", "seq", seq, "data", text));
+        feed_tell(writer->feed, json_pack("{s:s, s:I, s:O}", "op", "input", "seq", seq, "data",
+                                          json_object_get(frame, "data_base64")));
 }
 
 static void on_signal(struct writer *writer, const json_t *frame, json_int_t seq)

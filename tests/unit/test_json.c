@@ -16,6 +16,33 @@ TEST(json, no_text_is_an_empty_object)
     require(json_is_object(object) && json_object_size(object) == 0);
 }
 
+TEST(json, a_long_last_string_is_read_and_written_as_any_other)
+{
+    static const char *const around[][2] = {
+        {"{\"a\":1,\"b\":\"", "\"}"},
+        {"{\"b\":1,\"a\":2,\"b\":\"", "\"}"},
+        {"{\"a\":1,\"b\":\"\\n", "\"}"},
+        {"{\"b\":\"\",\"a,\\\"b\":\"", "\"}"},
+        {"{\"a\":\"x,\"b\":\"", "\"}"},
+        {"{\"a\":{\"a\":1,\"b\":\"", "\"}"},
+        {"{\"a\":1,\"b\":\"\n", "\"}"},
+        {"{\"a\":1,\"b\":\"", "\\\"}"},
+        {"", "\"}"},
+    };
+    for (size_t i = 0; i < ARRAY_SIZE(around); i++) {
+        cleanup_free char *text = xasprintf("%s%05000d%s", around[i][0], 1, around[i][1]);
+        cleanup_json json_t *expected = json_loads(text, 0, NULL), *object = NULL;
+        int r = json_parse_object(text, strlen(text), &object, &err);
+        require(expected ? json_equal(object, expected) : r == -EINVAL);
+        if (!expected)
+            continue;
+        cleanup_free char *dumped = json_dumps(expected, JSON_COMPACT);
+        cleanup_buf struct buf written = {0};
+        json_write(&written, expected);
+        require(streq(buf_string(&written), dumped));
+    }
+}
+
 TEST(json, only_a_whole_object_parses)
 {
     json_t *object = NULL;
