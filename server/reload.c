@@ -1,5 +1,7 @@
 #include "server/reload.h"
 
+#include <sys/stat.h>
+
 #include "engine/reload.h"
 #include "server/config_check.h"
 #include "server/config_keys.h"
@@ -113,13 +115,24 @@ static void on_engine_reloaded(void *data, const struct outcome *outcome)
         reloader->done(reloader->data, outcome->error ? &err : NULL, report);
 }
 
+/* A pipe would be empty by now, and a default file that is gone is not looked for: either would lift every limit. */
+static int check_file(const char *path, struct error *err)
+{
+    struct stat st;
+    if (stat(path, &st) < 0)
+        return error_set(err, errno, "cannot read %s", path);
+    return S_ISREG(st.st_mode) ? 0 : error_say(err, EINVAL, "%s is no regular file, and cannot be read again", path);
+}
+
 int reloader_run(void *self, reload_callback *done, void *data, struct error *err)
 {
     struct reloader *reloader = self;
     if (reloader->fresh)
         return error_say(err, EALREADY, "another reload is under way");
     struct config *fresh = reloader->fresh = xzalloc(sizeof(*fresh));
-    int r = config_read(fresh, &reloader->first->source, err);
+    int r = reloader->current->file ? check_file(reloader->current->file, err) : 0;
+    if (r >= 0)
+        r = config_read(fresh, &reloader->first->source, err);
     fresh->engine.runtime = reloader->first->engine.runtime;
     if (r >= 0)
         r = config_check(fresh, err);

@@ -113,6 +113,10 @@ def test_a_reload_takes_all_or_nothing_and_names_what_it_cannot(tmp_path):
         for fault, words in [("colour: red", "colour: unknown key"), ("network: {profile: none}", "no egress profile")]:
             result = reload(f"native: {{login_password: second}}\n{fault}")
             assert result.returncode == 1 and "keeping the old settings" in result.stderr and words in result.stderr
+        server.config.unlink()
+        server.config.symlink_to("/dev/null")  # It reads as a pipe would, the second time.
+        assert "is no regular file" in alcove("config", "reload", "--data-dir", server.data_dir).stderr
+        server.config.unlink()
         assert (login("first"), login("second")) == (200, 401)
         with Box(server, templateID="other") as box:
             assert box.info()["memoryMB"] == 300
