@@ -165,6 +165,8 @@ static void on_captured(void *data, const struct outcome *outcome)
         json_object_set_new(staging->disk_only, sandbox->record.id, json_text(outcome->error->message));
         lifecycle_capture(sandbox, false, (struct completion){on_captured, staging});
     } else {
+        if (staging->engine->no_memory.code != 0)
+            json_object_set_new(staging->disk_only, sandbox->record.id, json_text(staging->engine->no_memory.message));
         conclude(staging, outcome);
     }
 }

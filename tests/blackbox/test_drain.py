@@ -109,6 +109,8 @@ def test_where_memory_cannot_be_saved_the_disk_is(own_server):
     own_server.stop()
     own_server.configure("snapshots: {criu: none}")
     own_server.start()
+    headers = {"Authorization": f"Bearer {own_server.key}"}
+    assert len(own_server.request("POST", "/admin/api/v1/backups", None, headers).json["disk_only"]) == 1
     assert command(own_server, "drain")["sandboxes"] == {"stopped": 1}
     assert command(own_server, "drain", "--undo")["sandboxes"] == {"running": 1}
     keeper.assert_whole(memory=False)
