@@ -24,6 +24,7 @@ static const char *const entries[] = {
     (DATA_DATABASE "-wal"),
     (DATA_DATABASE "-shm"),
     DATA_ADDRESS,
+    DATA_LISTENER,
     DATA_NETWORK,
     DATA_SECRETS,
     DATA_TLS,

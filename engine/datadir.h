@@ -6,6 +6,7 @@
 #define DATA_DATABASE "alcove.db"
 #define DATA_API_KEY "api-key"
 #define DATA_ADDRESS "address"
+#define DATA_LISTENER "listener"
 #define DATA_POOL "pool"
 #define DATA_POOL_IMAGE "pool.img"
 #define DATA_ENVD "envd"

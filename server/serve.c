@@ -14,6 +14,7 @@
 #include "server/environment.h"
 #include "server/notify.h"
 #include "server/passage.h"
+#include "server/presence.h"
 #include "server/reload.h"
 #include "server/trust.h"
 
@@ -23,6 +24,7 @@
 struct server {
     const struct config *config;
     struct site site;
+    struct address listener;
     char *url, *domain;
     char *domain_and_port;           /* For the gateway, which cannot know the scheme's own. */
     struct certificate *certificate; /* NULL for plain HTTP. */
@@ -72,16 +74,15 @@ static int open_site(struct server *server, struct error *err)
     int r = site_from_config(config, &server->site, err);
     if (r >= 0 && config->tls_certificate)
         r = certificate_load(&server->site, config->tls_certificate, config->tls_key, &server->certificate, err);
-    struct address address;
     if (r >= 0)
-        r = config_check_listener(config, &server->site, &address, err);
-    int port = r < 0 ? r : address_listen(&address, err);
+        r = config_check_listener(config, &server->site, &server->listener, err);
+    int port = r < 0 ? r : address_listen(&server->listener, err);
     if (port < 0)
         return port;
     if (server->certificate && !site_is_address(&server->site) && !certificate_covers_sandboxes(server->certificate))
         log_warn("%s is not for *.%s, so clients will refuse sandboxes' ports", config->tls_certificate,
                  server->site.parent);
-    choose_names(server, &address);
+    choose_names(server, &server->listener);
     return port;
 }
 
@@ -169,7 +170,8 @@ static int run_until_stopped(struct server *server, const struct serve_options *
 {
     const char *data_dir = server->config->engine.data_dir;
     struct watch *lifeline = NULL;
-    int r = watch_signals(server, err);
+    cleanup_close int presence = presence_announce(data_dir, &server->listener, server->certificate, err);
+    int r = presence < 0 ? presence : watch_signals(server, err);
     if (r >= 0)
         r = environment_publish(data_dir, server->url, server->domain, server->trust, err);
     if (r >= 0 && options->print_environment)

@@ -5,6 +5,7 @@
 #include "common/file.h"
 #include "engine/tenant/tenants.h"
 #include "server/environment.h"
+#include "server/presence.h"
 #include "server/site.h"
 
 #define CONNECT_TIMEOUT SECONDS(30)
@@ -12,6 +13,7 @@
 #define PAGE_SIZE_MAX 100
 #define NEXT_TOKEN "X-Next-Token:"
 #define RETRY_INTERVAL 200
+#define THROTTLE_PATIENCE SECONDS(5)
 
 static int find_local(struct client *client, const char *data_dir, struct error *err)
 {
@@ -19,9 +21,16 @@ static int find_local(struct client *client, const char *data_dir, struct error 
     int r = environment_read(data_dir, &variables, err);
     if (r == -EACCES)
         return error_advise(err, r, "Or set E2B_API_URL and E2B_API_KEY");
+    cleanup_free char *listener = NULL;
+    if (r >= 0)
+        r = presence_find(data_dir, &listener, err);
     if (r < 0)
         return r;
-    client->url = xstrdup(query_get(variables, "E2B_API_URL"));
+    /* Over TLS the public name stays, since the certificate is for that. */
+    const char *secure = startswith(listener, "https://");
+    cleanup_free char *detour = secure ? xasprintf("::%s", secure) : NULL;
+    client->detour = detour ? curl_slist_append(NULL, detour) : NULL;
+    client->url = xstrdup(listener && !secure ? listener : query_get(variables, "E2B_API_URL"));
     client->key = xstrdup(query_get(variables, "E2B_API_KEY"));
     client->authorities = xstrdup(query_get(variables, "SSL_CERT_FILE"));
     client->direct = true;
@@ -88,6 +97,7 @@ void client_close(struct client *client)
     free(client->url);
     free(client->key);
     free(client->authorities);
+    curl_slist_free_all(client->detour);
     free(client);
 }
 
@@ -212,6 +222,7 @@ static CURL *aim(struct client *client, const char *path)
     curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT_MS, (long)CONNECT_TIMEOUT);
     curl_easy_setopt(curl, CURLOPT_TIMEOUT_MS, (long)client->timeout);
     curl_easy_setopt(curl, CURLOPT_TCP_KEEPALIVE, 1L);
+    curl_easy_setopt(curl, CURLOPT_CONNECT_TO, client->detour);
     if (client->direct)
         curl_easy_setopt(curl, CURLOPT_PROXY, "");
     if (client->authorities)
@@ -231,6 +242,21 @@ int client_connect(struct client *client, CURL **ret, struct error *err)
     }
     *ret = curl;
     return 0;
+}
+
+/* A command takes several requests, which a tenant's rate may not allow at once. One that it refused did nothing. */
+static CURLcode perform(const struct client *client, struct exchange *exchange)
+{
+    for (int64_t deadline = clock_monotonic() + (client->timeout ?: THROTTLE_PATIENCE);;) {
+        CURLcode code = curl_easy_perform(exchange->curl);
+        curl_off_t wait = 0;
+        curl_easy_getinfo(exchange->curl, CURLINFO_RETRY_AFTER, &wait);
+        if (code != CURLE_OK || status_of(exchange) != 429 || exchange->transfer->source || wait < 1 ||
+            wait > clock_left(deadline) / SECONDS(1))
+            return code;
+        clock_sleep(SECONDS(wait));
+        buf_clear(&exchange->text);
+    }
 }
 
 int client_transfer(struct client *client, const struct transfer *transfer, struct error *err)
@@ -260,7 +286,7 @@ int client_transfer(struct client *client, const struct transfer *transfer, stru
     } else if (body || streq(transfer->method, "POST")) {
         curl_easy_setopt(curl, CURLOPT_POSTFIELDS, body ?: "");
     }
-    int r = conclude(client, &exchange, curl_easy_perform(curl), err);
+    int r = conclude(client, &exchange, perform(client, &exchange), err);
     web_return(client->web, curl);
     buf_done(&exchange.text);
     return r;

@@ -8,6 +8,7 @@
 struct client {
     char *url, *key;
     char *authorities;         /* A file of them, or NULL for the host's. */
+    struct curl_slist *detour; /* For CURLOPT_CONNECT_TO, or NULL. */
     const char *tenant;        /* NULL for the key's own. */
     bool direct;               /* Past any proxy that the environment names. */
     int64_t timeout;           /* For each request; 0 for none. */

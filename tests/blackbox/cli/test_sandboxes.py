@@ -3,6 +3,8 @@
 import json
 import os
 import re
+import signal
+import socket
 import uuid
 
 import pytest
@@ -175,3 +177,19 @@ def test_over_tls_and_when_the_server_is_gone():
             server.stop()
             assert shell.wait() == 125
         assert "Is 'alcove serve' running?" in cli.refusal("sandbox", "list")
+
+
+@pytest.mark.parametrize(("scheme", "more"), [("http", ["--behind-proxy"]), ("https", [])])
+def test_a_data_directory_is_reached_at_its_listener_and_only_while_it_is_served(scheme, more):
+    """Both the public URL and, once the server is dead, its port are somebody else's."""
+    with socket.create_server(("127.0.0.1", 0)) as stranger:
+        stranger.setblocking(False)
+        public = ["--public-url", f"{scheme}://localhost:{stranger.getsockname()[1]}", "--listen", "127.0.0.1:0"]
+        with Server(arguments=public + more, listen=False) as server:
+            cli, place = Cli(server), ["--data-dir", server.data_dir]
+            created = cli("sandbox", "create", *place)
+            assert cli.sh(created, "echo in", *place) == "in"
+            server.stop(signal.SIGKILL)
+            assert "cannot reach the server of" in cli.refusal("drain", *place)
+        with pytest.raises(BlockingIOError):
+            stranger.accept()

@@ -53,6 +53,14 @@ def test_a_bad_quota_makes_no_tenant(cli, quota, message):
     assert "unmade" not in cli("tenant", "list")
 
 
+def test_a_command_keeps_to_the_tenants_rate(cli, server):
+    cli("tenant", "create", "slow", "--quota", "requests_per_second=1")
+    created = cli("sandbox", "create", "--tenant", "slow")
+    theirs = Cli(server, cli("key", "create", "own", "--tenant", "slow"))
+    theirs("sandbox", "kill", created)
+    assert cli.json("sandbox", "list", "--tenant", "slow") == []
+
+
 def test_keys_go_by_name(cli, server):
     cli("tenant", "create", "other")
     cli("key", "create", "bot", "--tenant", "other")
