@@ -66,7 +66,7 @@ def test_a_create_whose_client_has_left_leaves_the_line():
 def test_the_wait_ends_in_a_refusal():
     with Server("host: {max_sandboxes: 1, queue_seconds: 1}") as server, Box(server) as box:
         with Connection(server, create_request(server)) as connection:
-            assert refusal(connection.reply()) == (429, "admit: the limit of 1 sandboxes is reached")
+            assert refusal(connection.reply()) == (429, "the limit of 1 sandboxes is reached")
         assert listed(server) == [box.id]
 
 
@@ -87,7 +87,7 @@ def test_each_child_of_a_fork_waits_for_a_place_of_its_own():
 
 
 def test_a_fork_and_a_build_that_get_no_place_leave_nothing():
-    full = "admit: the limit of 1 sandboxes is reached"
+    full = "the limit of 1 sandboxes is reached"
     with Server("host: {max_sandboxes: 1, queue_seconds: 1}") as server:
         client, parent = Client(server), Keeper(server)
         job = expect(building.submit(client, building.enter(client)), 202)
@@ -148,7 +148,7 @@ def test_the_last_descriptors_are_kept_for_running_sandboxes():
             replies += [stack.enter_context(connection).reply() for connection in burst]
             stack.close()
         refusals = {refusal(reply) for reply in replies if reply.status != 201}
-        assert refusals == {(503, "admit: the server has too few file descriptors left: raise its limit")}
+        assert refusals == {(503, "the server has too few file descriptors left: raise its limit")}
 
         box.pause()
         box.assert_wakes()

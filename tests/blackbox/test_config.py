@@ -97,7 +97,7 @@ def test_max_sandboxes():
     with Server("host: {max_sandboxes: 2, queue_seconds: 0}") as server:
         first = Box(server)
         second = server.api("POST", "/v2/sandboxes", BASE, key)
-        assert refusal(server.api("POST", "/v2/sandboxes", BASE)) == (429, "admit: the limit of 2 sandboxes is reached")
+        assert refusal(server.api("POST", "/v2/sandboxes", BASE)) == (429, "the limit of 2 sandboxes is reached")
         assert server.api("POST", "/v2/sandboxes", BASE, key).json == second.json
         first.kill()
         third = Box(server)

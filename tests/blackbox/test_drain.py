@@ -36,7 +36,7 @@ def test_drain_undo_and_a_stop_that_suspends():
         assert server.slots() == set()
         assert "Draining:       yes" in alcove("status", "--data-dir", server.data_dir).stdout
 
-        draining = (503, "admit: the server is draining: try again later")
+        draining = (503, "the server is draining: try again later")
         assert refusal(server.api("POST", "/v2/sandboxes", {"templateID": "base"})) == draining
         assert refusal(paused.post("connect", timeout=60)) == draining
         headers = {"Authorization": f"Bearer {server.key}", "Idempotency-Key": "1"}
