@@ -182,7 +182,7 @@ static int run_until_stopped(struct server *server, const struct serve_options *
     } else if (r >= 0) {
         if (server->trust)
             log_info("the certificate is from an authority of its own: %s/" TRUST_AUTHORITY, server->trust);
-        log_info("ready at %s, with its data in %s", server->url, data_dir);
+        log_info("ready at %s, with the dashboard at /dashboard/ and its data in %s", server->url, data_dir);
         notify_manager("READY=1");
     }
     if (r >= 0)

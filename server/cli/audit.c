@@ -1,5 +1,4 @@
 #include "common/clock.h"
-#include "common/encoding.h"
 #include "native-api/values.h"
 #include "server/cli/commands.h"
 #include "server/cli/lookup.h"
@@ -43,13 +42,37 @@ static int add_time(struct cli *cli, const char *name, char **path, struct error
     return 0;
 }
 
+static bool has_records(struct client *client, const char *target)
+{
+    cleanup_free char *path = xstrdup(EVENTS);
+    cleanup_json json_t *events = NULL;
+    path_add_query(&path, "target", target);
+    return client_list(client, path, 1, &events, NULL) < 0 || json_array_size(events) > 0;
+}
+
+/* The log has sandboxes and keys by their whole ids. An empty list would read as "nobody touched it". */
+static int add_target(struct client *client, const char *word, char **path, struct error *err)
+{
+    char id[ID_SIZE];
+    cleanup_json json_t *keys = NULL;
+    json_t *key = NULL;
+    int r = has_records(client, word) ? 1 : lookup_sandbox(client, word, id, err);
+    if (r == -ENOENT && client_call(client, "GET", "/admin/api/v1/keys", NULL, &keys, err) >= 0)
+        r = lookup_among(json_at(keys, "keys"), "key", "name", word, &key, err);
+    if (r == -ENOENT)
+        return error_say(err, ENOENT,
+                         "no record is about '%.100s'. What is gone, or another tenant's sandbox, takes its whole id",
+                         word);
+    if (r >= 0)
+        path_add_query(path, "target", r > 0 ? word : key ? json_get_string(key, "id") : id);
+    return MIN(r, 0);
+}
+
 static int add_filters(struct cli *cli, char **path, struct error *err)
 {
     const char *target = cli_option(cli, "target");
-    char id[ID_SIZE];
-    if (target && hex_valid(target, strlen(target)) && lookup_sandbox(cli->client, target, id, NULL) >= 0)
-        target = id;
-    path_add_query(path, "target", target);
+    if (target && add_target(cli->client, target, path, err) < 0)
+        return -err->code;
     path_add_query(path, "kind", cli_option(cli, "kind"));
     int r = add_time(cli, "since", path, err);
     return r < 0 ? r : add_time(cli, "until", path, err);

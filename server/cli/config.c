@@ -7,6 +7,8 @@
 static int check(struct cli *cli, struct error *err)
 {
     const char *file = cli->config.file;
+    if (!file && cli_option(cli, "data-dir"))
+        return cli_misuse(cli, err, "a data directory has no settings: name their file with --config");
     int r = config_check(&cli->config, err);
     if (r < 0)
         return file ? error_wrap(err, r, "%s", file) : r;

@@ -1,16 +1,35 @@
+#include "common/clock.h"
 #include "server/cli/commands.h"
 #include "server/cli/lookup.h"
 #include "server/cli/output.h"
 
 #define KEYS "/admin/api/v1/keys"
 
+#define SHORT_ID 8
+
+static void cell_short_id(struct buf *out, const json_t *id)
+{
+    size_t size = json_string_length(id);
+    buf_puts(out, size < SHORT_ID ? "" : json_string_value(id) + size - SHORT_ID);
+}
+
+static void cell_expiry(struct buf *out, const json_t *value)
+{
+    int64_t time;
+    if (rfc3339_parse(json_string_value(value) ?: "", &time) >= 0 && time <= clock_wall())
+        buf_puts(out, "expired ");
+    cell_time(out, value);
+}
+
 static const struct column columns[] = {
     {"Tenant", "tenant", NULL},
     {"Name", "name", NULL},
     {"Ends in", "hint", NULL},
     {"Created", "created_at", cell_time},
-    {"Expires", "expires_at", cell_time},
+    {"Expires", "expires_at", cell_expiry},
     {"Scopes", "scopes", NULL},
+    {"Old secret until", "previous_expires_at", cell_time},
+    {"ID", "id", cell_short_id},
     {0},
 };
 
@@ -105,6 +124,7 @@ static const struct command verbs[] = {
         .run = rotate,
         .flags = COMMAND_API,
         .operands = "KEY",
+        .details = "It keeps its expiry, unless it is given another, which an expired key needs.",
         .options = OPTIONS({"grace", "DURATION", "how long the old secret still works; else it stops at once"},
                            EXPIRY_OPTIONS),
     },

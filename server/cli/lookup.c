@@ -71,6 +71,8 @@ int lookup_sandbox(struct client *client, const char *word, char ret[static ID_S
     int r = client_list(client, "/v1/sandboxes", 0, &sandboxes, err);
     if (r >= 0)
         r = lookup_among(sandboxes, "sandbox", "name", word, &sandbox, err);
+    if (r == -ENOENT && !client->tenant)
+        return error_advise(err, r, "Another tenant's takes --tenant");
     if (r >= 0 && strlen(digits_of(json_get_string(sandbox, "id"), ret)) != ID_SIZE - 1)
         return error_say(err, EPROTO, "%s does not answer as alcove does", client->url);
     return r;

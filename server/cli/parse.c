@@ -64,7 +64,8 @@ static int refuse_option(struct cli *cli, const struct cli_option *options, char
     if (optopt >= FIRST_OPTION)
         return cli_misuse(cli, err, "--%s takes no value", options[optopt - FIRST_OPTION].name);
     if (optopt != 0)
-        return cli_misuse(cli, err, "unknown option '-%c'", optopt);
+        return cli_misuse(cli, err, "unknown option '-%c'%s", optopt,
+                          streq(cli->name, "shell") ? ": put -- before a command that has options" : "");
 
     const char *word = argv[optind - 1] + strlen("--");
     cleanup_free char *name = xstrndup(word, strcspn(word, "="));

@@ -80,6 +80,8 @@ static int list(struct cli *cli, struct error *err)
                       : client_list(cli->client, path, 0, &sandboxes, err);
     if (r >= 0)
         output_table(cli, list_columns + !everyones, sandboxes);
+    if (r >= 0 && json_array_size(sandboxes) == 0 && !everyones && !cli->client->tenant && isatty(STDOUT_FILENO))
+        log_info("these are of your own tenant; --all-tenants shows the others'");
     return r;
 }
 

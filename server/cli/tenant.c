@@ -103,8 +103,11 @@ static int read_quota(struct cli *cli, const char *word, json_t *quotas, struct 
 static int read_quotas(struct cli *cli, char *const *words, json_t *quotas, struct error *err)
 {
     int r = 0;
-    for (; r >= 0 && words && *words; words++)
-        r = read_quota(cli, *words, quotas, err);
+    for (; r >= 0 && words && *words; words++) {
+        cleanup_free char *list = xstrdup(*words);
+        for (char *rest = list, *word; r >= 0 && (word = strsep(&rest, ","));)
+            r = read_quota(cli, word, quotas, err);
+    }
     return r;
 }
 

@@ -68,7 +68,9 @@ def test_keys_go_by_name(cli, server):
         "key", "create", "bot", "--scope", "read,volumes", "--scope", "manage", "--expires-at", "2999-01-01T00:00:00Z"
     )
     assert made["scopes"] == ["read", "volumes", "manage"]
-    assert re.search(f"^default +bot +{made['key'][-4:]} .* 299.* read, volumes, manage$", cli("key", "list"), re.M)
+    row = f"^default +bot +{made['key'][-4:]} .* 299.* read, volumes, manage +- +{made['id'][-8:]}$"
+    assert re.search(row, cli("key", "list"), re.M)
+    assert made["id"] in cli("audit", "--target", "bot")
     assert "--tenant" in cli.refusal("key", "revoke", "bot")
 
     second = cli("key", "rotate", "bot", "--tenant", "default", "--grace", "1h")
@@ -134,6 +136,7 @@ def test_lists_and_the_audit_log_go_beyond_a_page(cli, server):
 def test_the_audit_log_of_a_sandbox(cli):
     created = cli("sandbox", "create")
     wait_for(lambda: created in cli("audit", "--target", created[-8:]), "its record")
+    assert "no record is about 'nothing'" in cli.refusal("audit", "--target", "nothing")
 
 
 def test_templates_as_json(cli):
