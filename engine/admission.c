@@ -9,7 +9,6 @@
 #include <sys/resource.h>
 
 #include "common/clock.h"
-#include "engine/lifecycle/mould.h"
 #include "engine/operation.h"
 
 #define LINE_MAX_LENGTH 256
@@ -187,12 +186,13 @@ void admission_enter(struct operation *operation)
 {
     struct engine *engine = operation->engine;
     const struct sandbox_record *record = &operation->record;
-    struct resources size = size_as_asked(record, record->makeup.resources);
-    if (quota_check_sandbox(engine, record->tenant, operation->sandbox, &size, &operation->refusal) < 0) {
+    const struct resources *size = &record->makeup.resources;
+    if (quota_check_sandbox(engine, record->tenant, operation->sandbox, size, &operation->refusal) < 0) {
         operation->admission = ADMISSION_REFUSED;
         operation_dispatch(operation);
         return;
     }
+    operation->claim = *size;
     operation->admission = ADMISSION_WAITING;
     TAILQ_INSERT_TAIL(&engine->admission.line, operation, in_line);
     engine->admission.waiting++;

@@ -7,7 +7,6 @@
 #include "engine/crash.h"
 #include "engine/event/history.h"
 #include "engine/event/webhook.h"
-#include "engine/lifecycle/mould.h"
 #include "engine/metrics/metric.h"
 
 #define TRIM_EVERY 256
@@ -293,9 +292,9 @@ void operation_dispatch(struct operation *operation)
 static bool may_resume(struct operation *operation)
 {
     const struct sandbox_record *record = &operation->sandbox->record;
-    struct resources size = size_as_asked(record, record->makeup.resources);
+    const struct resources *size = &record->makeup.resources;
     return drain_check(operation->engine, &operation->error) >= 0 &&
-           quota_check_sandbox(operation->engine, record->tenant, operation->sandbox, &size, &operation->error) >= 0;
+           quota_check_sandbox(operation->engine, record->tenant, operation->sandbox, size, &operation->error) >= 0;
 }
 
 /* Returns whether it is under way now. */

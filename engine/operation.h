@@ -64,6 +64,7 @@ struct operation {
     bool with_memory;         /* Restore that of the source. */
     struct snapshot *capture; /* The snapshot to make. A step may find it needless, and free it. */
     struct error refusal;     /* Why it cannot be admitted, if the loop already knows. */
+    struct resources claim;   /* The size of the new guest, once its tenant's quota has allowed that. */
     bool (*is_abandoned)(const void *data);
 
     /* The worker's, while it runs. */

@@ -218,7 +218,7 @@ int build_new(struct engine *engine, const struct build_request *request, const 
     if (r >= 0)
         r = host_gives(engine, &record.size, err);
     if (r >= 0)
-        r = quota_check_snapshot(engine, request->tenant, open + 1, err);
+        r = quota_check_snapshot(engine, request->tenant, err);
     if (r < 0)
         return r;
     id_new(record.id);

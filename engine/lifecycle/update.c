@@ -81,8 +81,7 @@ static int check(const struct operation *operation, struct error *err)
         struct resources size = size_as_asked(&(struct sandbox_record){.asked = asked}, record->makeup.resources);
         if (host_gives(operation->engine, &size, err) < 0)
             return -ERANGE;
-        if (record->state == STATE_RUNNING &&
-            quota_check_sandbox(operation->engine, record->tenant, operation->sandbox, &size, err) < 0)
+        if (quota_check_resize(operation->sandbox, &size, err) < 0)
             return -EDQUOT;
     }
     return change_of(operation, "exposure") ? check_exposures(record, change_of(operation, "exposure"), err) : 0;

@@ -4,7 +4,7 @@
 
 #include <inttypes.h>
 
-#include "engine/lifecycle/mould.h"
+#include "engine/build/internal.h"
 #include "engine/operation.h"
 #include "engine/volume/internal.h"
 
@@ -42,6 +42,7 @@ static struct holdings usage_in(const struct engine *engine, enum sandbox_state 
     }};
 }
 
+/* At the size that it has or is getting, which can be more than it asked for: a restore needs what was saved. */
 static struct holdings usage_of(const struct sandbox *sandbox)
 {
     const struct operation *operation = under_way(sandbox);
@@ -49,7 +50,7 @@ static struct holdings usage_of(const struct sandbox *sandbox)
     bool refused = operation && operation->admission == ADMISSION_REFUSED;
     if (record->state == STATE_CREATING && (!operation || refused))
         return (struct holdings){0};
-    struct resources size = size_as_asked(record, record->makeup.resources);
+    struct resources size = operation && operation->claim.cpus > 0 ? operation->claim : record->makeup.resources;
     if (operation && operation->changes) {
         size.cpus = MAX(size.cpus, json_integer_value(json_object_get(operation->changes, "cpus")));
         size.memory_mib = MAX(size.memory_mib, json_integer_value(json_object_get(operation->changes, "memory_mib")));
@@ -79,6 +80,10 @@ static struct holdings *count(const struct engine *engine, const struct sandbox 
                                       ? json_object_size(snapshot->stored.record.tags) > 0
                                       : sandbox_exists(engine, snapshot->stored.record.sandbox)))
             add(engine, all, snapshot->stored.record.tenant, (struct holdings){.of[QUOTA_SNAPSHOTS] = 1});
+    for (const struct build *build = engine->builder ? TAILQ_FIRST(&engine->builder->builds) : NULL; build;
+         build = TAILQ_NEXT(build, link))
+        if (build->record.finished_at == 0)
+            add(engine, all, build->record.tenant, (struct holdings){.of[QUOTA_SNAPSHOTS] = 1});
     for (const struct volume_record *volume = NULL; (volume = volume_next_of_all(engine, volume));)
         add(engine, all, volume->tenant, (struct holdings){.of[QUOTA_DISK_MIB] = engine->options.volume_mib});
     return all;
@@ -114,15 +119,23 @@ int quota_check_sandbox(struct engine *engine, const char *tenant, const struct 
     struct holdings before = {0};
     if (sandbox && sandbox->record.state != STATE_CREATING) {
         const struct operation *operation = under_way(sandbox);
-        struct resources present = size_as_asked(&sandbox->record, sandbox->record.makeup.resources);
-        before = usage_in(engine, operation ? operation->before.state : sandbox->record.state, &present);
+        const struct sandbox_record *record = operation ? &operation->before : &sandbox->record;
+        before = usage_in(engine, record->state, &record->makeup.resources);
     }
     return check(engine, tenant, sandbox, before, usage_in(engine, STATE_RUNNING, size), err);
 }
 
-int quota_check_snapshot(struct engine *engine, const char *tenant, int64_t coming, struct error *err)
+int quota_check_resize(const struct sandbox *sandbox, const struct resources *size, struct error *err)
 {
-    return check(engine, tenant, NULL, (struct holdings){0}, (struct holdings){.of[QUOTA_SNAPSHOTS] = coming}, err);
+    struct engine *engine = sandbox->engine;
+    const struct sandbox_record *record = &sandbox->record;
+    return check(engine, record->tenant, sandbox, usage_in(engine, record->state, &record->makeup.resources),
+                 usage_in(engine, record->state, size), err);
+}
+
+int quota_check_snapshot(struct engine *engine, const char *tenant, struct error *err)
+{
+    return check(engine, tenant, NULL, (struct holdings){0}, (struct holdings){.of[QUOTA_SNAPSHOTS] = 1}, err);
 }
 
 int quota_check_volume(struct engine *engine, const char *tenant, struct error *err)
@@ -133,5 +146,5 @@ int quota_check_volume(struct engine *engine, const char *tenant, struct error *
 
 int engine_check_snapshot_quota(struct engine *engine, const char *tenant, struct error *err)
 {
-    return quota_check_snapshot(engine, tenant, 1, err);
+    return quota_check_snapshot(engine, tenant, err);
 }

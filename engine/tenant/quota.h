@@ -9,6 +9,8 @@ struct sandbox;
 /* Whether a sandbox may run at that size. `sandbox` is NULL for one that is yet to be. */
 int quota_check_sandbox(struct engine *engine, const char *tenant, const struct sandbox *sandbox,
                         const struct resources *size, struct error *err);
-/* Whether that many more may be kept. */
-int quota_check_snapshot(struct engine *engine, const char *tenant, int64_t coming, struct error *err);
+/* Whether it may have that size in its present state. */
+int quota_check_resize(const struct sandbox *sandbox, const struct resources *size, struct error *err);
+/* Whether one more may be kept. */
+int quota_check_snapshot(struct engine *engine, const char *tenant, struct error *err);
 int quota_check_volume(struct engine *engine, const char *tenant, struct error *err);

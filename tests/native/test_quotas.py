@@ -88,6 +88,22 @@ def test_forks_and_resizes_count_and_a_lower_quota_ends_nothing(team):
     assert box.state == "running" and team.usage()["sandboxes"] == 2
 
 
+def test_the_memory_that_a_sandbox_gets_counts_and_not_what_it_asked_for(team):
+    box = team.client.create(resources={"vcpu": 1, "memory_mib": 1024})
+    box.do("suspend")
+    box.patch(resources={"memory_mib": 512})
+    team.limit(memory_mib=512)
+    assert team.api("POST", f"/sandboxes/{box.e2b_id}/connect", {"timeout": 60}).status == 429
+    team.limit(memory_mib=1024)
+    box.do("wake")
+    assert team.usage()["memory_mib"] == 1024
+
+    box.do("stop")
+    team.limit(memory_mib=512)
+    box.do("start")
+    assert team.usage()["memory_mib"] == 512
+
+
 def test_snapshots_checkpoints_and_builds_share_a_quota(team):
     team.limit(snapshots=2)
     box = team.client.create()
@@ -101,6 +117,8 @@ def test_snapshots_checkpoints_and_builds_share_a_quota(team):
     box.do("suspend")  # Which needs a snapshot too, but not one that counts.
     expect(team.api("DELETE", "/templates/one"), 204)
     expect(team.api("POST", "/v3/templates", {"name": "built"}), 202)
+    assert team.usage()["snapshots"] == 2 and team.api("POST", "/v3/templates", {"name": "more"}).status == 429
+    assert refusal(box.call("POST", ":checkpoint"))[:2] == (429, "quota_exceeded")
 
 
 def test_volumes_count_as_disk(team):
