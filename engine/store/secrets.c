@@ -40,6 +40,7 @@ int store_put_secret(struct store *store, const struct secret_record *secret, co
 {
     struct db *db = store->db;
     db_begin(db, true);
+    require_tenant(db, secret->tenant);
     if (table_save(db, &secret_table, secret) == 0)
         db_fail(db, ESTALE, "another node has changed the secret");
     save_events(db, event, 1);

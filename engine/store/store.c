@@ -89,6 +89,8 @@ int store_begin_operation(struct store *store, const struct operation_record *op
     struct db *db = store->db;
     db_begin(db, false);
     bool repeated = idempotency->key && find_earlier(db, sandbox->tenant, idempotency, ret_earlier);
+    if (sandbox->state == STATE_CREATING)
+        require_tenant(db, sandbox->tenant);
     if (!repeated) {
         save_sandbox(db, sandbox);
         db_run(db,

@@ -16,6 +16,7 @@ int store_list_volumes(struct store *store, const char *node, struct volume_reco
 int store_add_volume(struct store *store, const struct volume_record *volume, struct error *err)
 {
     db_begin(store->db, true);
+    require_tenant(store->db, volume->tenant);
     table_save(store->db, &volume_table, volume);
     return db_commit(store->db, err);
 }

@@ -2,12 +2,14 @@
 
 import signal
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from http.client import HTTPException
 
 import pytest
 from e2b import AuthenticationException, Sandbox, Template
 
-from tests.harness import wait_for
+from tests.blackbox.wire import Box
+from tests.harness import Server, wait_for
 from tests.native.client import Client, expect, refusal
 from tests.native.tenants import KEYS, TENANTS, USUAL_SCOPES, add_key, add_tenant
 from tests.native.test_tenants import ADMINS, KEYED, fill
@@ -159,6 +161,16 @@ def test_a_tenant_is_deleted_only_when_it_owns_nothing_and_its_name_is_then_free
     expect(client.call("DELETE", f"{TENANTS}/{name}"), 204)
     assert statuses(server, key) == {401}
     assert statuses(server, add_tenant(server, name)) == {200}
+
+
+def test_a_create_that_waited_for_room_does_not_outlive_its_tenant():
+    with Server("host: {max_sandboxes: 1, queue_seconds: 50}") as server, ThreadPoolExecutor() as pool:
+        client, key = Client(server), {"X-API-Key": add_tenant(server, "brief")}
+        with Box(server):
+            waiting = pool.submit(server.request, "POST", "/v2/sandboxes", {"templateID": "base"}, key)
+            wait_for(lambda: client.get(f"{TENANTS}/brief")["usage"]["sandboxes"], "the create to wait")
+            expect(client.call("DELETE", f"{TENANTS}/brief"), 204)
+        assert waiting.result().status == 404
 
 
 @pytest.mark.parametrize(
