@@ -38,6 +38,11 @@ bool log_is_json(void)
     return as_json;
 }
 
+bool log_shows(enum log_level level)
+{
+    return level >= threshold;
+}
+
 static void put_text(struct buf *line, const char *text, bool quoted)
 {
     cleanup_buf struct buf valid = {0};
@@ -81,7 +86,7 @@ PRINTF(2, 0) static void write_formatted(enum log_level level, const char *forma
 
 void log_write(enum log_level level, const char *format, ...)
 {
-    if (level < threshold)
+    if (!log_shows(level))
         return;
     va_list arguments;
     va_start(arguments, format);

@@ -24,6 +24,7 @@ int log_level_parse(const char *name);
 void log_set_level(enum log_level level);
 void log_set_format(enum log_format format);
 bool log_is_json(void);
+bool log_shows(enum log_level level);
 void log_write(enum log_level level, const char *format, ...) PRINTF(2, 3);
 
 #define log_debug(...) log_write(LEVEL_DEBUG, __VA_ARGS__)

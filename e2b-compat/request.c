@@ -51,7 +51,7 @@ void e2b_reply_error(struct call *call, const struct error *err)
 {
     json_t *body = render_error(err);
     int status = (int)json_integer_value(json_object_get(body, "code"));
-    if (status == 500)
+    if (status == 500 && log_shows(LEVEL_WARN))
         log_record(LEVEL_WARN, err->message,
                    (struct log_field[]){{"request_id", http_header(&call->head, REQUEST_ID_HEADER), false}, {0}});
     call_reply(call, status, body);

@@ -206,7 +206,8 @@ void reply_error(struct request *request, const struct error *err)
     const struct failure *failure = failure_of(err->code);
     bool differs = request->on_data_plane && failure->data_plane_code;
     /* What a sandbox says of its files has their names in it. */
-    if (failure->status == 500 && !(request->route && strstr(request->route->pattern, "/files:")))
+    if (failure->status == 500 && log_shows(LEVEL_WARN) &&
+        !(request->route && strstr(request->route->pattern, "/files:")))
         log_record(LEVEL_WARN, err->message, (struct log_field[]){{"request_id", request->id, false}, {0}});
     if (request->exchange && http_reply_begun(request->exchange)) {
         http_reply_abort(request->exchange);

@@ -5,7 +5,7 @@
 #include "common/clock.h"
 #include "engine/metrics/metric.h"
 
-#define STRANGERS_LINES_MAX 50 /* In a second. */
+#define FAILURE_LINES_MAX 50 /* In a second. */
 #define REQUEST_ID_CHARACTERS "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789._:-"
 
 static bool logs_all;
@@ -69,16 +69,17 @@ static void count(const struct ticket *ticket, int status, int64_t age)
     metric_add(METRIC_REQUEST_DURATION, age, api_of(ticket), method_of(ticket), route_of(ticket));
 }
 
-/* Anyone can get a 502 by naming a sandbox that does not exist, and must not fill the disk that way. */
-static bool may_log_stranger(void)
+/* Anyone can get a 502 by naming a sandbox that does not exist, and any key a 501. Neither must fill the disk that way,
+ * and strangers have a ration of their own, so that they cannot hide the failures of others. */
+static bool may_log_failure(bool has_key)
 {
-    static int64_t second, lines;
+    static int64_t second[2], lines[2];
     int64_t now = clock_monotonic() / SECONDS(1);
-    lines = now == second ? lines + 1 : 1;
-    second = now;
-    if (lines == STRANGERS_LINES_MAX + 1)
-        log_warn("leaving out this second's further failures of requests that have no key");
-    return lines <= STRANGERS_LINES_MAX;
+    lines[has_key] = now == second[has_key] ? lines[has_key] + 1 : 1;
+    second[has_key] = now;
+    if (lines[has_key] == FAILURE_LINES_MAX + 1)
+        log_warn("leaving out this second's further failures of requests that have %s key", has_key ? "a" : "no");
+    return log_shows(LEVEL_WARN) && lines[has_key] <= FAILURE_LINES_MAX;
 }
 
 /* The route's pattern stands for the path, which may hold a signed link or a file's name. */
@@ -111,7 +112,7 @@ void passage_end(struct ticket *ticket, int status)
     status = status ?: STATUS_CLIENT_LEFT;
     ticket_close(ticket, status);
     count(ticket, status, age);
-    if (logs_all || (status >= 500 && (!isempty(ticket->caller.key) || may_log_stranger())))
+    if (logs_all || (status >= 500 && may_log_failure(!isempty(ticket->caller.key))))
         write_line(ticket, status, age);
 }
 

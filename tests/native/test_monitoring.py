@@ -166,6 +166,12 @@ def test_by_default_only_the_servers_failures_are_logged_as_text(server):
     assert re.search(line, log, re.MULTILINE) and "went-well" not in log
 
 
+def test_failures_are_not_logged_below_the_level():
+    with Server("log_level: error") as server:
+        assert server.api("POST", "/templates", {}).status == 501
+        assert "warning" not in server.log.read_text()
+
+
 def test_any_text_makes_valid_json(tmp_path):
     (config := tmp_path / "config.yaml").write_text("log_format: json\nruntime: container\nlisten: 127.0.0.1:0\n")
     (file := tmp_path / os.fsdecode(b'"\\\xff\xc3\xa4')).touch()
