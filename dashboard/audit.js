@@ -6,7 +6,7 @@ import { address, badge, button, empty, filters, heading, live, PAGE_SIZE, pager
 
 const EVENTS = `${ADMIN}/audit-events`;
 const PERIOD_MS = 5000;
-const KINDS = [["", "Any kind"], ["change"], ["use"], ["secret"], ["system"]];
+const KINDS = [["", "Any kind"], ["change"], ["use"], ["secret"], ["system"], ["denied"]];
 
 /** @param {AuditEvent} event */
 function targetOf({ target_id: target }) {

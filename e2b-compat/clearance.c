@@ -30,13 +30,13 @@ enum scope clearance_scope(const char *method, const char *pattern)
     return streq(method, "GET") ? rule_of(pattern)->to_read : rule_of(pattern)->to_change;
 }
 
-void clearance_audit(struct ticket *ticket, const struct http_head *head, const char *id)
+void clearance_audit(struct ticket *ticket, const char *kind, const struct http_head *head, const char *id)
 {
     if (streq(head->method, "GET"))
         return;
     const char *subject = rule_of(ticket->route)->subject;
     cleanup_free char *target = xstrndup(id, strcspn(id, streq(subject, "sandbox") ? "/-" : "/"));
-    ticket_audit(ticket, AUDIT_CHANGE, head->path, subject, target);
+    ticket_audit(ticket, kind, head->path, subject, target);
 }
 
 static const char *id_made(const json_t *reply)
@@ -75,7 +75,7 @@ void clearance_audit_call(struct engine *engine, struct call *call, const struct
     ticket_open(ticket, engine, head->method, http_header(head, REQUEST_ID_HEADER), http_header(head, CLIENT_HEADER));
     ticket->caller = *caller;
     ticket->route = pattern;
-    clearance_audit(ticket, head, id);
+    clearance_audit(ticket, AUDIT_CHANGE, head, id);
     call->on_reply = on_reply;
     call->data = ticket;
 }

@@ -5,7 +5,7 @@
 
 enum scope clearance_scope(const char *method, const char *pattern);
 /* Has the ticket recorded, unless its request changes nothing. `id` is the path from its "{id}" on. */
-void clearance_audit(struct ticket *ticket, const struct http_head *head, const char *id);
+void clearance_audit(struct ticket *ticket, const char *kind, const struct http_head *head, const char *id);
 /* The same for a call, whose reply shows what it made. */
 void clearance_audit_call(struct engine *engine, struct call *call, const struct caller *caller, const char *pattern,
                           const char *id);

@@ -162,17 +162,20 @@ static int match_request(const struct e2b *e2b, const struct http_head *head, st
     return feature ? 501 : 0;
 }
 
-/* Likewise. */
-static int clear(const struct match *match, struct http_exchange *exchange, struct ticket *ticket, struct error *why)
+/* Likewise, for a request with a valid key. `status` is what match_request() has made of it. */
+static int clear(const struct match *match, int status, struct http_exchange *exchange, struct ticket *ticket,
+                 struct error *why)
 {
     const struct route *route = match->route;
     if (caller_spend(ticket->engine, &match->caller, why) < 0) {
         http_reply_header(exchange, "Retry-After", "1");
         return 429;
     }
-    if (caller_check(&match->caller, clearance_scope(route->method, route->pattern), why) >= 0)
+    if (!route)
+        return status;
+    if (status == 0 && caller_check(&match->caller, clearance_scope(route->method, route->pattern), why) >= 0)
         return 0;
-    clearance_audit(ticket, http_request(exchange), match->id);
+    clearance_audit(ticket, AUDIT_DENIED, http_request(exchange), match->id);
     return 403;
 }
 
@@ -183,8 +186,8 @@ bool e2b_admit(const struct e2b *e2b, struct http_exchange *exchange, struct tic
     int status = match_request(e2b, http_request(exchange), &match, &why);
     ticket->route = match.route ? match.route->pattern : NULL;
     ticket->caller = match.caller;
-    if (status == 0 && match.route && match.route->subject != FOR_ANYONE)
-        status = clear(&match, exchange, ticket, &why);
+    if (!isempty(match.caller.key))
+        status = clear(&match, status, exchange, ticket, &why);
     if (status != 0)
         http_reply_error(exchange, status, "%s", why.message);
     return status == 0 && http_limit_body(exchange, BODY_MAX, BODY_TIMEOUT);

@@ -33,17 +33,34 @@ static const struct rule {
     {"", SCOPE_READ, SCOPE_SANDBOXES, AUDIT_CHANGE, "sandbox"},
 };
 
-int clearance_check(struct request *request, struct error *err)
+static const struct rule *rule_of(const struct route *route)
 {
-    const struct route *route = request->route;
     const struct rule *rule = rules;
     while (!strstr(route->pattern, rule->part))
         rule++;
-    bool reads = streq(route->method, "GET");
-    if (!reads && rule->kind)
-        ticket_audit(request->ticket, rule->kind, http_request(request->exchange)->path, rule->subject,
-                     isempty(request->sandbox) ? request->parameter : request->sandbox);
-    return caller_check(&request->caller, reads ? rule->to_read : rule->to_change, err);
+    return rule;
+}
+
+static void audit(struct request *request, bool denied)
+{
+    const struct rule *rule = rule_of(request->route);
+    if (!streq(request->route->method, "GET") && rule->kind)
+        ticket_audit(request->ticket, denied ? AUDIT_DENIED : rule->kind, http_request(request->exchange)->path,
+                     rule->subject, isempty(request->sandbox) ? request->parameter : request->sandbox);
+}
+
+int clearance_check(struct request *request, struct error *err)
+{
+    const struct rule *rule = rule_of(request->route);
+    int r = caller_check(&request->caller, streq(request->route->method, "GET") ? rule->to_read : rule->to_change, err);
+    audit(request, r < 0);
+    return r;
+}
+
+void clearance_note_denial(struct request *request)
+{
+    if (request->route)
+        audit(request, true);
 }
 
 void request_concerns(const struct request *request, const char *tenant, const char *target, const char *detail)

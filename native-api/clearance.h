@@ -5,6 +5,8 @@
 
 /* For a request whose route and captures are known. Fails with -EKEYREJECTED. */
 int clearance_check(struct request *request, struct error *err);
+/* For one that has named a tenant which its key cannot act for. */
+void clearance_note_denial(struct request *request);
 /* Notes in the request's record what its reply says was made. */
 void clearance_note_reply(const struct request *request, const json_t *body);
 /* Tells the record what the request acts on, where its path does not. Each may be NULL. */

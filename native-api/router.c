@@ -48,11 +48,15 @@ static int authenticate(struct request *request, struct error *err)
         return error_say(err, EACCES,
                          "send a token as 'Authorization: Bearer TOKEN'; 'alcove env' prints this server's");
     int r = caller_identify(request->engine, token, request_header(request, TENANT_HEADER), &request->caller, err);
-    if (r < 0)
+    if (r == -EACCES)
         return r;
     request->ticket->caller = request->caller;
     TEXT_COPY(request->tenant, request->caller.tenant);
-    return caller_spend(request->engine, &request->caller, err);
+    if (caller_spend(request->engine, &request->caller, err) < 0)
+        return -EMFILE;
+    if (r < 0)
+        clearance_note_denial(request);
+    return r;
 }
 
 struct match {

@@ -84,6 +84,10 @@ static void relay_to_api(struct door *door, struct http_exchange *exchange, cons
     const struct http_header added[] = {{ours[0], ticket->record.request_id}, {ours[1], ticket->record.address}, {0}};
     struct http_relay_options how = {.withheld = ours, .on_failure = reply_api_failed};
     how.added = http_request(exchange)->header_count + 2 <= HEADERS_MAX ? added : NULL;
+    if (!how.added && !streq(http_request(exchange)->method, "GET")) { /* The audit log would not know from where. */
+        http_reply_error(exchange, 431, "more than %d headers", HEADERS_MAX - 2);
+        return;
+    }
     int fd = call_server_dial(door->api);
     if (fd < 0)
         http_reply_error(exchange, 503, "the server is overloaded: %s", strerror(-fd));

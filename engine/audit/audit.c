@@ -10,6 +10,7 @@
 #define GATHER_TIME 250
 #define GATHER_COUNT 256
 #define UNWRITTEN_MAX 16384 /* While the database does not keep up, or cannot be written. */
+#define KEPT_FOR_CHANGES 4096
 #define RETRY_DELAY SECONDS(5)
 #define PRUNE_DELAY SECONDS(3600)
 #define PRUNE_STEP 2000 /* Records in one transaction, which creates have to wait for. */
@@ -92,7 +93,8 @@ void audit_add(struct engine *engine, const struct audit_record *record)
     struct audit *audit = engine->audit;
     if (engine->options.audit.retention_days == 0)
         return;
-    if (audit->writing + count_of(&audit->gathered) >= UNWRITTEN_MAX) {
+    bool is_change = streq(record->kind, AUDIT_CHANGE);
+    if (audit->writing + count_of(&audit->gathered) >= UNWRITTEN_MAX - (is_change ? 0 : KEPT_FOR_CHANGES)) {
         if (audit->lost++ % UNWRITTEN_MAX == 0)
             log_error("the audit log is losing records: the database does not take them");
         return;
@@ -104,7 +106,7 @@ void audit_add(struct engine *engine, const struct audit_record *record)
     TEXT_COPY(added.tenant_name, engine_tenant_name(engine, added.tenant));
     buf_append(&audit->gathered, &added, sizeof(added));
 
-    bool urgent = streq(added.kind, AUDIT_CHANGE) || count_of(&audit->gathered) >= GATHER_COUNT;
+    bool urgent = is_change || count_of(&audit->gathered) >= GATHER_COUNT;
     if (!audit->failing)
         timer_hasten(audit->timer, urgent ? 0 : GATHER_TIME);
 }

@@ -6,12 +6,13 @@
 #define REQUEST_ID_SIZE 129
 #define CLIENT_ADDRESS_SIZE 46
 
-/* Each is bounded by itself, so that a busy agent or a hostile guest cannot push changes out of the log. */
+/* Each is bounded by itself, so that no busy agent, hostile guest or weak key can push changes out of the log. */
 #define AUDIT_CHANGE "change" /* Through the control plane. */
 #define AUDIT_USE "use"       /* Commands and writes, in a sandbox or a volume. */
 #define AUDIT_SECRET "secret" /* One was used, or refused. */
 #define AUDIT_SYSTEM "system" /* What happened to a sandbox unasked. */
-#define AUDIT_KINDS AUDIT_CHANGE " " AUDIT_USE " " AUDIT_SECRET " " AUDIT_SYSTEM
+#define AUDIT_DENIED "denied" /* A change or a use that was not the key's to make. */
+#define AUDIT_KINDS AUDIT_CHANGE " " AUDIT_USE " " AUDIT_SECRET " " AUDIT_SYSTEM " " AUDIT_DENIED
 
 struct audit_record {
     char id[ID_SIZE]; /* Sorts by time. */

@@ -97,15 +97,15 @@ int caller_identify(const struct engine *engine, const char *token, const char *
     if (caller.expires_at != 0 && caller.expires_at <= clock_wall())
         return error_say(err, EACCES, "the API key or token expired at %s",
                          rfc3339_format(caller.expires_at, (char[DATE_SIZE]){0}));
+    *ret = caller;
     const struct tenant_record *named = tenant ? tenant_find_named(engine, tenant) : NULL;
     if (tenant && !(named && streq(named->id, caller.tenant)) && !caller_may(&caller, SCOPE_ADMIN))
         return error_say(err, EKEYREJECTED, "only a key with the scope 'admin' can act for another tenant");
     if (tenant && !named)
         return error_say(err, EKEYREJECTED, "there is no tenant named '%.100s'", tenant);
     if (named)
-        TEXT_COPY(caller.tenant, named->id);
-    caller.acting = named;
-    *ret = caller;
+        TEXT_COPY(ret->tenant, named->id);
+    ret->acting = named;
     return 0;
 }
 

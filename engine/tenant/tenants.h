@@ -24,7 +24,7 @@ struct caller {
 };
 
 /* `token` may be NULL, and so may `tenant`, which is a name. Fails with -EACCES for a bad token, and with
- * -EKEYREJECTED if it may not act for that tenant. */
+ * -EKEYREJECTED if it may not act for that tenant. After the latter, *ret says who has tried. */
 int caller_identify(const struct engine *engine, const char *token, const char *tenant, struct caller *ret,
                     struct error *err);
 /* That of the key in the data directory. */

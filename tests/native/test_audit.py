@@ -70,7 +70,14 @@ def test_every_route_that_changes_something_is_recorded_even_when_it_is_refused(
         Client(server, key).call(method, path, {}, headers={"X-API-Key": key})
     logged = events(team)[3:]
     assert [each["action"] for each in logged] == [" ".join(route) for route in routes]
-    assert {(each["status_code"], each["success"]) for each in logged} == {(403, False)}
+    assert {(each["kind"], each["status_code"], each["success"]) for each in logged} == {("denied", 403, False)}
+
+
+def test_an_attempt_to_act_for_another_tenant_is_in_the_keys_own_log(server, team):
+    headers = {"X-API-Key": add_key(server, team.name)["key"], "X-Alcove-Tenant": "default"}
+    for path in ("/sandboxes", "/v1/sandboxes"):
+        assert team.call("POST", path, {}, headers=headers).status == 403
+    assert [each["action"] for each in events(team, "kind=denied")] == ["POST /sandboxes", "POST /v1/sandboxes"]
 
 
 def test_native_changes_and_what_happens_unasked_name_the_same_sandbox(server, team):
@@ -105,8 +112,9 @@ def test_pages_filters_and_the_export_agree(server, client, team):
 def test_the_clients_address_is_not_its_own_claim(server, team):
     claim = {"X-Alcove-Tenant": team.name, "X-Forwarded-For": "192.0.2.1"}
     server.api("DELETE", "/sandboxes/none", headers=claim)
-    server.api("DELETE", "/sandboxes/none", headers=claim | {f"X-{number}": "" for number in range(95)})
-    assert [each["address"] for each in events(team)[2:]] == ["127.0.0.1", None]
+    crowded = claim | {f"X-{number}": "" for number in range(95)}
+    assert server.api("DELETE", "/sandboxes/none", headers=crowded).status == 431
+    assert [each["address"] for each in events(team)[2:]] == ["127.0.0.1"]
 
 
 def test_retention_by_age_and_by_count_of_each_kind():
