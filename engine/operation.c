@@ -192,7 +192,8 @@ static void take_result(struct operation *operation)
         journal_log(&sandbox->journal, LEVEL_ERROR, message, NULL);
         /* A quota that does its job is no news to the operator, and clients retry. */
         if (!operation->replayed)
-            log_write(operation->error.code == EDQUOT ? LEVEL_DEBUG : LEVEL_WARN, "sandbox %s: %s", sandbox->record.id, message);
+            log_write(operation->error.code == EDQUOT ? LEVEL_DEBUG : LEVEL_WARN, "sandbox %s: %s", sandbox->record.id,
+                      message);
         return;
     }
     if (operation->record.state != operation->before.state)
