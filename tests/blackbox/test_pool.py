@@ -91,7 +91,7 @@ def test_full_pool_refuses_cleanly_and_recovers(remedy):
         neighbour.upload("/kept", b"whole")
         assert "No space left on device" in filler.run("dd if=/dev/zero of=/fill bs=1M count=1500").stderr
         assert refusal(neighbour.upload("/refused", bytes(MIB)))[0] == 507
-        assert refusal(create()) == (503, "admit: the disk pool is full and cannot grow")
+        assert refusal(create()) == (503, "the disk pool is full and cannot grow")
         assert image_of(server).stat().st_size == GIB
 
         if remedy == "kill":

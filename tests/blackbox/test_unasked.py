@@ -56,7 +56,7 @@ def test_memory_pressure_suspends_early(own_server):
     settles(own_server.slots, {running.stored("slot")})
     assert not any(map(alive, pids))
     running.assert_whole()
-    why = "admit: the host has 0 MiB of memory to spare, and this needs 128"
+    why = "the host has 0 MiB of memory to spare, and this needs 128"
     assert refusal(paused.post("connect", timeout=300)) == (503, why)
     restart(own_server)
     paused.assert_wakes()
