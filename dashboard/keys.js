@@ -55,18 +55,22 @@ function askToCreate() {
 }
 
 /** @param {Key} key */
-function askToRotate({ id, name }) {
+function askToRotate({ id, name, expires_at }) {
     /** @param {Record<string, string>} values */
-    async function submit({ grace }) {
-        const rotated = await call("POST", `${KEYS}/${id}:rotate`, { body: { grace: grace || null } });
+    async function submit({ grace, lifetime }) {
+        const body = { grace: grace || null, expires_in: lifetime || null };
+        const rotated = await call("POST", `${KEYS}/${id}:rotate`, { body });
         // The login would end with the old secret, and take the new one off the screen.
         if (id === session.key?.id) await logIn(rotated.key).finally(() => reveal(rotated));
         else reveal(rotated);
     }
-    dialog(`Rotate ${name}`, h("label", {}, "The old secret stops working", select({ name: "grace" }, GRACES)), {
-        verb: "Rotate",
-        submit,
-    });
+    const expired = expires_at && Date.parse(expires_at) < Date.now();
+    const lifetimes = [...(expired ? [] : [["", "As before"]]), ...LIFETIMES.slice(1)];
+    const fields = [
+        h("label", {}, "The old secret stops working", select({ name: "grace" }, GRACES)),
+        h("label", {}, "The key expires", select({ name: "lifetime" }, lifetimes)),
+    ];
+    dialog(`Rotate ${name}`, fields, { verb: "Rotate", submit });
 }
 
 /** @param {Key} key */

@@ -119,7 +119,13 @@ function askForLogin(why) {
         h("h1", {}, logo()),
         why && alertOf(why),
         field("API key or password", { name: "password", type: "password", required: true }),
-        h("p", { class: "faint" }, "On the server, ", h("code", {}, "sudo alcove env"), " prints a key."),
+        h(
+            "p",
+            { class: "faint" },
+            "Ask the server's operator for a key. Theirs is in ",
+            h("code", {}, "sudo alcove env"),
+            ".",
+        ),
     ];
     app.replaceChildren(
         h("main", { class: "card login" }, form(submit, fields, h("button", { class: "primary" }, "Log in"))),

@@ -24,7 +24,8 @@ async function search(query, signal) {
         return { data: found && (!state || found.state === state) ? [found] : [], next_cursor: null };
     }
     const [, key, value] = text.match(/^([^=]+)=(.+)/) ?? [];
-    const filter = key ? { [`metadata.${key}`]: value } : { name: text };
+    const named = /^[0-9a-f]{8}$/.test(text) ? { id_suffix: text } : { name: text };
+    const filter = key ? { [`metadata.${key}`]: value } : named;
     const path = withQuery("/v1/sandboxes", { limit: PAGE_SIZE, cursor: query.get("cursor"), state, ...filter });
     return call("GET", path, { signal });
 }

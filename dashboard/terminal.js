@@ -28,12 +28,33 @@ function fit(terminal, box) {
 }
 
 /**
+ * Keeps what is typed until `signal`, since a command that has lost its start would still run.
+ * @param {AbortSignal} signal
+ */
+function typedAhead(signal) {
+    /** @type {string[]} */
+    const keys = [];
+    /** @param {KeyboardEvent} event */
+    function keep(event) {
+        const key = { Enter: "\r", Backspace: "\x7f" }[event.key] ?? event.key;
+        if (key.length > 1 || event.ctrlKey || event.metaKey || document.querySelector("dialog[open]")) return;
+        event.preventDefault();
+        event.stopPropagation();
+        keys.push(key);
+    }
+    addEventListener("keydown", keep, { signal, capture: true });
+    return keys;
+}
+
+/**
  * Runs a shell until it ends, and returns why it did.
  * @param {Sandbox} sandbox @param {HTMLElement} box @param {HTMLElement} status Which the keyboard can leave to.
  * @param {AbortSignal} signal Also takes the terminal off the page.
+ * @param {AbortController} starting Which this aborts once the shell takes the keyboard.
  * @returns {Promise<string>}
  */
-async function runShell(sandbox, box, status, signal) {
+async function runShell(sandbox, box, status, signal, starting) {
+    const early = typedAhead(AbortSignal.any([signal, starting.signal]));
     const { Terminal } = await import("./xterm.js");
     signal.throwIfAborted();
     const terminal = new Terminal(OPTIONS);
@@ -90,6 +111,8 @@ async function runShell(sandbox, box, status, signal) {
             show(status, h("span", { class: "faint" }, "Shift+Esc moves the keyboard out of the terminal."));
             resizes.observe(box);
             terminal.focus();
+            starting.abort();
+            type(early.join(""));
         } else if ("exit_code" in frame) {
             ending = `The shell has ended with status ${frame.exit_code}.`;
         } else if (frame.type === "error") {
@@ -111,7 +134,9 @@ export function terminalTab({ signal }, sandbox) {
         shell.abort();
         shell = new AbortController();
         show(status, "Connecting…");
-        const ending = await runShell(sandbox(), box, status, shell.signal).catch(messageOf);
+        const starting = new AbortController();
+        const ending = await runShell(sandbox(), box, status, shell.signal, starting).catch(messageOf);
+        starting.abort();
         show(status, ending, button("New shell", restart));
     }
     function restart() {

@@ -62,6 +62,7 @@ static void on_reply(void *data, int status, const json_t *body)
             buf_printf(&made, "%s %s", made.size > 0 ? "" : "made", id);
     }
     TEXT_COPY(record->detail, buf_string(&made));
+    ticket_explain(ticket, status, json_get_string(body, "message"));
     ticket_close(ticket, status);
 }
 

@@ -21,6 +21,8 @@ struct e2b {
 bool e2b_admit(const struct e2b *e2b, struct http_exchange *exchange, struct ticket *ticket);
 /* Returns false unless the request is the upload of a build's files, which this takes. */
 bool e2b_serve_upload(const struct e2b *e2b, struct http_exchange *exchange, struct ticket *ticket);
+/* Whether e2b_handle() may need a request's header of that name. */
+bool e2b_reads_header(const char *name);
 /* A call_handler. */
 void e2b_handle(void *e2b, struct call *call);
 webhook_composer e2b_compose_webhook;

@@ -193,6 +193,16 @@ bool e2b_admit(const struct e2b *e2b, struct http_exchange *exchange, struct tic
     return status == 0 && http_limit_body(exchange, BODY_MAX, BODY_TIMEOUT);
 }
 
+bool e2b_reads_header(const char *name)
+{
+    static const char *const names[] = {"Host",     "X-API-Key", TENANT_HEADER, "Idempotency-Key", "package_version",
+                                        "publisher"};
+    for (size_t i = 0; i < ARRAY_SIZE(names); i++)
+        if (strcasecmp(name, names[i]) == 0)
+            return true;
+    return false;
+}
+
 static int refuse_unserved(const struct route *route, const struct request *request, struct error *err)
 {
     const char *name;

@@ -162,6 +162,7 @@ void audit_close(struct engine *engine);
 extern const struct chore audit_chore;
 /* For one that has ended, and that no client asked for. */
 void audit_unasked(const struct operation *operation);
+void audit_failed_order(struct engine *engine, const struct order_record *order);
 secret_reporter audit_secret_use;
 
 /* schedule.c: sets the timer for whatever is next to happen to a sandbox unasked. */

@@ -75,7 +75,7 @@ void request_concerns(const struct request *request, const char *tenant, const c
 }
 
 /* A sandbox has the same id in the log whichever API was used: E2B's. */
-void clearance_note_reply(const struct request *request, const json_t *body)
+void clearance_note_reply(const struct request *request, int status, const json_t *body)
 {
     if (!request->exchange || isempty(request->ticket->record.kind))
         return;
@@ -87,4 +87,5 @@ void clearance_note_reply(const struct request *request, const json_t *body)
     made = made ?: json_get_string(body, "template_name");
     request_concerns(request, NULL, isempty(request->ticket->record.target) ? made : NULL,
                      json_get_string(body, "operation_id"));
+    ticket_explain(request->ticket, status, json_get_string(body, "message"));
 }

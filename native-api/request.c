@@ -184,7 +184,7 @@ struct http_exchange *request_surrender(struct request *request)
 void reply_json(struct request *request, int status, json_t *body)
 {
     cleanup_json json_t *owned = body;
-    clearance_note_reply(request, body);
+    clearance_note_reply(request, status, body);
     if (request->exchange && body)
         http_reply_json(request->exchange, status, TAKE(owned));
     else if (request->exchange)

@@ -108,6 +108,8 @@ static bool passes(const struct request *request, const struct sandbox_record *s
     for (char *const *pair = request->query; pair && *pair; pair += 2) {
         const char *key = startswith(pair[0], "metadata.");
         if ((key && !json_reads_as(json_object_get(sandbox->metadata, key), pair[1])) ||
+            (streq(pair[0], "id_suffix") &&
+             !streq(sandbox->id + ID_SIZE - 1 - MIN(strlen(pair[1]), ID_SIZE - 1), pair[1])) ||
             (streq(pair[0], "name") && !streq(json_get_string(sandbox->asked, "name"), pair[1])))
             return false;
     }

@@ -80,14 +80,15 @@ static void reply_api_failed(struct http_exchange *exchange, void *data)
 
 static void relay_to_api(struct door *door, struct http_exchange *exchange, const struct ticket *ticket)
 {
-    static const char *const ours[] = {REQUEST_ID_HEADER, CLIENT_HEADER, NULL};
-    const struct http_header added[] = {{ours[0], ticket->record.request_id}, {ours[1], ticket->record.address}, {0}};
-    struct http_relay_options how = {.withheld = ours, .on_failure = reply_api_failed};
-    how.added = http_request(exchange)->header_count + 2 <= HEADERS_MAX ? added : NULL;
-    if (!how.added && !streq(http_request(exchange)->method, "GET")) { /* The audit log would not know from where. */
-        http_reply_error(exchange, 431, "more than %d headers", HEADERS_MAX - 2);
-        return;
-    }
+    const struct http_header added[] = {
+        {REQUEST_ID_HEADER, ticket->record.request_id}, {CLIENT_HEADER, ticket->record.address}, {0}};
+    /* Two that the API does not read make room for those. */
+    const struct http_head *head = http_request(exchange);
+    const char *unread[3] = {0};
+    for (size_t i = 0, count = 0; head->header_count + 2 > HEADERS_MAX && i < head->header_count && count < 2; i++)
+        if (!e2b_reads_header(head->headers[i].name))
+            unread[count++] = head->headers[i].name;
+    struct http_relay_options how = {.withheld = unread, .added = added, .on_failure = reply_api_failed};
     int fd = call_server_dial(door->api);
     if (fd < 0)
         http_reply_error(exchange, 503, "the server is overloaded: %s", strerror(-fd));

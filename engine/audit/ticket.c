@@ -41,6 +41,12 @@ void ticket_audit(struct ticket *ticket, const char *kind, const char *path, con
              key->name);
 }
 
+void ticket_explain(struct ticket *ticket, int status, const char *message)
+{
+    if (status >= 400)
+        TEXT_COPY(ticket->record.detail, message && (status == 403 || status == 429) ? message : "");
+}
+
 int64_t ticket_age(const struct ticket *ticket)
 {
     return now() - ticket->began;

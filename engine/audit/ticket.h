@@ -21,6 +21,8 @@ void ticket_vouch(struct ticket *ticket, const char *tenant, const char *actor);
 /* Has it recorded. `target` may be NULL. */
 void ticket_audit(struct ticket *ticket, const char *kind, const char *path, const char *target_type,
                   const char *target);
+/* Gives the record the reason for a refusal, unless that is of a kind which may quote the request. */
+void ticket_explain(struct ticket *ticket, int status, const char *message);
 /* In microseconds. */
 int64_t ticket_age(const struct ticket *ticket);
 void ticket_close(struct ticket *ticket, int status);

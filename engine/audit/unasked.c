@@ -17,6 +17,20 @@ void audit_unasked(const struct operation *operation)
     audit_add(operation->engine, &record);
 }
 
+/* Its request has a record that says only that it was accepted. A step's own failure may quote the guest. */
+void audit_failed_order(struct engine *engine, const struct order_record *order)
+{
+    struct audit_record record = {.kind = AUDIT_CHANGE, .actor = "server", .target_type = "sandbox", .status = 500};
+    record.duration = order->finished_at - order->created_at;
+    TEXT_COPY(record.tenant, order->tenant);
+    TEXT_COPY(record.target, order->sandbox);
+    TEXT_COPY(record.action, order->verb);
+    snprintf(record.detail, sizeof(record.detail), "op_%s failed: %.400s",
+             id_format_uuid(order->id, (char[UUID_SIZE]){0}),
+             order->code == EIO ? "see the sandbox's log" : order->failure);
+    audit_add(engine, &record);
+}
+
 void audit_secret_use(void *data, const struct secret_event *event)
 {
     struct audit_record record = {.kind = AUDIT_SECRET, .target_type = "secret"};

@@ -76,6 +76,8 @@ static void on_end_stored(void *data)
     if (!order->retry) {
         order_record_done(&order->record);
         order->record = order->ending;
+        if (order->record.code != 0)
+            audit_failed_order(order->engine, &order->record);
         order_announce(order->engine, &order->record);
     }
     if (order->error.code == 0) {

@@ -139,7 +139,7 @@ const struct command audit_command = {
     .summary = "Show who changed what, newest first",
     .run = audit,
     .flags = COMMAND_API,
-    .options = OPTIONS({"kind", "change|use|secret|system", "only records of that kind"},
+    .options = OPTIONS({"kind", "change|use|secret|system|denied", "only records of that kind"},
                        {"target", "ID", "only those about that sandbox, key or other thing"},
                        {"since", "TIME", "only those from then on"}, {"until", "TIME", "only those before then"},
                        {"limit", "N", "how many to show (50)"},

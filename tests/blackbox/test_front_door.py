@@ -49,11 +49,12 @@ def test_health_with_a_sandbox_id_is_the_sandboxes(server, box):
 )
 def test_credentials_are_judged_before_the_body(server, box, framing):
     hint = "; 'alcove env' prints this server's"
+    invalid = "invalid API key; it may have been revoked. The server's operator can get one from 'alcove key'"
     with Box(server) as other:
         for path, headers, message in [
             ("/v2/sandboxes", {}, f"the X-API-Key header is missing{hint}"),
-            ("/v2/sandboxes", {"X-API-Key": "e2b_" + "0" * 40}, f"invalid API key{hint}"),
-            ("/v2/sandboxes", {"X-API-Key": box.token}, f"invalid API key{hint}"),
+            ("/v2/sandboxes", {"X-API-Key": "e2b_" + "0" * 40}, invalid),
+            ("/v2/sandboxes", {"X-API-Key": box.token}, invalid),
             ("/process.Process/Start", box.routing, "the X-Access-Token header is missing"),
             (
                 "/process.Process/Start",

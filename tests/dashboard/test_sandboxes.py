@@ -122,7 +122,7 @@ def screen_of(page) -> str:
 def test_terminal(tab, client):
     box = client.create()
     page = tab.log_in(client.key, f"sandboxes/{box.id}/terminal")
-    expect(page.locator(".xterm textarea")).to_be_focused()
+    expect(page.locator(".console")).to_be_attached()  # The shell need not have started.
     page.keyboard.type("printf '\\303\\251%d <b id=planted>\\n' $((6 * 7))\n")
     wait_for(lambda: re.search(r"é42\s<b\sid=planted>", screen_of(page)), "the output")
 

@@ -10,7 +10,7 @@ from e2b import Sandbox, Secret, Volume
 from tests.blackbox.state import query
 from tests.harness import Server, wait_for
 from tests.native.client import Client, expect, refusal
-from tests.native.tenants import AUDIT, KEYS, add_key, add_tenant
+from tests.native.tenants import AUDIT, KEYS, TENANTS, add_key, add_tenant
 from tests.native.test_tenants import ADMINS, KEYED, fill
 
 SPACES_FIELDS = {"id", "actor_user_id", "actor_org_id", "actor_email", "method", "path", "status_code", "success"}
@@ -113,8 +113,21 @@ def test_the_clients_address_is_not_its_own_claim(server, team):
     claim = {"X-Alcove-Tenant": team.name, "X-Forwarded-For": "192.0.2.1"}
     server.api("DELETE", "/sandboxes/none", headers=claim)
     crowded = claim | {f"X-{number}": "" for number in range(95)}
-    assert server.api("DELETE", "/sandboxes/none", headers=crowded).status == 431
-    assert [each["address"] for each in events(team)[2:]] == ["127.0.0.1"]
+    assert server.api("DELETE", "/sandboxes/none", headers=crowded).status == 404
+    assert [each["address"] for each in events(team)[2:]] == ["127.0.0.1"] * 2
+
+
+def test_a_refusal_has_its_reason_and_an_operation_that_fails_later_has_a_record(server, client, team):
+    with team.create() as box:
+        failed = team.outcome(box.call("POST", ":rollback", {"snapshot_name": "none"}))
+    accepted, ended = events(team)[3:5]
+    assert (accepted["status_code"], ended["success"], ended["action"]) == (202, False, "rollback")
+    assert ended["target_id"] == accepted["target_id"] and ended["detail"].startswith(failed["id"])
+
+    expect(client.call("PUT", f"{TENANTS}/{team.name}/quotas", {"sandboxes": 0}), 200)
+    server.api("POST", "/sandboxes", {"templateID": "base"}, {"X-Alcove-Tenant": team.name})
+    team.call("POST", "/v1/sandboxes", {"template": "seed:latest"})
+    assert ["sandboxes is 0" in each["detail"] for each in events(team)[-2:]] == [True, True]
 
 
 def test_retention_by_age_and_by_count_of_each_kind():

@@ -70,7 +70,7 @@ def test_keys_go_by_name(cli, server):
     assert made["scopes"] == ["read", "volumes", "manage"]
     row = f"^default +bot +{made['key'][-4:]} .* 299.* read, volumes, manage +- +{made['id'][-8:]}$"
     assert re.search(row, cli("key", "list"), re.M)
-    assert made["id"] in cli("audit", "--target", "bot")
+    assert made["id"] in cli("audit", "--target", "bot", "--tenant", "default")
     assert "--tenant" in cli.refusal("key", "revoke", "bot")
 
     second = cli("key", "rotate", "bot", "--tenant", "default", "--grace", "1h")
