@@ -93,9 +93,9 @@ int caller_identify(const struct engine *engine, const char *token, const char *
 {
     struct caller caller;
     if (!token || (!read_token(engine, token, &caller) && !read_key(engine, token, &caller)))
-        return error_say(err, EACCES,
-                         "invalid API key; it may have been revoked. Ask the server's operator, who has 'alcove env' "
-                         "and 'alcove key'");
+        return error_say(
+            err, EACCES,
+            "invalid API key; it may have been revoked. The server's operator can get one from 'alcove key'");
     if (caller.expires_at != 0 && caller.expires_at <= clock_wall())
         return error_say(err, EACCES, "the API key or token expired at %s",
                          rfc3339_format(caller.expires_at, (char[DATE_SIZE]){0}));
