@@ -40,6 +40,6 @@ def draw(report: Report, names: Sequence[str]) -> str:
         samples = sorted(report.samples[name])
         parts += [line([place(time, (rank + 1) / len(samples)) for rank, time in enumerate(samples)], colour, 2.5)]
         label = f"━ {name}: median {report.median(name):.1f} ms"
-        parts += [text(LEFT + number % 2 * 340, 20 + number // 2 * 20, label, "start", colour)]
+        parts += [text(LEFT + number % 2 * 380, 20 + number // 2 * 20, label, "start", colour)]
     size = f'width="{WIDTH}" height="{HEIGHT}" font-family="sans-serif" font-size="13"'
     return "\n".join([f'<svg xmlns="http://www.w3.org/2000/svg" {size}>', *parts, "</svg>", ""])
