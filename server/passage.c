@@ -69,7 +69,7 @@ static void count(const struct ticket *ticket, int status, int64_t age)
     metric_add(METRIC_REQUEST_DURATION, age, api_of(ticket), method_of(ticket), route_of(ticket));
 }
 
-/* Anyone can get a 502 by naming a sandbox that does not exist, and any key a 501. Neither must fill the disk that way,
+/* Anyone can get a 500 from a sandbox's own server, and any key a 501. Neither must fill the disk that way,
  * and strangers have a ration of their own, so that they cannot hide the failures of others. */
 static bool may_log_failure(bool has_key)
 {
@@ -112,7 +112,9 @@ void passage_end(struct ticket *ticket, int status)
     status = status ?: STATUS_CLIENT_LEFT;
     ticket_close(ticket, status);
     count(ticket, status, age);
-    if (logs_all || (status >= 500 && may_log_failure(!isempty(ticket->caller.key))))
+    bool has_key = !isempty(ticket->caller.key);
+    bool failed = status >= 500 && (has_key || status != 502); /* That says "no such sandbox", as is_running() asks. */
+    if (logs_all || (failed && may_log_failure(has_key)))
         write_line(ticket, status, age);
 }
 

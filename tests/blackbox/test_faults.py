@@ -73,7 +73,7 @@ def test_failed_dump_leaves_a_paused_sandbox_paused():
 
 
 def test_full_pool_refuses_to_save_memory_and_loses_nothing():
-    full = "check for room: the disk pool is full and cannot grow"
+    full = "the disk pool is full and cannot grow"
     with Server("host: {max_pool_mib: 1024, queue_seconds: 0}\n" + SUSPEND_AT_ONCE) as server:
         need_criu(server)
         box, filler = Keeper(server), Keeper(server)

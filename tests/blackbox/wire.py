@@ -4,6 +4,7 @@ import base64
 import hashlib
 import http.client
 import json
+import os
 import socket
 import struct
 import subprocess
@@ -25,6 +26,8 @@ LAST_FRAME = 2
 
 
 def alcove(*arguments, prefix=(), **options) -> subprocess.CompletedProcess:
+    """Without the variables of the shared server, which would make a command its client."""
+    options.setdefault("env", {name: value for name, value in os.environ.items() if not name.startswith("E2B_")})
     return subprocess.run(
         [*prefix, ALCOVE, *arguments], capture_output=True, text=True, timeout=60 * PATIENCE, **options
     )

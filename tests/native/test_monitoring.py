@@ -160,6 +160,8 @@ def test_a_request_is_one_record(watched):
 
 def test_by_default_only_the_servers_failures_are_logged_as_text(server):
     server.api("GET", "/v2/sandboxes", headers={"X-Request-Id": "went-well"})
+    gone = {"E2b-Sandbox-Id": "0" * 32, "X-Request-Id": "went-well"}
+    assert server.request("GET", "/health", headers=gone).status == 502
     assert server.api("POST", "/templates", {}, {"X-Request-Id": "went-badly"}).status == 501
     log = server.log.read_text()
     line = r"^alcove: warning: request request_id=went-badly api=e2b method=POST .*status=501 .* key=initial "
