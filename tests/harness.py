@@ -63,7 +63,48 @@ class Reply:
         return json.loads(self.body)
 
 
-class Server:
+class Client:
+    """Calls the APIs that `env` describes."""
+
+    env: dict[str, str]
+    url: str
+    key: str
+
+    def connection(self) -> http.client.HTTPConnection:
+        """To the API. Over TLS it trusts what this process does, and the CA that the server exports."""
+        url = urlsplit(self.url)
+        if url.scheme == "http":
+            return http.client.HTTPConnection(url.netloc, timeout=60 * PATIENCE)
+        context = ssl.create_default_context()
+        for name in self.env.keys() & {"SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS"}:
+            context.load_verify_locations(self.env[name])
+        return http.client.HTTPSConnection(url.netloc, timeout=60 * PATIENCE, context=context)
+
+    def request(self, method: str, path: str, body: Any = None, headers: Mapping[str, str] | None = None) -> Reply:
+        """One request with just these headers. A body that is not bytes goes as JSON."""
+        if body is not None and not isinstance(body, bytes):
+            body = json.dumps(body).encode()
+            headers = {"Content-Type": "application/json", **(headers or {})}
+        connection = self.connection()
+        try:
+            connection.request(method, path, body, dict(headers or {}))
+            reply = connection.getresponse()
+            return Reply(reply.status, reply.headers, reply.read())
+        finally:
+            connection.close()
+
+    def api(self, method: str, path: str, body: Any = None, headers: Mapping[str, str] | None = None) -> Reply:
+        """A request with the API key."""
+        return self.request(method, path, body, {"X-API-Key": self.key, **(headers or {})})
+
+    @property
+    def sdk_options(self) -> dict[str, str]:
+        """Keyword arguments that point a call of the Python SDK at this server."""
+        names = ("api_key", "api_url", "sandbox_url", "domain")
+        return {name: value for name in names if (value := self.env.get(f"E2B_{name.upper()}"))}
+
+
+class Server(Client):
     """A server on a free port with a data directory of its own. Leaving the context removes both.
 
     Without `listen`, the settings or the `arguments` say where it listens. `firecracker` adds to that section.
@@ -94,7 +135,7 @@ class Server:
         self.configure(config)
         self.log = self.directory / "server.log"
         self.port = 0
-        self.env: dict[str, str] = {}
+        self.env = {}
         self.data_dir.mkdir(mode=0o700)
         stat = self.data_dir.stat()
         self.cgroup_name = f"alcove-{stat.st_dev:x}-{stat.st_ino:x}"
@@ -193,36 +234,3 @@ class Server:
         """All that the server holds of the host. Its guests' processes and namespaces end before their cgroups."""
         mounts = [line for line in Path("/proc/mounts").read_text().splitlines() if str(self.directory) in line]
         return [*mounts, *self.loop_devices(), *map(str, self.cgroups())]
-
-    def connection(self) -> http.client.HTTPConnection:
-        """To the API. Over TLS it trusts what this process does, and the CA that the server exports."""
-        url = urlsplit(self.url)
-        if url.scheme == "http":
-            return http.client.HTTPConnection(url.netloc, timeout=60 * PATIENCE)
-        context = ssl.create_default_context()
-        for name in self.env.keys() & {"SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS"}:
-            context.load_verify_locations(self.env[name])
-        return http.client.HTTPSConnection(url.netloc, timeout=60 * PATIENCE, context=context)
-
-    def request(self, method: str, path: str, body: Any = None, headers: Mapping[str, str] | None = None) -> Reply:
-        """One request with just these headers. A body that is not bytes goes as JSON."""
-        if body is not None and not isinstance(body, bytes):
-            body = json.dumps(body).encode()
-            headers = {"Content-Type": "application/json", **(headers or {})}
-        connection = self.connection()
-        try:
-            connection.request(method, path, body, dict(headers or {}))
-            reply = connection.getresponse()
-            return Reply(reply.status, reply.headers, reply.read())
-        finally:
-            connection.close()
-
-    def api(self, method: str, path: str, body: Any = None, headers: Mapping[str, str] | None = None) -> Reply:
-        """A request with the API key."""
-        return self.request(method, path, body, {"X-API-Key": self.key, **(headers or {})})
-
-    @property
-    def sdk_options(self) -> dict[str, str]:
-        """Keyword arguments that point a call of the Python SDK at this server."""
-        names = ("api_key", "api_url", "sandbox_url", "domain")
-        return {name: value for name in names if (value := self.env.get(f"E2B_{name.upper()}"))}

@@ -15,7 +15,8 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import ExitStack
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from pathlib import Path
 from typing import Self
 from urllib.parse import quote, urlencode
@@ -50,13 +51,24 @@ def free_ports(count: int) -> list[int]:
 
 
 class S3Server:
-    """A context manager. After stop(), start() brings the service back at the same address, with the same objects."""
+    """A context manager. After stop(), start() brings the service back at the same address, with the same objects.
+
+    `network` enters the namespace that has the address `host`.
+    """
 
     available = staticmethod(available)
 
-    def __init__(self) -> None:
+    def __init__(
+        self,
+        host: str = HOST,
+        network: Callable[[], AbstractContextManager[None]] = nullcontext,
+        parent: Path | None = None,
+    ) -> None:
+        self._host = host
+        self._network = network
+        self._parent = parent
         self._ports = dict(zip(PORT_OPTIONS, free_ports(len(PORT_OPTIONS)), strict=True))
-        self._address = f"{HOST}:{self._ports['s3.port']}"
+        self._address = f"{host}:{self._ports['s3.port']}"
         self._process: subprocess.Popen[bytes] | None = None
         self.endpoint = f"http://{self._address}"
         self.bucket = "snapshots"
@@ -64,7 +76,7 @@ class S3Server:
         self.secret_access_key = secrets.token_urlsafe(30)
 
     def __enter__(self) -> Self:
-        self._directory = Path(tempfile.mkdtemp(prefix="alcove-s3-"))
+        self._directory = Path(tempfile.mkdtemp(prefix="alcove-s3-", dir=self._parent))
         credentials = {"accessKey": self.access_key_id, "secretKey": self.secret_access_key}
         identity = {"name": "test", "credentials": [credentials], "actions": ["Admin", "Read", "Write", "List"]}
         (self._directory / "s3.json").write_text(json.dumps({"identities": [identity]}))
@@ -89,8 +101,8 @@ class S3Server:
         options: dict[str, object] = {
             **self._ports,
             "dir": self._directory,
-            "ip": HOST,
-            "ip.bind": HOST,
+            "ip": self._host,
+            "ip.bind": self._host,
             "filer": "true",
             "filer.localSocket": self._directory / "filer.sock",
             "master.peers": "none",  # Skips the election.
@@ -99,7 +111,7 @@ class S3Server:
             "s3": "true",
             "s3.config": self._directory / "s3.json",
             "s3.iam": "false",
-            "s3.ip.bind": HOST,
+            "s3.ip.bind": self._host,
             "s3.localSocket": self._directory / "s3.sock",
             "s3.port.iceberg": 0,
             "volume.max": 64,
@@ -107,7 +119,7 @@ class S3Server:
             "volume.preStopSeconds": 0,
         }
         log = self._directory / "log"
-        with log.open("ab") as output:
+        with log.open("ab") as output, self._network():
             self._process = subprocess.Popen(
                 [weed, "-logtostderr", "server", *(f"-{name}={value}" for name, value in options.items())],
                 cwd=self._directory,
@@ -129,7 +141,8 @@ class S3Server:
             return
         # No option moves these sockets into our directory.
         endings = tuple(f"-grpc-{port}.sock" for port in self._ports.values())
-        listing = Path("/proc/net/unix").read_text(errors="replace").split()
+        with self._network():
+            listing = Path("/proc/thread-self/net/unix").read_text(errors="replace").split()
         sockets = [Path(word) for word in listing if "/seaweedfs-" in word and word.endswith(endings)]
         self._process.kill()
         self._process.wait()
@@ -192,6 +205,8 @@ class S3Server:
 
         connection = http.client.HTTPConnection(self._address, timeout=30)
         try:
+            with self._network():
+                connection.connect()
             connection.request(method, f"{path}?{parameters}" if parameters else path, body, headers)
             reply = connection.getresponse()
             return reply.status, reply.read()
