@@ -1,0 +1,35 @@
+{{- define "alcove.name" -}}
+{{ contains "alcove" .Release.Name | ternary .Release.Name (print .Release.Name "-alcove") | trunc 53 | trimSuffix "-" }}
+{{- end }}
+
+{{- define "alcove.secret" -}}
+{{ .Values.existingSecret | default (include "alcove.name" .) }}
+{{- end }}
+
+{{- define "alcove.selector" -}}
+app.kubernetes.io/name: alcove
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
+
+{{- define "alcove.labels" -}}
+{{ include "alcove.selector" . }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ .Release.Service }}
+{{- end }}
+
+{{- /* alcove's settings, less the secrets. Takes (list $ ROLE). */}}
+{{- define "alcove.config" -}}
+{{- $values := (first .).Values }}
+{{- $own := dict
+  "listen" "0.0.0.0:4780"
+  "public_url" $values.publicUrl
+  "behind_proxy" true
+  "data_dir" "/var/lib/alcove"
+  "cache_dir" "/var/cache/alcove"
+  "runtime" $values.runtime
+  "log_format" "json"
+  "host" (dict "on_stop" "suspend")
+  "storage" (dict "s3" $values.s3)
+  "cluster" (dict "role" (last .) "listen" "0.0.0.0:4781" "key_file" "/run/secrets/alcove/clusterKey") }}
+{{- mergeOverwrite (deepCopy $own) (deepCopy $values.config) | toYaml }}
+{{- end }}
