@@ -9,6 +9,7 @@ import ssl
 import subprocess
 import tempfile
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,6 +23,7 @@ RUNTIME = os.environ.get("ALCOVE_TEST_RUNTIME", "container")
 FIRECRACKER = os.environ.get("ALCOVE_FIRECRACKER")
 EMULATED = bool(os.environ.get("ALCOVE_TEST_EMULATED"))  # Set by tests.vm.
 SANITIZED = bool(os.environ.get("ALCOVE_TEST_SANITIZED"))  # Set by scripts/sanitize.
+BALANCED = bool(os.environ.get("ALCOVE_TEST_BALANCED"))  # The shared server is then a cluster.
 PATIENCE = 4 if EMULATED else 1  # Multiplies every wait.
 
 T = TypeVar("T")
@@ -63,12 +65,17 @@ class Reply:
         return json.loads(self.body)
 
 
-class Client:
+class Client(ABC):
     """Calls the APIs that `env` describes."""
 
     env: dict[str, str]
     url: str
     key: str
+
+    @property
+    @abstractmethod
+    def servers(self) -> Sequence["Installation"]:
+        """Those that may answer."""
 
     def connection(self) -> http.client.HTTPConnection:
         """To the API. Over TLS it trusts what this process does, and the CA that the server exports."""
@@ -104,7 +111,51 @@ class Client:
         return {name: value for name in names if (value := self.env.get(f"E2B_{name.upper()}"))}
 
 
-class Server(Client):
+class Installation(Client):
+    """A data directory in a scratch one, and what its server holds of this host."""
+
+    process: subprocess.Popen[str]
+
+    def __init__(self, parent: Path, data: str = "data") -> None:
+        self.scratch = tempfile.TemporaryDirectory(prefix="alcove-test-", dir=parent)
+        self.directory = Path(self.scratch.name)
+        self.log = self.directory / "server.log"
+        self.data_dir = self.directory / data
+        self.data_dir.mkdir(mode=0o700, parents=True)
+        stat = self.data_dir.stat()
+        self.cgroup_name = f"alcove-{stat.st_dev:x}-{stat.st_ino:x}"
+
+    @property
+    def servers(self) -> Sequence["Installation"]:
+        return [self]
+
+    def cgroups(self) -> list[Path]:
+        """The server's parent group in each hierarchy."""
+        return [*CGROUP_ROOT.glob(self.cgroup_name), *CGROUP_ROOT.glob(f"*/{self.cgroup_name}")]
+
+    def guests(self) -> set[str]:
+        """The slots that have a cgroup."""
+        return {group.name for parent in self.cgroups() for group in parent.glob("*/") if group.is_dir()}
+
+    def slots(self) -> set[str]:
+        """Those, and the ones that have only a disk or a jail."""
+        return self.guests() | {path.name for path in (*self.data_dir.glob("pool/disks/*"), *self.jails())}
+
+    def jails(self) -> list[Path]:
+        return list(self.data_dir.glob("pool/runtime/jails/firecracker/*"))
+
+    def loop_devices(self) -> list[str]:
+        """The files behind the loop devices of the pool and of sandboxes' disks."""
+        files = (read_or_empty(path).strip() for path in Path("/sys/block").glob("loop*/loop/backing_file"))
+        return [file for file in files if file.startswith(str(self.directory))]
+
+    def holdings(self) -> list[str]:
+        """All that the server holds of the host. Its guests' processes and namespaces end before their cgroups."""
+        mounts = [line for line in Path("/proc/mounts").read_text().splitlines() if str(self.directory) in line]
+        return [*mounts, *self.loop_devices(), *map(str, self.cgroups())]
+
+
+class Server(Installation):
     """A server on a free port with a data directory of its own. Leaving the context removes both.
 
     Without `listen`, the settings or the `arguments` say where it listens. `firecracker` adds to that section.
@@ -122,23 +173,17 @@ class Server(Client):
         firecracker: Mapping[str, object] | None = None,
         warm: bool = False,
     ) -> None:
+        super().__init__(parent)
         self.warm = warm
         self.runtime = runtime
         self.firecracker = dict(firecracker or {})
         self.arguments = list(arguments)
         self.environment = dict(environment or {})
         self.listen = listen
-        self.scratch = tempfile.TemporaryDirectory(prefix="alcove-test-", dir=parent)
-        self.directory = Path(self.scratch.name)
-        self.data_dir = self.directory / "data"
         self.config = self.directory / "config.yaml"
         self.configure(config)
-        self.log = self.directory / "server.log"
         self.port = 0
         self.env = {}
-        self.data_dir.mkdir(mode=0o700)
-        stat = self.data_dir.stat()
-        self.cgroup_name = f"alcove-{stat.st_dev:x}-{stat.st_ino:x}"
 
     def __enter__(self) -> "Server":
         try:
@@ -209,28 +254,3 @@ class Server(Client):
         self.scratch.cleanup()
         if status not in (0, 1, -signal.SIGKILL):
             raise RuntimeError(f"the server crashed with status {status}:\n{log}")
-
-    def cgroups(self) -> list[Path]:
-        """The server's parent group in each hierarchy."""
-        return [*CGROUP_ROOT.glob(self.cgroup_name), *CGROUP_ROOT.glob(f"*/{self.cgroup_name}")]
-
-    def guests(self) -> set[str]:
-        """The slots that have a cgroup."""
-        return {group.name for parent in self.cgroups() for group in parent.glob("*/") if group.is_dir()}
-
-    def slots(self) -> set[str]:
-        """Those, and the ones that have only a disk or a jail."""
-        return self.guests() | {path.name for path in (*self.data_dir.glob("pool/disks/*"), *self.jails())}
-
-    def jails(self) -> list[Path]:
-        return list(self.data_dir.glob("pool/runtime/jails/firecracker/*"))
-
-    def loop_devices(self) -> list[str]:
-        """The files behind the loop devices of the pool and of sandboxes' disks."""
-        files = (read_or_empty(path).strip() for path in Path("/sys/block").glob("loop*/loop/backing_file"))
-        return [file for file in files if file.startswith(str(self.directory))]
-
-    def holdings(self) -> list[str]:
-        """All that the server holds of the host. Its guests' processes and namespaces end before their cgroups."""
-        mounts = [line for line in Path("/proc/mounts").read_text().splitlines() if str(self.directory) in line]
-        return [*mounts, *self.loop_devices(), *map(str, self.cgroups())]

@@ -1,4 +1,4 @@
-"""Clears a lab away once its input ends, which it also does when the lab's process is killed.
+"""Clears a lab or a cluster away once its input ends, which it also does when its owner is killed.
 
 python -m tests.lab.keeper DIRECTORY OWNER_PID NAMESPACE_FD...
 """
@@ -13,6 +13,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from tests.harness import ALCOVE
+
+DATA_DIRS = ["data", "var/lib/alcove"]  # A server's, and that of a cluster's node.
 
 
 def end_members(namespaces: set[str], spared: set[int]) -> bool:
@@ -33,7 +35,7 @@ def main(directory: str, owner: str, *descriptors: str) -> None:
     sys.stdin.read()
     while end_members(namespaces, {os.getpid(), int(owner)}):
         pass
-    for data_dir in Path(directory).glob("alcove-test-*/data"):
+    for data_dir in (path for name in DATA_DIRS for path in Path(directory).glob(f"alcove-test-*/{name}")):
         if any(data_dir.iterdir()):
             subprocess.run([ALCOVE, "reset", "--yes", "--data-dir", data_dir], capture_output=True, check=True)
     shutil.rmtree(directory)
