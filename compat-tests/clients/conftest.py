@@ -11,8 +11,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.harness import ROOT, wait_for
-from tests.lab import Lab, stand_ins
+from tests.cluster.rig import Cluster, missing
+from tests.harness import BALANCED, ROOT, wait_for
+from tests.lab import Lab, plan, stand_ins
 
 HOME = ROOT / "build" / "clients"
 JS = {"1.13": "~1.13.2", "2.0": "~2.0.1", "2.45": "~2.45.0", "newest": "latest"}
@@ -64,6 +65,11 @@ def install_js():
     return HOME / "js"
 
 
+def balanced_cloud(lab):
+    domain = stand_ins.DOMAIN
+    return Cluster(public_url=f"https://{domain}", listen=(plan.HOST, 443), tls=lab.ca.issue(domain, f"*.{domain}"))
+
+
 def pytest_collection_modifyitems(items):
     for item in items:
         item.add_marker(pytest.mark.timeout(900))  # Whichever comes first waits for the installs.
@@ -89,7 +95,9 @@ def installed():
 
 @pytest.fixture(scope="session")
 def cloud(installed):
-    with Lab() as lab, stand_ins.cloud(lab) as server:
+    if BALANCED and (why := missing()):
+        pytest.skip(why)
+    with Lab() as lab, balanced_cloud(lab) if BALANCED else stand_ins.cloud(lab) as server:
         yield lab, server
 
 

@@ -6,8 +6,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.harness import ALCOVE, ROOT
 from tests.templates.oci import tiny_root
+
+pytestmark = pytest.mark.one_host("the command starts a server of its own")
 
 APP = """
 import json, os, socket, subprocess

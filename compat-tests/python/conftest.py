@@ -66,7 +66,7 @@ class SuspendingServer(Server):
 @pytest.fixture(scope="session")
 def criu(server):
     """Skips a test that needs memory to be saved, where the server says that it cannot."""
-    _, found, why = server.log.read_text().partition("will hold only the disk: ")
+    _, found, why = server.servers[0].log.read_text().partition("will hold only the disk: ")
     if found:
         pytest.skip(f"needs CRIU: {why.splitlines()[0]}")
 
@@ -127,10 +127,10 @@ def read_until():
 
 @pytest.fixture
 def peak_memory(server):
-    """The most that the server and a sandbox's envd have each had resident so far, in MiB."""
+    """The most that each server and a sandbox's envd have each had resident so far, in MiB."""
 
     def measure(sandbox):
         envd_kib = sandbox.commands.run("awk '/^VmHWM/ { print $2 }' /proc/1/status", user="root").stdout
-        return resident_bytes(server.process.pid, "VmHWM") / 2**20, int(envd_kib) / 2**10
+        return *(resident_bytes(each.process.pid, "VmHWM") / 2**20 for each in server.servers), int(envd_kib) / 2**10
 
     return measure

@@ -6,6 +6,8 @@ import sys
 
 import pytest
 
+pytestmark = pytest.mark.one_host("the nodes' network has no registries")
+
 # For each client: how this host's own would fetch the package, and how a sandbox installs and uses it.
 CLIENTS = {
     "pip": (

@@ -42,7 +42,7 @@ def suspending(suspending_server):
         yield running
 
 
-@pytest.fixture(params=["in_ram", "suspended"])
+@pytest.fixture(params=["in_ram", pytest.param("suspended", marks=pytest.mark.one_host("it has a server of its own"))])
 def resting(request):
     """A way to create a sandbox, and a way to bring it to rest with its memory."""
     if request.param == "in_ram":
@@ -215,6 +215,7 @@ def test_retention_counts_from_the_pause(create):
 
 
 @pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL], ids=lambda how: how.name)
+@pytest.mark.one_host("it starts a server of its own")
 def test_running_and_paused_sandboxes_outlive_the_server(keeper, how):
     with Server() as server:
         sandboxes = running, paused = [Sandbox.create(**server.sdk_options) for _ in range(2)]

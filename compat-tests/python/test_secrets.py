@@ -126,6 +126,7 @@ def test_an_idempotency_key_replays_the_create(server, name):
     assert create(value="one", metadata={"a": "b"}).json["error_code"] == "idempotency_request_mismatch"
 
 
+@pytest.mark.one_host("it starts a server of its own")
 def test_a_full_tenant_is_listed_in_pages():
     with Server() as server:
         for i in range(1000):
@@ -141,6 +142,7 @@ def test_a_full_tenant_is_listed_in_pages():
         assert listed == sorted(listed, key=lambda secret: secret.created_at, reverse=True)
 
 
+@pytest.mark.one_host("it starts a server of its own")
 def test_a_lost_or_wrong_key_destroys_nothing():
     with Server() as server:
         options, key = server.sdk_options, server.data_dir / "secrets/key"
@@ -173,6 +175,7 @@ def test_a_lost_or_wrong_key_destroys_nothing():
         assert key.read_text() != right
 
 
+@pytest.mark.one_host("it starts a server of its own")
 def test_the_operators_secrets_change_only_in_the_settings():
     config = "secrets: {defined: {crm: {source: 'env:CRM', hosts: %s}}}"
     with Server(config % "crm.example.com") as server:
@@ -197,6 +200,7 @@ def test_the_operators_secrets_change_only_in_the_settings():
             restart(server, config % "example.org")
 
 
+@pytest.mark.one_host("it starts a server of its own")
 def test_a_secret_with_a_source_cannot_be_widened():
     with Server("secrets: {allow_sources: 'env:AGENT_'}") as server:
 
@@ -227,6 +231,7 @@ def test_a_secret_with_a_source_cannot_be_widened():
         ("aws: {region: eu-west-1, access_key_id: a}", "secret_access_key"),
     ],
 )
+@pytest.mark.one_host("it starts a server of its own")
 def test_bad_settings_stop_the_start(monkeypatch, settings, words):
     for variable in ("VAULT_ADDR", "VAULT_TOKEN"):
         monkeypatch.delenv(variable, raising=False)

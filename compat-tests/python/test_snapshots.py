@@ -138,6 +138,7 @@ def test_ten_forks_have_the_memory_and_an_identity_of_their_own(server, sandbox,
 
 @pytest.mark.usefixtures("criu")
 @pytest.mark.heavy
+@pytest.mark.one_host("it starts a server of its own")
 def test_a_hundred_forks_come_from_one_moment():
     with Server("sandbox:\n  memory_mib: 128\n") as server:
         parent = Sandbox.create(**server.sdk_options)
@@ -193,6 +194,7 @@ def test_an_upload_to_the_source_goes_on_through_a_fork(sandbox, fork):
 
 
 @pytest.mark.container_only("a VM needs no CRIU")
+@pytest.mark.one_host("it starts a server of its own")
 def test_without_criu_a_pause_keeps_memory_and_copies_hold_the_disk(keeper):
     with Server("snapshots:\n  criu: none\n  suspend_after_seconds: 0\n") as server:
         source = Sandbox.create(**server.sdk_options)

@@ -12,7 +12,10 @@ from e2b import Sandbox, ServiceBusyException
 from tests.harness import wait_for
 from tests.s3 import S3Server, available
 
-pytestmark = pytest.mark.skipif(not available(), reason="needs SeaweedFS")
+pytestmark = [
+    pytest.mark.skipif(not available(), reason="needs SeaweedFS"),
+    pytest.mark.one_host("each starts a server of its own"),
+]
 
 MIB = 2**20
 

@@ -172,6 +172,7 @@ def test_a_file_larger_than_memory_is_streamed(create, peak_memory):
 
 
 @pytest.mark.container_only("a VM's disk holds its template too, and cannot be this small")
+@pytest.mark.one_host("it starts a server of its own")
 def test_a_full_disk_refuses_uploads_until_there_is_room():
     data = random.randbytes(8 * MIB)
     with Server("sandbox: {disk_mib: 128}") as server:

@@ -78,8 +78,11 @@ def test_a_volume_is_made_found_and_destroyed(server, volume):
     for gone in (lambda: Volume.connect(volume.volume_id), lambda: volume.read_file("/a")):
         with pytest.raises(NotFoundException):
             gone()
-    assert not (server.data_dir / "pool/volumes" / volume.volume_id).exists()
-    wait_for(lambda: not any(volume.volume_id in file for file in server.loop_devices()), "its loop device to go")
+    assert not any((each.data_dir / "pool/volumes" / volume.volume_id).exists() for each in server.servers)
+    wait_for(
+        lambda: not any(volume.volume_id in file for each in server.servers for file in each.loop_devices()),
+        "its loop device to go",
+    )
 
 
 def test_files_and_directories(volume):
@@ -271,6 +274,7 @@ def test_a_templates_memory_goes_with_its_volumes(criu, volume, create, keeper):
     assert Sandbox.delete_snapshot(held) and Sandbox.delete_snapshot(without)
 
 
+@pytest.mark.one_host("it starts a server of its own")
 def test_it_is_kept_across_restarts_and_suspends(suspending_server, monkeypatch):
     with suspending_server() as server:
         volume = volume_on(server, monkeypatch)
@@ -297,6 +301,7 @@ def test_it_is_kept_across_restarts_and_suspends(suspending_server, monkeypatch)
 
 
 @pytest.mark.heavy
+@pytest.mark.one_host("it starts a server of its own")
 def test_transfers_stream_and_a_full_volume_says_so(monkeypatch, tmp_path):
     with Server("volumes:\n  size_mib: 192\n") as server, (tmp_path / "big").open("w+b") as big:
         volume = volume_on(server, monkeypatch)

@@ -93,7 +93,7 @@ def query(server: Server, sql: str, *arguments) -> list:
 
 
 def need_criu(server: Server) -> None:
-    if why := server.log.read_text().partition("will hold only the disk: ")[2]:
+    if why := server.servers[0].log.read_text().partition("will hold only the disk: ")[2]:
         pytest.skip(f"the server cannot save memory: {why.splitlines()[0]}")
 
 

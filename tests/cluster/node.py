@@ -21,9 +21,11 @@ START_TIMEOUT = 240  # The first node uploads a template, and the others wait fo
 class Node(Installation):
     """`api()` and `request()` go to its loopback, so they work while it is cut off, and raise OSError while it is down.
 
-    `env`, `url` and `sdk_options` lead to it over the network, through a door of the balancer's. From Installation
-    it has `data_dir`, `log`, `process`, `guests()`, `slots()` and `cgroups()`.
+    `env`, `url`, `port` and `sdk_options` lead to it over the network, through a door of the balancer's.
+    From Installation it has `data_dir`, `log`, `process`, `guests()`, `slots()` and `cgroups()`.
     """
+
+    port: int
 
     def __init__(
         self,

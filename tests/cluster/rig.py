@@ -133,7 +133,8 @@ class Cluster(Client):
             (self.nodes if role == "node" else self.api_nodes).append(node)
             self._plug_in(node)
             doors[name] = stack.enter_context(socket.create_server(("127.0.0.1", 0), backlog=1024))
-            node.url, node.key = f"http://localhost:{doors[name].getsockname()[1]}", self.key
+            node.port = doors[name].getsockname()[1]
+            node.url, node.key = f"http://localhost:{node.port}", self.key
 
         addresses = {node.name: f"{node.ip}:{PORT}" for node in self.servers}
         self.balancer = Balancer(self.switch, self.directory, listener, addresses, doors, self._tls)

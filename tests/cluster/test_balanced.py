@@ -1,0 +1,38 @@
+"""The load balancer really spreads requests, and the JavaScript SDK's tests pass through it."""
+
+import os
+import shutil
+import subprocess
+from contextlib import closing
+
+import pytest
+
+from tests.blackbox.wire import Box
+from tests.cluster.balancer import ANSWERED_BY
+from tests.harness import ROOT
+
+JS = ROOT / "compat-tests" / "js"
+
+
+def test_each_request_of_a_connection_goes_to_another_node(cluster):
+    box = Box(cluster)
+    assert box.upload("/note", b"same").status == 200
+    asked = []
+    with closing(cluster.connection()) as connection:
+        for _ in cluster.servers:
+            connection.request("GET", "/files?path=/note", headers=box.headers)
+            reply = connection.getresponse()
+            assert (reply.status, reply.read()) == (200, b"same")
+            asked.append(reply.headers[ANSWERED_BY])
+    assert sorted(asked) == sorted(node.name for node in cluster.servers)
+
+
+@pytest.mark.skipif(
+    not (shutil.which("node") and (JS / "node_modules").exists()), reason="'scripts/test cluster' installs the SDK"
+)
+@pytest.mark.parametrize("file", sorted(path.name for path in JS.glob("*.test.mjs")))
+def test_the_javascript_sdk(cluster, file):
+    variables = {name: value for name, value in os.environ.items() if not name.startswith("E2B_")} | cluster.env
+    command = ["node", "--test", "--test-timeout=120000", "--test-reporter=spec", JS / file]
+    done = subprocess.run(command, env=variables, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
