@@ -1,5 +1,5 @@
 {{- define "alcove.name" -}}
-{{ contains "alcove" .Release.Name | ternary .Release.Name (print .Release.Name "-alcove") | trunc 53 | trimSuffix "-" }}
+{{ .Release.Name }}{{ if not (contains "alcove" .Release.Name) }}-alcove{{ end }}
 {{- end }}
 
 {{- define "alcove.secret" -}}
@@ -20,6 +20,15 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- /* alcove's settings, less the secrets. Takes (list $ ROLE). */}}
 {{- define "alcove.config" -}}
 {{- $values := (first .).Values }}
+{{- range list "listen" "public_url" "behind_proxy" "tls" "data_dir" "cache_dir" "runtime" "storage.s3"
+  "storage.directory" "cluster.database" "cluster.key_file" "cluster.role" "cluster.name" "cluster.listen"
+  "cluster.advertise" }}
+{{- $path := splitList "." . }}
+{{- $section := contains "." . | ternary (get $values.config (first $path)) $values.config }}
+{{- if hasKey ($section | default dict) (last $path) }}
+{{- fail (print "config." . " cannot be set: it follows from the chart's other values") }}
+{{- end }}
+{{- end }}
 {{- $own := dict
   "listen" "0.0.0.0:4780"
   "public_url" $values.publicUrl
@@ -31,5 +40,5 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
   "host" (dict "on_stop" "suspend")
   "storage" (dict "s3" $values.s3)
   "cluster" (dict "role" (last .) "listen" "0.0.0.0:4781" "key_file" "/run/secrets/alcove/clusterKey") }}
-{{- mergeOverwrite (deepCopy $own) (deepCopy $values.config) | toYaml }}
+{{- mergeOverwrite $own (deepCopy $values.config) | toYaml }}
 {{- end }}

@@ -61,15 +61,23 @@ spec:
             cat /run/chart/{{ $role }}.yaml
             printf '\nstorage.s3.%s: |-\n  %s\n' access_key_id "$id" secret_access_key "$secret"
           } >/etc/alcove/config.yaml
-      securityContext: &confined
+          {{- if $isNode }}
+          chmod 700 /var/lib/alcove # The kubelet makes it readable by every user of the host.
+          {{- end }}
+      securityContext: &rights
+        {{- if $isNode }}
+        privileged: true # A node attaches loop devices, mounts filesystems, and makes namespaces and cgroups.
+        {{- else }}
         allowPrivilegeEscalation: false
         readOnlyRootFilesystem: true
         capabilities: {drop: [ALL]}
+        {{- end }}
       resources: {{ toJson $own.resources }}
       volumeMounts:
         - {name: chart, mountPath: /run/chart}
         - {name: secret, mountPath: /run/secrets/alcove}
         - {name: settings, mountPath: /etc/alcove}
+        - {name: data, mountPath: /var/lib/alcove}
   containers:
     # No command: the image's entry point, tini, must be pid 1 to reap restored guests. And no hostPID: guests must end
     # with the process that fences them.
@@ -108,12 +116,7 @@ spec:
       lifecycle: # Requests still come until the proxies have heard that the pod is going.
         preStop: {exec: {command: [sleep, "5"]}}
       {{- end }}
-      {{- if $isNode }}
-      securityContext: # It attaches loop devices, mounts filesystems, and makes namespaces and cgroups.
-        privileged: true
-      {{- else }}
-      securityContext: *confined
-      {{- end }}
+      securityContext: *rights
       resources: {{ toJson $own.resources }}
       volumeMounts:
         - {name: settings, mountPath: /etc/alcove, readOnly: true}

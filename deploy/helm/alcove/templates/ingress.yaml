@@ -1,5 +1,6 @@
 {{- if .Values.ingress.enabled }}
 {{- $host := (urlParse .Values.publicUrl).hostname | lower }}
+{{- if regexMatch "^[0-9.]+$|:" $host }}{{ fail "an Ingress needs a publicUrl with a name, not an address" }}{{ end }}
 {{- $hosts := list $host (print "*." $host) }}
 apiVersion: networking.k8s.io/v1
 kind: Ingress

@@ -1,4 +1,5 @@
 {{- if .Values.podMonitor.enabled }}
+{{- $secret := required "podMonitor.keySecret must name a Secret with a key for metrics" .Values.podMonitor.keySecret }}
 apiVersion: monitoring.coreos.com/v1
 kind: PodMonitor
 metadata:
@@ -15,5 +16,5 @@ spec:
       path: /admin/metrics
       interval: {{ .Values.podMonitor.interval }}
       authorization:
-        credentials: {name: {{ quote .Values.podMonitor.keySecret }}, key: key}
+        credentials: {name: {{ quote $secret }}, key: key}
 {{- end }}

@@ -1,4 +1,9 @@
-{{- if not .Values.existingSecret }}
+{{- if .Values.existingSecret }}
+{{- if values .Values.secrets | compact }}{{ fail "give secrets or an existingSecret, not both" }}{{ end }}
+{{- else }}
+{{- range list "databaseUrl" "s3AccessKeyId" "s3SecretAccessKey" }}
+{{- if not (get $.Values.secrets .) }}{{ fail (print "give secrets." . ", or an existingSecret") }}{{ end }}
+{{- end }}
 {{- $stored := lookup "v1" "Secret" .Release.Namespace (include "alcove.name" .) | dig "data" "clusterKey" "" | b64dec }}
 {{- $key := .Values.secrets.clusterKey | default $stored | default (randBytes 32 | sha256sum) }}
 apiVersion: v1
