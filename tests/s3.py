@@ -118,12 +118,14 @@ class S3Server:
             "volume.minFreeSpace": "100MiB",
             "volume.preStopSeconds": 0,
         }
+        variables = {"HOME": str(self._directory), "TMPDIR": str(self._directory)}  # Nobody's proxy or credentials.
+        variables["WEED_MASTER_VOLUME_GROWTH_COPY_1"] = "1"  # Writes would stall for 15 s while it adds more volumes.
         log = self._directory / "log"
         with log.open("ab") as output, self._network():
             self._process = subprocess.Popen(
                 [weed, "-logtostderr", "server", *(f"-{name}={value}" for name, value in options.items())],
                 cwd=self._directory,
-                env={"HOME": str(self._directory), "TMPDIR": str(self._directory)},  # Nobody's proxy or credentials.
+                env=variables,
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,

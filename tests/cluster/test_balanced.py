@@ -7,7 +7,7 @@ from contextlib import closing
 
 import pytest
 
-from tests.blackbox.wire import Box
+from tests.blackbox.wire import FRAMES, Box, frame, shell
 from tests.cluster.balancer import ANSWERED_BY
 from tests.harness import ROOT
 
@@ -25,6 +25,18 @@ def test_each_request_of_a_connection_goes_to_another_node(cluster):
             assert (reply.status, reply.read()) == (200, b"same")
             asked.append(reply.headers[ANSWERED_BY])
     assert sorted(asked) == sorted(node.name for node in cluster.servers)
+
+
+def test_a_relayed_stream_of_a_killed_sandbox_ends_in_a_reset(cluster):
+    """Older SDKs need that, and the balancer would hide it."""
+    box = Box(cluster)
+    with closing(cluster.api_nodes[0].connection()) as connection:
+        connection.request("POST", "/process.Process/Start", frame(shell("sleep 600")), box.headers | FRAMES)
+        reply = connection.getresponse()
+        assert reply.status == 200
+        assert box.kill() == 204
+        with pytest.raises(ConnectionResetError):
+            reply.read()
 
 
 @pytest.mark.skipif(
