@@ -118,14 +118,12 @@ class S3Server:
             "volume.minFreeSpace": "100MiB",
             "volume.preStopSeconds": 0,
         }
-        variables = {"HOME": str(self._directory), "TMPDIR": str(self._directory)}  # Nobody's proxy or credentials.
-        variables["WEED_MASTER_VOLUME_GROWTH_COPY_1"] = "1"  # Writes would stall for 15 s while it adds more volumes.
         log = self._directory / "log"
         with log.open("ab") as output, self._network():
             self._process = subprocess.Popen(
                 [weed, "-logtostderr", "server", *(f"-{name}={value}" for name, value in options.items())],
                 cwd=self._directory,
-                env=variables,
+                env={"HOME": str(self._directory), "TMPDIR": str(self._directory)},  # Nobody's proxy or credentials.
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
@@ -136,6 +134,11 @@ class S3Server:
                 self.stop()
                 raise RuntimeError(f"SeaweedFS did not start:\n{log.read_text(errors='replace')[-4000:]}")
             time.sleep(0.1)
+
+    def warm_up(self) -> None:
+        """For its first 15 s, it holds up every write but the very first. This waits those out."""
+        if not self._writable():
+            raise RuntimeError("SeaweedFS takes no writes")
 
     def stop(self) -> None:
         """Ends the service at once, as an outage would."""

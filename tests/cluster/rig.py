@@ -149,7 +149,9 @@ class Cluster(Client):
 
     def _start_nodes(self) -> None:
         first, *others = self.servers
-        first.start()  # Alone, so that the template is uploaded once.
+        first.start(wait=False)  # Alone, so that the template is uploaded once.
+        self.s3.warm_up()
+        first.await_ready()
         for node in others:
             node.start(wait=False)
         self.await_ready()
