@@ -34,8 +34,8 @@ add_part(common USES ${LLHTTP_FOR_PARTS} PkgConfig::jansson PkgConfig::libuv Pkg
          PkgConfig::libcrypto PkgConfig::libmnl ${WSLAY_LIBRARY})
 add_part(envd USES common PkgConfig::zlib SEES egress/addresses.h)
 add_part(egress USES common PkgConfig::libnftnl PkgConfig::libcares PkgConfig::libseccomp)
-add_part(engine USES egress PkgConfig::sqlite3 PkgConfig::libxxhash PkgConfig::libcurl PkgConfig::libzstd
-         PkgConfig::libarchive SEES envd/protocol.h)
+add_part(engine USES egress PkgConfig::sqlite3 PkgConfig::libpq PkgConfig::libxxhash PkgConfig::libcurl
+         PkgConfig::libzstd PkgConfig::libarchive SEES envd/protocol.h)
 add_part(cgroup USES common SEES engine/runtime.h)
 add_part(container USES cgroup PkgConfig::libseccomp SEES envd/protocol.h)
 add_part(firecracker USES cgroup PkgConfig::libcurl SEES envd/protocol.h egress/addresses.h nfs/exporter.h)

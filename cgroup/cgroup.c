@@ -486,9 +486,34 @@ int cgroups_purge(const char *server, struct error *err)
     if (r >= 0)
         r = cgroups_list(&groups, &slots, err);
     for (size_t i = 0; r >= 0 && slots && slots[i]; i++)
+        cgroups_kill(&groups, slots[i]);
+    if (r >= 0)
+        cgroups_freeze(&groups, "", false, 0, NULL); /* The brake may be on. */
+    for (size_t i = 0; r >= 0 && slots && slots[i]; i++)
         r = cgroups_end(&groups, slots[i], clock_monotonic() + PURGE_TIMEOUT, err);
     if (r >= 0)
         r = cgroups_remove(&groups, "", err);
     cgroups_done(&groups);
     return r;
+}
+
+int cgroups_find_brake(const char *server, struct brake *ret, struct error *err)
+{
+    struct cgroups groups;
+    int r = cgroups_find(&groups, server, err);
+    if (r >= 0) {
+        cleanup_free char *path = knob_path(&groups, CGROUP_FREEZER, "", groups.v2 ? "cgroup.freeze" : "freezer.state");
+        *ret = (struct brake){.on = groups.v2 ? "1" : "FROZEN", .off = groups.v2 ? "0" : "THAWED"};
+        TEXT_COPY(ret->path, path);
+    }
+    cgroups_done(&groups);
+    return r;
+}
+
+void cgroups_doom(const char *server, const char *slot)
+{
+    struct cgroups groups;
+    if (cgroups_find(&groups, server, NULL) >= 0)
+        cgroups_kill(&groups, slot);
+    cgroups_done(&groups);
 }

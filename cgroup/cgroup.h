@@ -60,3 +60,6 @@ int cgroups_find_init(const struct cgroups *cgroups, const char *slot, struct er
 int cgroups_end(const struct cgroups *cgroups, const char *slot, int64_t deadline, struct error *err);
 /* The same for every slot of a server, and then its parent group. */
 int cgroups_purge(const char *server, struct error *err);
+/* As runtime.h describes them. */
+int cgroups_find_brake(const char *server, struct brake *ret, struct error *err);
+void cgroups_doom(const char *server, const char *slot);

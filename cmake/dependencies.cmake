@@ -1,7 +1,7 @@
 # Everything comes from the distribution. scripts/lib.sh names the Debian packages.
 find_package(PkgConfig REQUIRED)
-foreach(module jansson libarchive libcares libcrypto libcurl libh2o libmnl libnftnl libseccomp libssl libuv libxxhash
-               libzstd sqlite3 yaml-0.1 zlib)
+foreach(module jansson libarchive libcares libcrypto libcurl libh2o libmnl libnftnl libpq libseccomp libssl libuv
+               libxxhash libzstd sqlite3 yaml-0.1 zlib)
     pkg_check_modules(${module} REQUIRED IMPORTED_TARGET ${module})
 endforeach()
 find_library(WSLAY_LIBRARY wslay REQUIRED) # Debian's has no file for pkg-config.

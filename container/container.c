@@ -246,5 +246,7 @@ const struct runtime container_runtime = {
     .end = container_end,
     .unwritten = container_unwritten,
     .list = container_list,
+    .find_brake = cgroups_find_brake,
+    .doom = cgroups_doom,
     .purge = cgroups_purge,
 };

@@ -5,6 +5,7 @@
 #include "common/http/call.h"
 #include "common/http/server.h"
 #include "engine/engine.h"
+#include "engine/cluster/bearing.h"
 
 /* The front door sets these two on what it passes to e2b_handle(). */
 #define REQUEST_ID_HEADER "X-Request-Id"
@@ -51,3 +52,10 @@ void e2b_serve_sandbox(const struct e2b *e2b, const struct e2b_client *client, s
                        struct ticket *ticket);
 /* Fails with -EINVAL unless this is a host, with a port if wanted, once each "${PORT}" in it is a number. */
 int e2b_check_host_mask(const char *mask, struct error *err);
+
+/* In a cluster: which node a request is for. The second is for a create, once its caller and its body are known. */
+void e2b_bearing(const struct e2b *e2b, const struct e2b_client *client, const struct http_head *head,
+                 struct bearing *ret);
+void e2b_bearing_of_create(const struct e2b *e2b, const json_t *body, struct bearing *bearing);
+/* The id of this node's sandbox that has signed the request's URL, or NULL. */
+const char *e2b_find_signer(const struct e2b *e2b, struct http_exchange *exchange);

@@ -41,11 +41,18 @@ json_t *render_metadata(json_t *metadata)
     return texts;
 }
 
+static json_t *render_recovery(const struct sandbox_record *sandbox)
+{
+    return sandbox->recovered_at == 0 ? json_object()
+           : json_pack("{s:o, s:o?}", "recoveredAt", json_time(sandbox->recovered_at), "recoveredFrom",
+                       sandbox->recovered_from != 0 ? json_time(sandbox->recovered_from) : NULL);
+}
+
 json_t *render_listed(const struct sandbox_record *sandbox)
 {
     bool paused = sandbox->state != STATE_RUNNING;
     int64_t retention = sandbox->lifecycle.retention;
-    return merge(render_identity(sandbox),
+    return merge(merge(render_identity(sandbox), render_recovery(sandbox)),
                  json_pack("{s:o, s:o, s:I, s:s, s:o, s:o, s:o?, s:o?}", "startedAt", json_time(sandbox->started_at),
                            "endAt", json_time(sandbox->ends_at), "diskSizeMB",
                            (json_int_t)sandbox->makeup.resources.disk_mib, "state", paused ? "paused" : "running",

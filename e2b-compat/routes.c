@@ -5,6 +5,7 @@
 #include "e2b-compat/events.h"
 #include "e2b-compat/templates.h"
 #include "e2b-compat/volumes.h"
+#include "engine/cluster/cluster.h"
 
 #define BODY_MAX MIB(1)
 #define BODY_TIMEOUT SECONDS(30)
@@ -236,11 +237,28 @@ static int find_subject(const struct match *match, struct request *request, stru
     return sandbox_not_found(asked, err);
 }
 
-static int dispatch(const struct e2b *e2b, struct call *call, struct error *err)
+/* In a cluster, these go by the sandboxes of all nodes. */
+static bool surveys(const struct route *route)
+{
+    static handler *const handlers[] = {handle_list, handle_list_v2, handle_list_templates, handle_get_template,
+                                        handle_get_template_v2, handle_delete_template};
+    for (size_t i = 0; i < ARRAY_SIZE(handlers); i++)
+        if (route->handle == handlers[i])
+            return true;
+    return false;
+}
+
+static cluster_callback on_surveyed;
+
+static int dispatch(const struct e2b *e2b, struct call *call, bool surveyed, struct error *err)
 {
     struct match match;
     if (match_request(e2b, &call->head, &match, err) != 0)
         return -err->code; /* e2b_admit() has let it through, so only a key revoked since then gets here. */
+    if (!surveyed && engine_in_cluster(e2b->engine) && surveys(match.route)) {
+        struct waiting *waiting = waiting_new(&(struct request){.e2b = e2b, .call = call}, 0);
+        return engine_survey(e2b->engine, SURVEY_SANDBOXES, match.caller.tenant, on_surveyed, waiting);
+    }
     clearance_audit_call(e2b->engine, call, &match.caller, match.route->pattern, match.id);
 
     cleanup_strv char **query = NULL;
@@ -262,9 +280,17 @@ static int dispatch(const struct e2b *e2b, struct call *call, struct error *err)
     return r < 0 ? r : match.route->handle(&request, err);
 }
 
+static void on_surveyed(void *data, const struct error *error)
+{
+    cleanup_free struct waiting *waiting = data;
+    struct error err;
+    if (error || dispatch(waiting->e2b, waiting->call, true, &err) < 0)
+        e2b_reply_error(waiting->call, error ?: &err);
+}
+
 void e2b_handle(void *e2b, struct call *call)
 {
     struct error err;
-    if (dispatch(e2b, call, &err) < 0)
+    if (dispatch(e2b, call, false, &err) < 0)
         e2b_reply_error(call, &err);
 }

@@ -41,7 +41,7 @@ static bool has_a_place(const struct sandbox *sandbox)
     return !unborn && takes_a_place(sandbox->record.state);
 }
 
-static int64_t places_left(const struct engine *engine)
+int64_t admission_places_left(const struct engine *engine)
 {
     int64_t left = engine->options.max_sandboxes;
     if (left == 0)
@@ -59,7 +59,7 @@ static int refuse_over_quota(const struct engine *engine, struct error *err)
 
 int admission_check_places(const struct engine *engine, struct error *err)
 {
-    return places_left(engine) > 0 ? 0 : refuse_over_quota(engine, err);
+    return admission_places_left(engine) > 0 ? 0 : refuse_over_quota(engine, err);
 }
 
 /* Counts little further than `enough`. The kernel hands out the lowest number, so the free ones are found at the top.
@@ -86,7 +86,7 @@ static struct room measure_room(const struct engine *engine)
     const struct admission *admission = &engine->admission;
     int64_t spoken_for = DESCRIPTORS_KEPT + admission->starting * DESCRIPTORS_TO_START;
     int64_t descriptors = descriptors_left(spoken_for + admission->waiting * DESCRIPTORS_TO_START) - spoken_for;
-    struct room room = {places_left(engine), INT64_MAX, descriptors};
+    struct room room = {admission_places_left(engine), INT64_MAX, descriptors};
     host_spare_memory(engine, &room.memory_mib, NULL); /* The worker looks again, and reports a failure. */
     return room;
 }
@@ -187,7 +187,7 @@ void admission_enter(struct operation *operation)
     struct engine *engine = operation->engine;
     const struct sandbox_record *record = &operation->record;
     const struct resources *size = &record->makeup.resources;
-    if (quota_check_sandbox(engine, record->tenant, operation->sandbox, size, &operation->refusal) < 0) {
+    if (quota_check_sandbox(engine, record->tenant, operation->sandbox, size, &operation->stored.claim, &operation->refusal) < 0) {
         operation->admission = ADMISSION_REFUSED;
         operation_dispatch(operation);
         return;

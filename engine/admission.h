@@ -21,6 +21,8 @@ struct admission {
 void admission_open(struct engine *engine);
 void admission_close(struct engine *engine);
 
+/* INT64_MAX if there is no limit of sandboxes. */
+int64_t admission_places_left(const struct engine *engine);
 /* Fails with -EDQUOT if the limit of sandboxes is reached. */
 int admission_check_places(const struct engine *engine, struct error *err);
 /* How much of the host's memory must be free for its guest. */

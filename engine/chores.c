@@ -4,6 +4,8 @@
 #include "engine/store/sessions.h"
 #include "engine/volume/image.h"
 #include "engine/volume/internal.h"
+#include "engine/cluster/hooks.h"
+#include "engine/store/objects.h"
 
 #define POOL_INTERVAL 100
 #define MEMORY_INTERVAL 500
@@ -168,7 +170,8 @@ const struct chore quarantine_chore = {QUARANTINE_INTERVAL, quarantine_due, quar
 
 static void *prune_due(struct engine *engine, int64_t *ret_sleep)
 {
-    return engine->store;
+    *ret_sleep = PRUNE_INTERVAL;
+    return cluster_is_warden(engine) ? engine->store : NULL;
 }
 
 static int prune_work(struct engine *engine, void *store, struct error *err)
@@ -176,6 +179,8 @@ static int prune_work(struct engine *engine, void *store, struct error *err)
     int r = store_prune(store, clock_wall() - RECORD_RETENTION, err);
     if (r >= 0)
         r = store_prune_sessions(store, err);
+    if (r >= 0 && engine->cluster)
+        r = store_prune_images(store, clock_wall() - RECORD_RETENTION, err);
     return r < 0 ? r : store_prune_orders(store, clock_wall() - ORDER_RETENTION, err);
 }
 

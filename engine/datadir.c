@@ -31,6 +31,7 @@ static const char *const entries[] = {
     DATA_IMAGES,
     DATA_STAGING,
     DATA_RESTORING,
+    DATA_CLUSTER,
     MARKER,
 };
 

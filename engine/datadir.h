@@ -19,6 +19,9 @@
 #define DATA_TLS "tls"
 #define DATA_IMAGES "images"
 #define DATA_STAGING "staging"
+#define DATA_CLUSTER "cluster"
+#define DATA_CLUSTER_LEASE DATA_CLUSTER "/lease"
+#define DATA_CLUSTER_SCRATCH DATA_CLUSTER "/scratch"
 #define DATA_RESTORING "restoring" /* It is there until a restore has finished. */
 
 #define LAYOUT_VERSION 1

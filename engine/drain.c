@@ -2,6 +2,7 @@
 
 #include "common/clock.h"
 #include "engine/operation.h"
+#include "engine/cluster/hooks.h"
 
 #define REVIEW_INTERVAL 100 /* While it waits for what others have begun. */
 #define WAKE_RETRY_MIN SECONDS(2)
@@ -58,10 +59,10 @@ static bool is_concerned(const struct sandbox *sandbox)
     const struct operation *operation = TAILQ_FIRST(&sandbox->operations);
     if (!sandbox->engine->drain.on)
         return record->time_left > 0;
-    if (is_builder(record))
+    if (record_is_builder(record))
         return false;
     return operation ? !isempty(record->slot) || operation->admission == ADMISSION_GRANTED
-                     : record->state == STATE_RUNNING || record->state == STATE_PAUSED;
+                     : record->state == STATE_RUNNING || record->state == STATE_PAUSED || (sandbox->engine->cluster && !isempty(record->slot));
 }
 
 static struct operation *own_operation(const struct sandbox *sandbox)
@@ -77,8 +78,13 @@ static struct operation *own_operation(const struct sandbox *sandbox)
 static void act(struct sandbox *sandbox)
 {
     struct drain *drain = &sandbox->engine->drain;
-    if (drain->busy >= AT_ONCE || (drain->on ? own_operation(sandbox) : TAILQ_FIRST(&sandbox->operations)))
+    if (drain->busy + drain->calming >= AT_ONCE || sandbox->leaving ||
+        (drain->on ? own_operation(sandbox) : TAILQ_FIRST(&sandbox->operations)))
         return;
+    if (transit_awaits_calm(sandbox)) {
+        drain->calming++;
+        return;
+    }
     drain->busy++;
     if (drain->on)
         lifecycle_drain(sandbox, (struct completion){on_rested, sandbox});
@@ -97,6 +103,7 @@ static void review(void *data)
     cleanup_json json_t *earlier = drain->failures;
     drain->failures = json_object();
     drain->pending = drain->on && !warm_is_empty(engine);
+    drain->calming = 0;
 
     struct sandbox *sandbox;
     TAILQ_FOREACH(sandbox, &engine->live, link) {
@@ -113,6 +120,9 @@ static void review(void *data)
             act(sandbox);
         sleep = MIN(sleep, MAX(wait, REVIEW_INTERVAL));
     }
+    drain->pending += transit_pending(engine);
+    if (drain->on && engine->cluster)
+        sleep = MIN(sleep, SECONDS(1)); /* A node may come that can take what is left. */
     if (drain->pending > 0 || sleep != INT64_MAX)
         timer_start(drain->timer, drain->pending > 0 ? REVIEW_INTERVAL : sleep);
     if (drain->pending == 0 && drain->on_settled)
@@ -126,8 +136,14 @@ void drain_set(struct engine *engine, bool on)
         log_info(on ? "draining: sandboxes are being suspended, and none can start" : "no longer draining");
     drain->on = on;
     json_object_clear(drain->failures);
+    transit_reset(engine);
     warm_review(engine);
     review(engine);
+}
+
+void drain_stir(struct engine *engine)
+{
+    timer_start(engine->drain.timer, 0);
 }
 
 const struct drain *drain_state(const struct engine *engine)

@@ -2,7 +2,8 @@
  *
  * The pause that ends a sandbox's run stores, in the same transaction, the time that the run had left. A server that is
  * not draining wakes whatever has that mark, and beginning a run clears it. So nothing else needs storing, and a crash
- * at any point is the same as an undo. Loop thread only. */
+ * at any point is the same as an undo. In a cluster, what is at rest then moves to other nodes, and they do the
+ * waking. Loop thread only. */
 #pragma once
 
 #include "common/json.h"
@@ -13,6 +14,7 @@ struct engine;
 struct drain {
     bool on;
     size_t busy;      /* Its operations that are under way. */
+    size_t calming; /* In a cluster: sandboxes whose requests it is letting finish. */
     size_t pending;   /* The sandboxes that it has yet to try, with those. */
     json_t *failures; /* Since it was last turned on or off: why, by the sandbox's id. */
     struct timer *timer;
@@ -28,5 +30,7 @@ void drain_await(struct engine *engine, struct task *task);
 /* For the engine's parts. */
 void drain_open(struct engine *engine);
 void drain_close(struct engine *engine);
+/* Says that sandboxes have come or gone. */
+void drain_stir(struct engine *engine);
 /* Fails with -EAGAIN while it is on. */
 int drain_check(const struct engine *engine, struct error *err);

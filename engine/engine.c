@@ -13,6 +13,8 @@
 #include "engine/session/attachment.h"
 #include "engine/store/copy.h"
 #include "engine/volume/internal.h"
+#include "engine/cluster/hooks.h"
+#include "engine/store/nodes.h"
 
 #define COURIERS_MAX 128         /* Enough that a dozen tenants, with all their receivers silent, hold up nobody. */
 #define STORAGE_GRACE SECONDS(5) /* How long object storage can hold up a stop. */
@@ -41,6 +43,8 @@ static int measure_host(struct engine *engine, struct error *err)
         return r;
     return file_read(AT_FDCWD, "/proc/sys/kernel/random/boot_id", &engine->host_boot, err);
 }
+
+static const struct runtime no_runtime = {.name = "none"};
 
 static int open_runtime(struct engine *engine, struct error *err)
 {
@@ -98,7 +102,7 @@ static int open_store(struct engine *engine, struct error *err)
 {
     cleanup_free char *database = datadir_path(&engine->datadir, DATA_DATABASE);
     cleanup_free char *key = datadir_path(&engine->datadir, DATA_API_KEY);
-    int r = store_open(database, &engine->store, err);
+    int r = engine->cluster ? 0 : store_open(database, &engine->store, err);
     if (r >= 0 && engine->options.initial_key)
         r = keyring_choose(key, engine->options.initial_key, err);
     if (r < 0)
@@ -119,35 +123,45 @@ int engine_open_archive(const struct engine_options *options, const struct datad
     return r < 0 ? error_wrap(err, r, "object storage") : 0;
 }
 
-static int open_parts(struct engine *engine, struct error *err)
+/* What a node needs even if it serves only the API. */
+static int open_records(struct engine *engine, struct error *err)
 {
     const struct engine_options *options = &engine->options;
     int r = measure_host(engine, err);
     if (r >= 0)
         r = open_datadir(&engine->datadir, options->data_dir, true, err);
     if (r >= 0)
-        r = template_open_base(&engine->base, options->cache_dir, err);
-    if (r >= 0)
+        r = cluster_check_datadir(engine, err);
+    if (r >= 0 && runs_sandboxes(engine))
         r = engine_open_archive(options, &engine->datadir, &engine->archive, err);
     if (r >= 0)
-        r = images_open(options->images, &engine->datadir, &engine->images, err);
-    if (r >= 0)
-        r = open_store(engine, err);
+        r = options->cluster.database ? cluster_connect(engine, err)
+                                      : template_open_base(&engine->base, options->cache_dir, err);
+    return r < 0 ? r : open_store(engine, err);
+}
+
+static int open_host(struct engine *engine, struct error *err)
+{
+    const struct engine_options *options = &engine->options;
+    int r = images_open(options->images, &engine->datadir, &engine->images, err);
     if (r >= 0)
         r = pool_open(&engine->pool, &engine->datadir, MIB(options->max_pool_mib), err);
     if (r >= 0)
         r = open_runtime(engine, err);
+    if (r >= 0 && engine->cluster)
+        r = cluster_join(engine, err);
     if (r >= 0)
         r = secrets_open(options->secrets, options->public_url, &engine->datadir, engine->store, &engine->secrets, err);
     if (r >= 0)
         secrets_report_uses(engine->secrets, audit_secret_use, engine);
     if (r >= 0)
         r = volumes_open(engine, err);
-    if (r >= 0)
-        r = network_open(engine, err);
-    if (r < 0)
-        return r;
+    return r < 0 ? r : network_open(engine, err);
+}
 
+static void hire(struct engine *engine)
+{
+    const struct engine_options *options = &engine->options;
     unsigned threads = (unsigned)MAX(engine->host_cpus * 2, 8);
     engine->crews[CREW_STARTERS] = workers_new(threads);
     engine->crews[CREW_CLAIMERS] = workers_new(threads);
@@ -164,14 +178,19 @@ static int open_parts(struct engine *engine, struct error *err)
     engine->crews[CREW_CLERK] = workers_new(1);
     engine->crews[CREW_OPERATOR] = workers_new(3);
     engine->crews[CREW_COURIERS] = workers_new(COURIERS_MAX);
+    engine->crews[CREW_SCOUTS] = workers_new(4);
+    engine->crews[CREW_SURVEYORS] = workers_new(2);
     static const struct chore *const chores[] = {
-        &pool_chore,  &memory_chore, &quarantine_chore, &prune_chore,   &archive_chore, &collect_chore,
-        &build_chore, &volume_chore, &audit_chore,      &history_chore, &staging_chore, NULL,
+        &pool_chore, &memory_chore, &quarantine_chore, &prune_chore, &archive_chore, &collect_chore, &build_chore,
+        &volume_chore, &audit_chore, &history_chore, &staging_chore, &sandbox_transit_chore, &home_transit_chore,
+        &warden_chore, &sweep_chore, &volume_backup_chore, NULL,
     };
     engine->janitor = janitor_new(engine, chores);
-    r = warm_open(engine, err);
-    if (r >= 0)
-        r = webhooks_open(engine, err);
+}
+
+static int take_up_work(struct engine *engine, struct error *err)
+{
+    int r = webhooks_open(engine, err);
     if (r >= 0)
         r = recover(engine, err);
     if (r >= 0)
@@ -188,11 +207,29 @@ static int open_parts(struct engine *engine, struct error *err)
     return 0;
 }
 
+static int open_parts(struct engine *engine, struct error *err)
+{
+    int r = open_records(engine, err);
+    if (r >= 0)
+        r = runs_sandboxes(engine) ? open_host(engine, err) : cluster_join(engine, err);
+    if (r < 0)
+        return r;
+    hire(engine);
+    r = warm_open(engine, err);
+    if (r >= 0 && runs_sandboxes(engine))
+        r = take_up_work(engine, err);
+    else if (r >= 0 && (r = builder_open(engine, err)) >= 0)
+        r = cluster_recover(engine, err);
+    return r >= 0 && engine->cluster ? cluster_begin(engine, err) : r;
+}
+
 int engine_open(const struct engine_options *options, struct engine **ret, struct error *err)
 {
     struct engine *engine = xzalloc(sizeof(*engine));
     engine->options = *options;
     engine->datadir.lock = -1;
+    if (!runs_sandboxes(engine))
+        engine->runtime = &no_runtime;
     TAILQ_INIT(&engine->live);
     TAILQ_INIT(&engine->deleted);
     TAILQ_INIT(&engine->snapshots);
@@ -244,6 +281,9 @@ void engine_wind_down(struct engine *engine)
     if (!engine->janitor)
         return;
     janitor_stop(engine->janitor);
+    cluster_report(engine);
+    if (engine->cluster)
+        store_give_up(engine->store);
     builder_stop(engine);
     webhooks_stop(engine);
     staging_cancel(engine);
@@ -256,10 +296,11 @@ void engine_wind_down(struct engine *engine)
             say_at = INT64_MAX;
         }
         bool quiet = !has_operations(&engine->live) && !has_operations(&engine->deleted) && !crews_busy(engine) &&
-                     !secrets_busy(engine->secrets) && !audit_busy(engine) && !egress_busy(engine->egress);
+                     !audit_busy(engine) &&
+                     !(runs_sandboxes(engine) && (secrets_busy(engine->secrets) || egress_busy(engine->egress)));
         if (quiet && !janitor_busy(engine->janitor))
             return;
-        if (quiet || clock_left(storage_deadline) == 0)
+        if (engine->archive && (quiet || clock_left(storage_deadline) == 0))
             archive_cancel(engine->archive); /* The next start takes an upload up again. */
         uv_run(uv_default_loop(), UV_RUN_NOWAIT);
     }
@@ -269,6 +310,8 @@ size_t engine_close(struct engine *engine)
 {
     engine_wind_down(engine);
     size_t count = engine->live_count;
+    audit_close(engine); /* While the store still takes its writes. */
+    cluster_close(engine);
     builder_close(engine);
     webhooks_close(engine);
     warm_close(engine);
@@ -285,7 +328,7 @@ size_t engine_close(struct engine *engine)
     json_decref(engine->aliases);
     janitor_free(engine->janitor);
     strv_free(engine->quarantine);
-    if (engine->runtime)
+    if (engine->runtime && engine->runtime->close)
         engine->runtime->close();
 
     struct error err;
@@ -297,7 +340,6 @@ size_t engine_close(struct engine *engine)
     provision_close(&engine->provision);
     if (engine->secrets)
         secrets_close(engine->secrets);
-    audit_close(engine);
     keyring_close(&engine->keyring);
     store_close(engine->store);
     if (engine->archive)
@@ -325,12 +367,14 @@ int engine_reset(const struct engine_options *options, struct error *err)
     struct datadir datadir;
     int r = open_datadir(&datadir, options->data_dir, false, err);
     if (r >= 0)
+        cluster_stand_down(&datadir);
+    if (r >= 0)
         r = options->runtime->purge(datadir.server, err);
     if (r >= 0)
         r = network_purge(&datadir, err);
     if (r >= 0)
         r = pool_unmount(&datadir, err);
-    if (r >= 0)
+    if (r >= 0 && !datadir_is_a_nodes(&datadir)) /* What a node has uploaded is the cluster's. */
         r = empty_archive(options, &datadir, err);
     if (r >= 0)
         r = datadir_remove(&datadir, err);
@@ -344,7 +388,7 @@ char *engine_stored_runtime(const char *data_dir)
     struct store *store = NULL;
     char *name = NULL;
     cleanup_free char *database =
-        open_datadir(&datadir, data_dir, false, NULL) < 0 ? NULL : datadir_path(&datadir, DATA_DATABASE);
+        open_datadir(&datadir, data_dir, false, NULL) < 0 || datadir_is_a_nodes(&datadir) ? NULL : datadir_path(&datadir, DATA_DATABASE);
     if (database && access(database, F_OK) == 0 && store_open(database, &store, NULL) >= 0)
         store_find_runtime(store, datadir.node, &name, NULL);
     store_close(store);

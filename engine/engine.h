@@ -48,6 +48,22 @@ struct event_options {
     webhook_composer *compose;
 };
 
+#define DATABASE_VARIABLE "ALCOVE_DATABASE_URL"
+
+enum cluster_role {
+    ROLE_NODE,
+    ROLE_API /* It runs no sandboxes, and its runtime is never opened. */
+};
+
+struct cluster_options {
+    const char *database; /* NULL for one host. */
+    const char *key_file;
+    int role;                                          /* enum cluster_role */
+    const char *name, *listen, *advertise, *cpu_class; /* Each may be NULL. */
+    unsigned port;                                     /* On which it listens for the others. */
+    int64_t lease_seconds, connections, volume_backup_seconds;
+};
+
 struct engine_options {
     const struct runtime *runtime;
     const char *data_dir, *cache_dir;
@@ -64,6 +80,7 @@ struct engine_options {
     struct warm_options warm;
     struct audit_options audit;
     struct event_options events;
+    struct cluster_options cluster;
     const char *initial_key;        /* May be NULL. It replaces the key in the data directory. */
     const char *login_password;     /* May be NULL. It stands for the key in the data directory. */
     json_t *network, *secrets;      /* The operator's sections of those names. Either may be NULL. */

@@ -49,6 +49,11 @@ struct sandbox {
     struct timespec disk_changed; /* The image's mtime at its latest automatic snapshot. */
     bool hurried;                 /* The host is short of memory. */
 
+    /* For cluster/transit.c. */
+    int64_t calm_since; /* A drain has held its new requests since then. Monotonic, or 0. */
+    bool crowded_out;   /* It is to wake on another node. */
+    bool leaving;       /* It must get no operation. */
+
     struct tally { /* Of its snapshots, for the curator. */
         int64_t disk, full, archived;
     } tally;
@@ -73,6 +78,8 @@ enum crew {
     CREW_CLERK,    /* One thread, so that what it reads and writes in the database keeps its order. */
     CREW_OPERATOR, /* Reloads, backups and resizes of the pool. */
     CREW_COURIERS, /* Of webhooks. */
+    CREW_SCOUTS,    /* In a cluster: the short questions that requests wait for. */
+    CREW_SURVEYORS, /* And the long ones. */
     CREW_COUNT,
 };
 
@@ -83,6 +90,7 @@ struct engine {
     struct error no_memory;        /* Why memory cannot be saved, if it cannot. */
     struct datadir datadir;
     struct store *store;
+    struct cluster *cluster; /* NULL on one host. */
     struct archive *archive;
     struct images *images;
     struct keyring keyring;
@@ -119,6 +127,12 @@ struct engine {
     TAILQ_HEAD(, volume) volumes; /* Oldest first. */
 };
 
+/* If not, it has no pool, object storage, gateway, secrets or webhooks either. */
+static inline bool runs_sandboxes(const struct engine *engine)
+{
+    return engine->options.cluster.role != ROLE_API;
+}
+
 /* engine.c */
 /* What all sandboxes may have together. */
 int host_memory_max(int64_t reserve_mib, int64_t *ret, struct error *err);
@@ -137,11 +151,6 @@ struct guest *sandbox_lend_guest(struct sandbox *sandbox);
 void sandbox_connect(struct sandbox *sandbox, uint32_t epoch);
 /* Breaks every stream. */
 void sandbox_disconnect(struct sandbox *sandbox);
-
-static inline bool is_builder(const struct sandbox_record *record)
-{
-    return json_object_get(record->asked, "build");
-}
 
 static inline struct sandbox *sandbox_of(const struct sandbox_record *record)
 {
@@ -183,6 +192,10 @@ enum idle_action idle_next(const struct sandbox *sandbox, int64_t *ret_time);
 /* order/ */
 /* Takes up those that an earlier server left open. */
 int orders_recover(struct engine *engine, struct error *err);
+/* Likewise those that another node has. Takes their JSON. */
+void orders_adopt(struct engine *engine, struct order_record *records, size_t count);
+/* Whether the store has yet to hear how one of that sandbox's has ended. */
+bool orders_are_open(const struct engine *engine, const char *sandbox);
 void orders_close(struct engine *engine);
 const char *order_id(const struct order *order);
 /* Tells watchers that an operation which is part of no order has begun, or has ended. */
@@ -196,6 +209,11 @@ int builder_open(struct engine *engine, struct error *err);
 /* Has the builds under way fail soon. Both accept an engine without a builder. */
 void builder_stop(struct engine *engine);
 void builder_close(struct engine *engine);
+/* Takes what the records hold. One that had not finished fails. */
+void builds_adopt(struct engine *engine, struct build_record *records, size_t count);
+bool builder_is_busy_for(const struct engine *engine, const char *tenant);
+/* Those of a tenant for which it is not busy. They stay in the store. */
+void builds_forget(struct engine *engine, const char *tenant);
 extern const struct chore build_chore;
 
 /* slot.c: what a guest holds on the host. These block. */
@@ -250,6 +268,10 @@ json_t *tags_assign(const json_t *names, const char *build);
 const char *template_alias(const struct engine *engine, const char *text);
 /* Fills in the template's id, name and tag. `text` may be NULL. */
 int template_name(const struct engine *engine, struct snapshot_record *record, const char *text, struct error *err);
+
+/* snapshot/merge.c: makes memory agree with what store_list_releases() gave. Empties the records that it takes. */
+void templates_merge(struct engine *engine, const char *tenant, struct stored_snapshot *stored, size_t count,
+                     json_t *entries);
 
 /* lifecycle/ */
 enum end_reason {

@@ -5,6 +5,7 @@
 #include "common/file.h"
 #include "engine/metrics/metric.h"
 #include "engine/policy.h"
+#include "engine/cluster/cluster.h"
 
 EMBED_FILE(gateway_program, GATEWAY_PATH);
 
@@ -47,9 +48,8 @@ static bool policy_grants(const struct engine *engine, const json_t *policy, con
     return granted;
 }
 
-static void on_ask(void *data, struct session_ask *ask)
+static void answer(const struct engine *engine, struct session_ask *ask)
 {
-    const struct engine *engine = data;
     const struct sandbox_record *sandbox = engine_find(engine, NULL, ask->sandbox);
     if (engine->closing)
         session_drop(ask); /* The gateway will ask the next server. */
@@ -60,6 +60,30 @@ static void on_ask(void *data, struct session_ask *ask)
                         &(struct secret_demand){sandbox, ask->host, ask->port, ask->placeholders,
                                                 json_object_get(sandbox->policy, "tokens")},
                         session_answer, ask);
+}
+
+struct waiting_ask {
+    struct engine *engine;
+    struct session_ask *ask;
+};
+
+/* While the database is away nobody can change a secret, and a node that alone has lost it is soon frozen. */
+static void on_caught_up(void *data, const struct error *error)
+{
+    cleanup_free struct waiting_ask *waiting = data;
+    answer(waiting->engine, waiting->ask);
+}
+
+static void on_ask(void *data, struct session_ask *ask)
+{
+    struct engine *engine = data;
+    if (!engine->cluster || engine->closing) {
+        answer(engine, ask);
+        return;
+    }
+    struct waiting_ask *waiting = xzalloc(sizeof(*waiting));
+    *waiting = (struct waiting_ask){engine, ask};
+    cluster_catch_up(engine, on_caught_up, waiting);
 }
 
 json_t *network_settings(const struct engine *engine, const struct engine_options *options)
@@ -178,5 +202,6 @@ int network_connect(void *data, int namespace, struct error *err)
 
 void engine_accept_visitors(struct engine *engine, accept_callback *on_visitor, void *data)
 {
-    egress_accept_visitors(engine->egress, on_visitor, data);
+    if (engine->egress)
+        egress_accept_visitors(engine->egress, on_visitor, data);
 }

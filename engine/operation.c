@@ -8,8 +8,10 @@
 #include "engine/event/history.h"
 #include "engine/event/webhook.h"
 #include "engine/metrics/metric.h"
+#include "engine/cluster/hooks.h"
 
 #define TRIM_EVERY 256
+#define DATABASE_RETRY_INTERVAL 250
 
 static void pass_crash_point(struct operation *operation)
 {
@@ -74,14 +76,36 @@ static enum sandbox_state state_if_undone(const struct operation *operation)
     return undone != STATE_INVALID ? undone : operation->before.state;
 }
 
+/* Other nodes go by a cluster's database, so how an operation ended must reach that however long it is away. */
+static bool is_worth_waiting(const struct operation *operation, int result)
+{
+    if (result != -EAGAIN || operation->engine->closing)
+        return false;
+    workers_stand_aside();
+    clock_sleep(DATABASE_RETRY_INTERVAL);
+    return true;
+}
+
 static int store_intent(struct operation *operation, struct error *err)
 {
     struct idempotency idempotency = {operation->idempotency_key, operation->fingerprint};
     const struct sandbox_record *as = operation->type->event == EVENT_DELETE ? &operation->record : &operation->before;
-    return tolerate(
-        operation,
-        store_begin_operation(operation->engine->store, &operation->stored, as, &idempotency, &operation->earlier, err),
-        err);
+    int r;
+    operation->stored.claim.limited &= operation->refusal.code == 0;
+    do
+        r = store_begin_operation(operation->engine->store, &operation->stored, as, &idempotency, &operation->earlier, err);
+    while (operation->type->removal && is_worth_waiting(operation, r));
+    return tolerate(operation, r, err);
+}
+
+static int store_end(const struct operation *operation, const struct sandbox_record *record, const char *failure,
+                     bool release_key, struct error *err)
+{
+    int r;
+    do
+        r = store_finish_operation(operation->engine->store, &operation->stored, record, failure, release_key, err);
+    while (is_worth_waiting(operation, r));
+    return r;
 }
 
 static int store_success(struct operation *operation, struct error *err)
@@ -95,10 +119,7 @@ static int store_success(struct operation *operation, struct error *err)
     operation->stored.synced = (operation->type->synced && !needless) || leaves_slot;
     operation->stored.snapshot = operation->capture ? &operation->capture->stored : NULL;
     history_describe(operation, &operation->stored.event);
-    return tolerate(operation,
-                    store_finish_operation(operation->engine->store, &operation->stored, &operation->record, NULL,
-                                           operation->release_key, err),
-                    err);
+    return tolerate(operation, store_end(operation, &operation->record, NULL, operation->release_key, err), err);
 }
 
 static void store_failure(struct operation *operation, const struct error *failure)
@@ -106,8 +127,7 @@ static void store_failure(struct operation *operation, const struct error *failu
     struct sandbox_record record = operation->before;
     record.state = state_if_undone(operation);
     struct error err;
-    if (store_finish_operation(operation->engine->store, &operation->stored, &record, failure->message,
-                               operation->type->event == EVENT_CREATE, &err) < 0)
+    if (store_end(operation, &record, failure->message, operation->type->event == EVENT_CREATE, &err) < 0)
         log_warn("sandbox %s: cannot store that %s failed: %s", record.id, operation->type->name, err.message);
 }
 
@@ -143,6 +163,7 @@ static void work(void *data)
 {
     struct operation *operation = data;
     int r = perform(operation, &operation->error);
+    upload_release(TAKE(operation->upload));
     operation->error.code = r < 0 ? -r : 0;
 
     /* Free pages between long-lived blocks would otherwise stay resident for good. */
@@ -170,6 +191,7 @@ static void complete(struct operation *operation)
 
     TAILQ_REMOVE(&sandbox->operations, operation, link);
     snapshot_release(sandbox->engine, operation->source);
+    snapshot_release(sandbox->engine, operation->previous);
     if (failed)
         snapshot_free(operation->capture);
     else
@@ -209,6 +231,8 @@ static void take_result(struct operation *operation)
         journal_log(&sandbox->journal, LEVEL_INFO, type->message, fields);
         log_debug("sandbox %s: %s", sandbox->record.id, type->message);
     }
+    if (operation->capture && operation->capture->archived)
+        snapshot_note_upload(&sandbox->journal, &operation->uploaded);
 }
 
 /* Whatever happened, a sandbox has streams exactly while it runs. */
@@ -295,7 +319,7 @@ static bool may_resume(struct operation *operation)
     const struct sandbox_record *record = &operation->sandbox->record;
     const struct resources *size = &record->makeup.resources;
     return drain_check(operation->engine, &operation->error) >= 0 &&
-           quota_check_sandbox(operation->engine, record->tenant, operation->sandbox, size, &operation->error) >= 0;
+           quota_check_sandbox(operation->engine, record->tenant, operation->sandbox, size, &operation->stored.claim, &operation->error) >= 0;
 }
 
 /* Returns whether it is under way now. */

@@ -63,6 +63,7 @@ struct operation {
     struct snapshot *source;  /* Held: what the new guest is made from. */
     bool with_memory;         /* Restore that of the source. */
     struct snapshot *capture; /* The snapshot to make. A step may find it needless, and free it. */
+    struct snapshot *previous; /* Held: in a cluster, the one whose objects that may share. */
     struct error refusal;     /* Why it cannot be admitted, if the loop already knows. */
     struct resources claim;   /* The size of the new guest, once its tenant's quota has allowed that. */
     bool (*is_abandoned)(const void *data);
@@ -78,6 +79,8 @@ struct operation {
     uint32_t epoch, born_epoch; /* The latest that their envds have opened. */
     bool links_dropped;         /* The sandbox's streams have ended, even if this fails. */
     struct timespec disk_changed;
+    atomic_uint *upload; /* From upload_hold(). */
+    struct archive_usage uploaded;
     int64_t deadline; /* Monotonic, for the step under way. */
     bool replayed, release_key;
     int crash_points;

@@ -10,6 +10,7 @@
 #define TOKEN_SIZE 49
 #define NAME_SIZE 129
 #define HOST_MASK_SIZE 272
+#define ORIGIN_IMAGE "image"
 
 /* What a guest is made of. A snapshot pins it, since memory fits nothing else. */
 struct makeup {
@@ -49,7 +50,8 @@ struct sandbox_record {
     /* What was asked of it, or NULL. Each member may be absent: "name", "template" and "template_digest" are its
      * creator's words, and "cpus", "memory_mib" and "disk_mib" the size that it has or will get when it can. A
      * build's own sandbox has its id as "build", and one from a template has that of the template's as
-     * "template_build". A copy has "parent", "family" and, unless it was forked, "parent_snapshot". */
+     * "template_build". A copy has "parent", "family" and, unless it was forked, "parent_snapshot". In a cluster,
+     * "origin" is the id of the release that it began as, or ORIGIN_IMAGE. */
     json_t *asked;
     json_t *settings;             /* Its template's, as template/settings.h describes them; or NULL. */
     json_t *metadata, *variables; /* Metadata may hold integers and booleans too. */
@@ -69,6 +71,8 @@ struct sandbox_record {
     int64_t rested_at;           /* When that run ended. */
     bool stays_paused;           /* It is suspended only if the host is short of memory. */
     int64_t time_left;           /* Of a run that a drain has interrupted, and that is to go on. Else 0. */
+    int64_t recovered_at;   /* When it was last taken from a node that was lost, or 0; */
+    int64_t recovered_from; /* and the moment whose state it then went on from, or 0 if nothing was stored. */
     int64_t changed_at;
     int64_t accessed_at, commanded_at; /* Stored only with other changes. */
 };
@@ -134,3 +138,20 @@ static inline void snapshot_record_done(struct snapshot_record *record)
 
 /* Gives a snapshot these tags if it `gains` them, and else takes them from it. Returns whether that changed it. */
 bool snapshot_record_retag(struct snapshot_record *record, json_t *tags, bool gains);
+
+static inline bool record_is_builder(const struct sandbox_record *record)
+{
+    return json_object_get(record->asked, "build");
+}
+
+/* What it starts from when it has no disk: a snapshot's id, ORIGIN_IMAGE, or "". */
+const char *record_restart_point(const struct sandbox_record *record);
+
+/* What object storage has of that. */
+struct fallback {
+    bool stored, has_memory;
+    int64_t taken_at;
+};
+
+/* For one whose guest and disk were lost with its node. If it ran, it is marked as a drain would, and so is woken. */
+void record_fall_back(struct sandbox_record *record, const struct fallback *fallback, int64_t now);

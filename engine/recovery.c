@@ -4,6 +4,7 @@
 #include "common/file.h"
 #include "engine/network.h"
 #include "engine/volume/internal.h"
+#include "engine/cluster/hooks.h"
 
 #define ENVD_TIMEOUT SECONDS(1)
 #define ADOPT_TIMEOUT SECONDS(600) /* A dump may still be under way. */
@@ -37,7 +38,7 @@ static bool was_deleted(const struct engine *engine, const struct sandbox_record
 {
     bool has_snapshot = snapshot_find(engine, record->snapshot);
     if (isempty(record->slot))
-        return !has_snapshot;
+        return !has_snapshot && !engine->cluster; /* There a deletion waits for the database. */
     cleanup_free char *disk = pool_disk_path(&engine->pool, record->slot);
     bool rebooted = !streq(record->host_boot, engine->host_boot);
     return access(disk, F_OK) < 0 && errno == ENOENT && !(rebooted && has_snapshot);
@@ -56,7 +57,7 @@ static void recover_sandbox(struct sandbox *sandbox)
 {
     const struct engine *engine = sandbox->engine;
     enum sandbox_state state = sandbox->record.state;
-    if (state == STATE_CREATING || state == STATE_DELETING || is_builder(&sandbox->record) ||
+    if (state == STATE_CREATING || state == STATE_DELETING || record_is_builder(&sandbox->record) ||
         was_deleted(engine, &sandbox->record)) {
         lifecycle_delete(sandbox, state == STATE_CREATING ? END_ABANDONED : END_KILLED, (struct completion){0});
     } else if (state == STATE_RUNNING || state == STATE_PAUSED) {
@@ -141,7 +142,7 @@ static bool pins(const struct makeup *makeup, const char *name)
 /* Of the files that are named by a digest. */
 static bool file_pinned(const struct engine *engine, const char *name)
 {
-    bool pinned = streq(name, engine->envd_digest);
+    bool pinned = streq(name, engine->envd_digest) || (engine->cluster && startswith(name, engine->base.digest));
     const struct sandbox *sandbox;
     TAILQ_FOREACH(sandbox, &engine->live, link)
         pinned = pinned || pins(&sandbox->record.makeup, name);
@@ -169,6 +170,8 @@ static void collect_files(const struct engine *engine, char *directory,
 int recover(struct engine *engine, struct error *err)
 {
     int r = load(engine, err);
+    if (r >= 0 && engine->cluster)
+        r = cluster_recover(engine, err);
     for (struct sandbox *sandbox = TAILQ_FIRST(&engine->live); r >= 0 && sandbox; sandbox = TAILQ_NEXT(sandbox, link))
         recover_sandbox(sandbox);
 
@@ -185,6 +188,8 @@ int recover(struct engine *engine, struct error *err)
     collect_files(engine, datadir_path(&engine->datadir, DATA_TEMPLATES), file_pinned);
     collect_files(engine, datadir_path(&engine->datadir, DATA_ENVD), file_pinned);
     engine->sweep_due = true;
+    if (engine->cluster && archive_drop_uploads(engine->archive, engine->datadir.node, err) < 0)
+        log_warn("object storage: %s", err->message);
     curator_wake(engine);
     return 0;
 }

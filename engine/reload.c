@@ -3,6 +3,7 @@
 
 #include "engine/event/history.h"
 #include "engine/network.h"
+#include "engine/cluster/hooks.h"
 
 /* The others are built into something at the start: a cgroup, a crew, a pool, a client. */
 /* clang-format off */
@@ -61,7 +62,8 @@ struct reload {
 static void tell_gateway(void *data)
 {
     struct reload *reload = data;
-    egress_configure(reload->engine->egress, reload->network, &reload->settings, &reload->error);
+    if (reload->engine->egress)
+        egress_configure(reload->engine->egress, reload->network, &reload->settings, &reload->error);
 }
 
 static void on_gateway_told(void *data)
@@ -72,9 +74,11 @@ static void on_gateway_told(void *data)
         egress_take_settings(reload->engine->egress, reload->settings);
         take_options(reload->engine, reload->options);
         reconsider(reload->engine);
+    } else if (reload->error.code == 0) {
+        take_options(reload->engine, reload->options);
     }
     reload->completion.run(reload->completion.data,
-                           &(struct outcome){.error = reload->settings ? NULL : &reload->error});
+                           &(struct outcome){.error = reload->settings || reload->error.code == 0 ? NULL : &reload->error});
 }
 
 void engine_reload(struct engine *engine, const struct engine_options *options, struct completion completion)
@@ -99,7 +103,10 @@ int engine_check_options(const struct engine_options *options, struct error *err
     if (r >= 0 && options->initial_key)
         r = keyring_check_chosen(options->initial_key, err);
     if (r >= 0)
-        r = check_storage(options, err);
+        r = cluster_check_options(options, err);
+    if (r < 0 || options->cluster.role == ROLE_API)
+        return r;
+    r = check_storage(options, err);
     if (r >= 0)
         r = images_check(options->images, err);
     if (r >= 0)

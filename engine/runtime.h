@@ -85,6 +85,12 @@ struct guest_spec {
     int64_t deadline;            /* Monotonic, as all deadlines here. */
 };
 
+/* A file of the kernel's, and what to write there to hold all of a server's guests still, or to let them go on. */
+struct brake {
+    char path[512];
+    const char *on, *off;
+};
+
 struct runtime {
     const char *name;
     const struct host_check *checks; /* Up to one without a name. */
@@ -150,6 +156,9 @@ struct runtime {
     /* Ends every guest of a server that is not running, and removes the server's things. Needs no open(). */
     int (*purge)(const char *server, struct error *err);
 
+    int (*find_brake)(const char *server, struct brake *ret, struct error *err);
+    /* Sees to it that nothing in a slot runs on when the brake is released. */
+    void (*doom)(const char *server, const char *slot);
     /* May be NULL. The file in the pool of which disks of that template began as reflinks; made if it is missing. It
      * has the template image's bytes. */
     int (*find_origin)(const char *template_image, char **ret_path, struct error *err);

@@ -104,7 +104,7 @@ const struct sandbox_record *engine_find(const struct engine *engine, const char
 const struct sandbox_record *engine_next(const struct engine *engine, const struct sandbox_record *previous)
 {
     const struct sandbox *next = previous ? TAILQ_NEXT(sandbox_of(previous), link) : TAILQ_FIRST(&engine->live);
-    while (next && is_builder(&next->record))
+    while (next && record_is_builder(&next->record))
         next = TAILQ_NEXT(next, link);
     return next ? &next->record : NULL;
 }

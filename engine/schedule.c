@@ -10,6 +10,8 @@
 #define SLEEP_MAX SECONDS(60)
 #define DISK_INTERVAL_SECONDS 300 /* For a sandbox that asks for snapshots where the operator has turned them off. */
 
+#define FIRST_SAVE_DELAY SECONDS(10) /* For a copy in a cluster, which has nothing to fall back on until then. */
+
 enum action {
     ACT_NOT,
     ACT_EXPIRE,
@@ -62,6 +64,9 @@ static void consider_snapshots(struct plan *plan, const struct sandbox *sandbox)
         options->disk_interval_seconds ?: (record->lifecycle.snapshots > 0 ? DISK_INTERVAL_SECONDS : 0);
     consider(plan, sandbox->engine->no_memory.code == 0 && options->full_interval_seconds > 0, ACT_SAVE_ALL,
              MAX(sandbox->memory_saved_at, record->started_at) + SECONDS(options->full_interval_seconds));
+    bool exposed = sandbox->engine->cluster && isempty(record_restart_point(record));
+    consider(plan, disk_interval > 0 && exposed, ACT_SAVE_DISK,
+             MAX(sandbox->disk_saved_at, record->started_at) + FIRST_SAVE_DELAY);
     consider(plan, disk_interval > 0, ACT_SAVE_DISK,
              MAX(sandbox->disk_saved_at, record->started_at) + SECONDS(disk_interval));
 }
@@ -75,7 +80,7 @@ static struct plan plan_for(const struct sandbox *sandbox)
     int64_t suspension = sandbox->hurried ? 0 : record->rested_at + SECONDS(options->suspend_after_seconds);
 
     struct plan plan = {ACT_NOT, INT64_MAX};
-    if (record->time_left > 0) /* Its clocks stand still until drain.c wakes it. */
+    if (record->time_left > 0 || sandbox->leaving) /* Its clocks stand still until drain.c wakes it. */
         return plan;
     consider(&plan, (running || record->state == STATE_FAILED) && !lifecycle->auto_pause, ACT_EXPIRE, record->ends_at);
     consider(&plan, running && lifecycle->auto_pause, ACT_PAUSE, MAX(record->ends_at, sandbox->retry_at));

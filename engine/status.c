@@ -10,7 +10,7 @@ struct engine_status engine_status(const struct engine *engine)
         .warm_guests = (int64_t)warm_count(engine),
         .quarantined = (int64_t)strv_length(engine->quarantine),
         .memory_mib = engine->memory_max >> 20,
-        .pool = pool_measure(&engine->pool),
+        .pool = runs_sandboxes(engine) ? pool_measure(&engine->pool) : (struct pool_space){0},
         .pool_full = pool_is_full(engine),
     };
     for (const struct sandbox_record *sandbox = NULL; (sandbox = engine_next(engine, sandbox));)
@@ -47,6 +47,8 @@ static void on_resized(void *data)
 
 int engine_resize_pool(struct engine *engine, int64_t size, struct completion completion, struct error *err)
 {
+    if (!runs_sandboxes(engine))
+        return error_say(err, ENOTSUP, "this node serves only the API, and has no pool");
     if (!engine->pool.image)
         return error_say(err, ENOTSUP, "%s is on btrfs, and is the pool itself: resize that filesystem",
                          engine->datadir.path);

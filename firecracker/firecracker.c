@@ -173,6 +173,8 @@ const struct runtime firecracker_runtime = {
     .end = firecracker_end,
     .unwritten = firecracker_unwritten,
     .list = firecracker_list,
+    .find_brake = cgroups_find_brake,
+    .doom = cgroups_doom,
     .purge = cgroups_purge, /* Jails go with the pool. */
     .find_origin = firecracker_find_origin,
 };

@@ -4,6 +4,7 @@
 
 #include "common/http/server.h"
 #include "engine/engine.h"
+#include "engine/cluster/bearing.h"
 
 struct native_options {
     const char *login_email; /* May be NULL. */
@@ -36,3 +37,9 @@ bool native_may_last(const char *path);
  * the exchange. */
 void native_serve(const struct native *native, struct http_exchange *exchange, struct ticket *ticket,
                   const struct error *refusal);
+/* Answers with that error at once, whoever has attached to the exchange. */
+void native_refuse(struct http_exchange *exchange, const struct ticket *ticket, const struct error *error);
+
+/* In a cluster: which node a request is for. The second is for a create, once its caller and its body are known. */
+void native_bearing(const struct http_head *head, struct bearing *ret);
+void native_bearing_of_create(const struct native *native, const json_t *body, struct bearing *bearing);

@@ -4,6 +4,7 @@
 #include "engine/status.h"
 #include "native-api/clearance.h"
 #include "native-api/values.h"
+#include "engine/cluster/cluster.h"
 
 #define ADMIN "/admin/api/v1"
 #define POOL_MAX_MIB INT32_MAX
@@ -51,6 +52,28 @@ static int handle_status(struct request *request, struct error *err)
                          (json_int_t)status.warm_guests, "memory", "total_mib", (json_int_t)status.memory_mib,
                          "free_mib", (json_int_t)status.spare_memory_mib, "pool", render_pool(&status), "quarantined",
                          (json_int_t)status.quarantined));
+    return 0;
+}
+
+static json_t *render_node(const struct node_record *node)
+{
+    bool works = node_runs_sandboxes(node);
+    return json_pack("{s:s, s:o, s:s, s:s, s:s, s:s?, s:o, s:o, s:I, s:I, s:{s:I, s:I}}", "id", node->id, "name",
+                     json_text(node->name), "role", works ? "node" : "api", "state", node->state, "address",
+                     node->address, "runtime", works ? node->runtime : NULL, "cpu_class", json_text(node->cpu_class),
+                     "joined_at", json_time(node->joined_at), "sandboxes",
+                     (json_int_t)(node_is_gone(node) ? 0 : node->sandboxes), "cpus", (json_int_t)node->cpus, "memory",
+                     "total_mib", (json_int_t)node->memory_mib, "free_mib", (json_int_t)MAX(node->spare_mib, 0));
+}
+
+static int handle_nodes(struct request *request, struct error *err)
+{
+    size_t count = 0;
+    const struct node_record *nodes = engine_in_cluster(request->engine) ? cluster_nodes(request->engine, &count) : NULL;
+    json_t *list = json_array();
+    for (size_t i = 0; i < count; i++)
+        json_array_append_new(list, render_node(&nodes[i]));
+    reply_json(request, 200, json_pack("{s:o}", "nodes", list));
     return 0;
 }
 
@@ -136,6 +159,7 @@ static const struct field grow_fields[] = {{"size_mib", FIELD_COUNT, FIELD_REQUI
 
 const struct route operator_routes[] = {
     {"GET", ADMIN "/status", handle_status},
+    {"GET", ADMIN "/nodes", handle_nodes},
     {"POST", ADMIN "/drain", handle_drain},
     {"DELETE", ADMIN "/drain", handle_drain},
     {"POST", ADMIN "/config:reload", handle_reload},

@@ -223,6 +223,15 @@ void reply_error(struct request *request, const struct error *err)
                             failure->retry_after != 0));
 }
 
+void request_refuse_now(struct request *request, const struct error *err)
+{
+    const struct failure *failure = failure_of(err->code);
+    if (failure->retry_after > 0)
+        http_reply_header(request->exchange, "Retry-After", "%d", failure->retry_after);
+    http_reply_json(request->exchange, failure->status,
+                    render_error(request, failure->code, err->message, failure->retry_after != 0));
+}
+
 static void on_done(void *data, const struct outcome *outcome)
 {
     if (outcome->error)

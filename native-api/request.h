@@ -21,6 +21,9 @@ enum route_flag {
     /* Errors are nested, and the router checks no token and leaves the body unread. */
     ROUTE_DATA_PLANE = 1 << 5,
     ROUTE_PLAIN_ERRORS = 1 << 6, /* They also have their message as "error". */
+    /* In a cluster, it goes by the sandboxes of all nodes, or by what tenants have on all. */
+    ROUTE_SURVEYS = 1 << 7,
+    ROUTE_COUNTS = 1 << 8,
 };
 
 struct route {
@@ -80,6 +83,8 @@ struct request {
 
 /* For the router. `progress` runs until the request is handled. */
 struct request *request_new(const struct native *native, struct http_exchange *exchange, callback *progress);
+/* As reply_error(), for one that was not made by that. */
+void request_refuse_now(struct request *request, const struct error *err);
 /* Runs `work` on a thread if the request is large, and then `done`. */
 void request_offload(struct request *request, callback *work, callback *done, void *data);
 /* The "code" that goes with an errno. */

@@ -3,6 +3,7 @@
 #include "native-api/clearance.h"
 #include "native-api/pattern.h"
 #include "native-api/values.h"
+#include "engine/cluster/cluster.h"
 
 #define BODY_MAX MIB(2)
 #define BODY_TIMEOUT SECONDS(120)
@@ -175,10 +176,10 @@ static void digest_body(void *data)
 }
 
 /* A client that left while its body was being read has had no reply, and so may count on nothing. */
-static void dispatch(void *data)
+static void handle(void *data, const struct error *error)
 {
     struct request *request = data;
-    struct error err = request->error;
+    struct error err = error ? *error : request->error;
     int r = -err.code;
     if (r == 0 && !request->exchange)
         r = error_say(&err, EAGAIN, "the client has left");
@@ -190,6 +191,15 @@ static void dispatch(void *data)
         r = request->route->handle(request, &err);
     if (r < 0)
         reply_error(request, &err);
+}
+
+static void dispatch(void *data)
+{
+    struct request *request = data;
+    unsigned flags = request->error.code == 0 ? request->route->flags : 0;
+    enum survey_kind kind = flags & ROUTE_SURVEYS ? SURVEY_SANDBOXES : flags & ROUTE_COUNTS ? SURVEY_USAGE : SURVEY_NONE;
+    if (!engine_survey(request->engine, kind, request->tenant, handle, request))
+        handle(request, NULL);
 }
 
 static void read_body(void *data)
@@ -255,4 +265,12 @@ void native_serve(const struct native *native, struct http_exchange *exchange, s
         request->handled = true;
         dispatch(request);
     }
+}
+
+void native_refuse(struct http_exchange *exchange, const struct ticket *ticket, const struct error *error)
+{
+    struct request request = {.exchange = exchange};
+    request.on_data_plane = is_below(unmounted(http_request(exchange)->path), "/v1/sessions");
+    TEXT_COPY(request.id, ticket->record.request_id);
+    request_refuse_now(&request, error);
 }

@@ -78,6 +78,8 @@ static json_t *render_sandbox(const void *item, const struct request *request)
         json_time(id_time(sandbox->id)), "updated_at", json_time(sandbox->changed_at));
     json_object_update_new(object, render_idleness(sandbox));
     json_object_update_new(object, render_descent(sandbox));
+    if (sandbox->recovered_at != 0)
+        json_object_set_new(object, "recovery", json_pack("{s:o, s:o}", "recovered_at", json_time(sandbox->recovered_at), "state_as_of", json_time_or_null(sandbox->recovered_from)));
     return add_template(object, sandbox);
 }
 
@@ -142,7 +144,7 @@ static int handle_list(struct request *request, struct error *err)
 
 const struct route sandbox_routes[] = {
     {"POST", "/v1/sandboxes", handle_create_sandbox, ROUTE_KEYED, create_fields},
-    {"GET", "/v1/sandboxes", handle_list},
+    {"GET", "/v1/sandboxes", handle_list, ROUTE_SURVEYS},
     {"GET", "/v1/sandboxes/{id}", handle_get},
     {"PATCH", "/v1/sandboxes/{id}", handle_patch_sandbox, ROUTE_KEYED | ROUTE_REPLAYS, patch_fields},
     {0},

@@ -43,8 +43,8 @@ SERVER_PACKAGES=(btrfs-progs ca-certificates cpio debian-archive-keyring e2fspro
     xz-utils zstd)
 # What the program is made from, by Debian 12's names.
 LIBRARY_PACKAGES=(libarchive-dev libc-ares-dev libcurl4-openssl-dev libh2o-dev libjansson-dev libmnl-dev libnftnl-dev
-    libseccomp-dev libsqlite3-dev libssl-dev libuv1-dev libwslay-dev libxxhash-dev libyaml-dev libzstd-dev node-llhttp
-    libjs-xterm node-xterm zlib1g-dev)
+    libpq-dev libseccomp-dev libsqlite3-dev libssl-dev libuv1-dev libwslay-dev libxxhash-dev libyaml-dev libzstd-dev
+    node-llhttp libjs-xterm node-xterm zlib1g-dev)
 
 is_debian_12() { grep -qsx VERSION_CODENAME=bookworm /etc/os-release; }
 

@@ -32,6 +32,7 @@ void config_init(struct config *config)
                 .warm = {.min = 2, .max = 128, .idle_seconds = 3600},
                 .audit = {.retention_days = 90, .max_records = 1000000},
                 .events = {.retention_days = 7, .max_records = 100000},
+                .cluster = {.lease_seconds = 30, .connections = 8, .volume_backup_seconds = 60},
                 .sharing = SHARE_TRUST,
                 .snapshots =
                     {
@@ -375,10 +376,19 @@ int config_load(struct config *config, const char *path, struct error *err)
     return r;
 }
 
+static void override(const char **setting, const char *variable)
+{
+    const char *value = getenv(variable);
+    *setting = isempty(value) ? *setting : value;
+}
+
 int config_read_environment(struct config *config, struct error *err)
 {
-    const char *profiles = getenv(PROFILES_VARIABLE), *key = getenv(KEY_VARIABLE);
-    config->engine.initial_key = isempty(key) ? NULL : key;
+    override(&config->engine.initial_key, KEY_VARIABLE);
+    override(&config->engine.cluster.database, DATABASE_VARIABLE);
+    override(&config->engine.cluster.name, NODE_NAME_VARIABLE);
+    override(&config->engine.cluster.advertise, ADVERTISE_VARIABLE);
+    const char *profiles = getenv(PROFILES_VARIABLE);
     if (isempty(profiles))
         return 0;
     config->engine.network = section_at(config, "network", strlen("network"));

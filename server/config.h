@@ -10,6 +10,10 @@
 #define DEFAULT_DATA_DIR "/var/lib/alcove"
 #define DEFAULT_LISTEN "127.0.0.1:4780"
 
+#define NODE_PORT "4781"
+#define ADVERTISE_VARIABLE "ALCOVE_ADVERTISE"
+#define NODE_NAME_VARIABLE "ALCOVE_NODE_NAME"
+
 enum runtime_choice {
     RUNTIME_AUTO,
     RUNTIME_CONTAINER,
@@ -56,5 +60,5 @@ void config_done(struct config *config);
 int config_read(struct config *config, const struct config_source *source, struct error *err);
 /* An error begins "file:line: key: ". Relative paths in the file start at its directory. */
 int config_load(struct config *config, const char *path, struct error *err);
-/* After any file: adds the key and the egress profiles that the environment gives. */
+/* After any file: adds what the environment gives. */
 int config_read_environment(struct config *config, struct error *err);

@@ -14,11 +14,33 @@ int config_check_listener(const struct config *config, const struct site *site, 
         return r;
     const struct runtime *runtime = config->engine.runtime;
     bool shares_kernel = runtime ? !runtime->own_kernel : access("/dev/kvm", F_OK) < 0;
-    if (config->runtime == RUNTIME_AUTO && shares_kernel && !address_is_loopback(ret))
+    const struct cluster_options *cluster = &config->engine.cluster;
+    bool exposed = cluster->role != ROLE_API && (cluster->database || !address_is_loopback(ret));
+    if (config->runtime == RUNTIME_AUTO && shares_kernel && exposed)
         return error_say(err, EPERM,
                          "will not listen on %s: " CONTAINER_CAVEAT ". To accept that, put 'runtime: container' in a "
                          "config file",
-                         text);
+                         address_is_loopback(ret) ? "a cluster's network" : text);
+    return 0;
+}
+
+int config_check_cluster(const struct config *config, struct address *ret, struct error *err)
+{
+    const struct cluster_options *cluster = &config->engine.cluster;
+    if (!config->public_url)
+        return error_say(err, EINVAL, "a cluster needs 'public_url': that of its load balancer");
+    if (cluster->advertise && config_check_advertised(cluster->advertise, err) < 0)
+        return error_wrap(err, -EINVAL, ADVERTISE_VARIABLE);
+    bool ipv6 = cluster->advertise && strchr(cluster->advertise, ':') != strrchr(cluster->advertise, ':');
+    return address_parse(cluster->listen ?: ipv6 ? "[::]:" NODE_PORT : "0.0.0.0:" NODE_PORT, ret, err);
+}
+
+int config_check_advertised(const char *text, struct error *err)
+{
+    cleanup_free char *with_port = xasprintf(strchr(text, ':') && text[0] != '[' ? "[%s]:1" : "%s:1", text);
+    struct address address;
+    if (address_parse(text, &address, NULL) < 0 && address_parse(with_port, &address, NULL) < 0)
+        return error_say(err, EINVAL, "'%.100s' is not an IP address, with a port if wanted", text);
     return 0;
 }
 
@@ -61,5 +83,7 @@ int config_check(const struct config *config, struct error *err)
         r = config_check_listener(config, &site, &(struct address){0}, err);
     if (r >= 0)
         r = check_paths(config, err);
+    if (r >= 0 && config->engine.cluster.database)
+        r = config_check_cluster(config, &(struct address){0}, err);
     return r < 0 ? r : engine_check_options(&config->engine, err);
 }

@@ -8,6 +8,7 @@
 #include "server/address.h"
 #include "server/config.h"
 #include "server/site.h"
+#include "server/config_check.h"
 
 #define YEAR_SECONDS (366L * 24 * 3600)
 
@@ -29,6 +30,7 @@
 static const char *const runtime_names[] = {"auto", "container", "firecracker", NULL};
 static const char *const stop_names[] = {"keep", "suspend", NULL};
 static const char *const sharing_names[] = {"none", "trust", "all", NULL};
+static const char *const role_names[] = {"node", "api", NULL};
 static const char *const verdict_names[] = {"allow", "deny", NULL};
 
 static int check_listen(const char *text, struct error *err)
@@ -146,6 +148,16 @@ const struct config_key config_keys[] = {
     NUMBER("host.queue_seconds", FIELD(engine.queue_seconds), 0, 50),
     CHOICE("host.on_stop", FIELD(on_stop), stop_names),
 
+    PLAIN("cluster.database", TEXT, FIELD(engine.cluster.database)),
+    PLAIN("cluster.key_file", PATH, FIELD(engine.cluster.key_file)),
+    CHOICE("cluster.role", FIELD(engine.cluster.role), role_names),
+    PLAIN("cluster.name", TEXT, FIELD(engine.cluster.name)),
+    CHECKED("cluster.listen", TEXT, FIELD(engine.cluster.listen), check_listen),
+    CHECKED("cluster.advertise", TEXT, FIELD(engine.cluster.advertise), config_check_advertised),
+    NUMBER("cluster.lease_seconds", FIELD(engine.cluster.lease_seconds), 4, 86400),
+    NUMBER("cluster.connections", FIELD(engine.cluster.connections), 2, 256),
+    PLAIN("cluster.cpu_class", TEXT, FIELD(engine.cluster.cpu_class)),
+    NUMBER("cluster.volume_backup_seconds", FIELD(engine.cluster.volume_backup_seconds), 1, YEAR_SECONDS),
     PLAIN("network.profile", TEXT, IN_SECTION),
     PLAIN("network.templates.*", TEXT, IN_SECTION),
     CHOICE("network.profiles.*.default", IN_SECTION, verdict_names),

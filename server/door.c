@@ -16,6 +16,7 @@
 #include "server/dashboard.h"
 #include "server/monitor.h"
 #include "server/passage.h"
+#include "server/cluster/switchboard.h"
 
 #define HEAD_TIMEOUT SECONDS(20)
 #define IDLE_TIMEOUT SECONDS(620) /* Longer than any SDK keeps an idle connection, so the client closes first. */
@@ -32,20 +33,23 @@ struct door {
     struct call_server *api;
     struct e2b *e2b;
     struct native *native;
+    struct switchboard switchboard; /* It has peers only in a cluster. */
     TAILQ_HEAD(, connection) by_age; /* Of their latest requests, oldest first. */
     size_t connections, max_connections;
     size_t visitors;    /* Those of the connections that sandboxes have made. */
-    struct task review; /* Of the keys that requests under way have shown. */
+    struct task review; /* Of the keys that requests under way have shown, and of the nodes that they went to. */
 };
 
 struct connection {
     struct door *door;
     struct http_service service;
     struct e2b_client client;
+    enum { FROM_CLIENT, FROM_SANDBOX, FROM_NODE } from; /* A node passes on requests of both the others. */
     char address[INET6_ADDRSTRLEN];
     struct http_exchange *http; /* NULL while it is undecided. */
-    bool to_port;               /* Its latest request. */
+    enum e2b_target target; /* Of its latest request. */
     struct ticket ticket;       /* Likewise. */
+    struct journey journey; /* Likewise, in a cluster. */
     TAILQ_ENTRY(connection) link;
 
     /* Until its first byte shows whether it speaks TLS. */
@@ -121,34 +125,29 @@ static bool is_too_busy(const struct door *door, bool for_port)
     const struct connection *connection;
     TAILQ_FOREACH(connection, &door->by_age, link) {
         busy += !is_waiting(connection);
-        on_ports += !is_waiting(connection) && connection->to_port;
+        on_ports += !is_waiting(connection) && connection->target == E2B_PORT;
     }
     return busy > 3 * quarter || (for_port && on_ports > 2 * quarter);
 }
 
-static void route(struct http_exchange *exchange, void *data)
+static void refuse(struct http_exchange *exchange, const struct error *refusal)
+{
+    if (refusal->code == EMFILE)
+        http_reply_header(exchange, "Retry-After", "1");
+    http_reply_error(exchange, refusal->code == EMFILE ? 429 : 503, "%s", refusal->message);
+}
+
+static void serve_here(void *data, const struct error *refusal)
 {
     struct connection *connection = data;
     struct door *door = connection->door;
+    struct http_exchange *exchange = connection->http;
     const struct http_head *head = http_request(exchange);
     struct ticket *ticket = &connection->ticket;
-    passage_begin(ticket, door->e2b->engine, &connection->client, head);
-    make_youngest(connection);
-    enum e2b_target target = e2b_target_of(door->e2b, &connection->client, head);
-    if (target == E2B_CONTROL_PLANE && !connection->client.address) {
-        http_reply_error(exchange, 421, "from a sandbox, only <port>-<id>.%s can be reached", door->e2b->domain);
-        return;
-    }
+    enum e2b_target target = connection->target;
     /* Who may call a sandbox's own server is for that to say. */
     if (target != E2B_PORT && answer_cors(exchange))
         return;
-
-    static const struct error stopping = {ESHUTDOWN, "the server is stopping"},
-                              overloaded = {EAGAIN, "the server is overloaded: too many streams are open"};
-    connection->to_port = target == E2B_PORT;
-    const struct error *refusal = door->listener ? NULL : &stopping;
-    if (!refusal && may_last(target, head) && is_too_busy(door, connection->to_port))
-        refusal = &overloaded;
 
     bool is_native = target == E2B_CONTROL_PLANE && native_owns(head->path);
     ticket->api = is_native ? "native" : target == E2B_CONTROL_PLANE ? "e2b" : target == E2B_ENVD ? "envd" : "port";
@@ -160,7 +159,7 @@ static void route(struct http_exchange *exchange, void *data)
     else if (target == E2B_CONTROL_PLANE && monitor_owns(head->path, refusal))
         monitor_serve(exchange, ticket, door->native->server.version);
     else if (refusal)
-        http_reply_error(exchange, 503, "%s", refusal->message);
+        refuse(exchange, refusal);
     else if (head->header_count > HEADERS_MAX)
         http_reply_error(exchange, 431, "more than %d headers", HEADERS_MAX);
     else if (target != E2B_CONTROL_PLANE) /* First, since a sandbox has a /health too. */
@@ -173,16 +172,72 @@ static void route(struct http_exchange *exchange, void *data)
         relay_to_api(door, exchange, ticket);
 }
 
+/* Returns false if a node has not said whose request this is. */
+static bool prepare_journey(struct connection *connection, struct http_exchange *exchange)
+{
+    struct journey *journey = &connection->journey;
+    struct waybill *waybill = &journey->waybill;
+    *journey = (struct journey){.switchboard = &connection->door->switchboard,
+                                .exchange = exchange,
+                                .ticket = &connection->ticket,
+                                .client = &connection->client,
+                                .serve = serve_here,
+                                .data = connection};
+    if (connection->from != FROM_NODE) {
+        waybill->from_proxy = connection->client.is_proxy;
+        TEXT_COPY(waybill->address, connection->client.address ?: "");
+        return true;
+    }
+    bool told = waybill_read(exchange, waybill);
+    connection->client = (struct e2b_client){isempty(waybill->address) ? NULL : waybill->address, waybill->from_proxy};
+    return told;
+}
+
+static bool needs_no_other_node(const struct connection *connection, const struct http_head *head)
+{
+    return !connection->door->switchboard.peers ||
+           (connection->target == E2B_CONTROL_PLANE && (monitor_owns(head->path, false) || dashboard_owns(head->path)));
+}
+
+static void route(struct http_exchange *exchange, void *data)
+{
+    struct connection *connection = data;
+    struct door *door = connection->door;
+    const struct http_head *head = http_request(exchange);
+    bool understood = !door->switchboard.peers || prepare_journey(connection, exchange);
+    passage_begin(&connection->ticket, door->e2b->engine, &connection->client, head);
+    make_youngest(connection);
+    enum e2b_target target = connection->target = e2b_target_of(door->e2b, &connection->client, head);
+    if (!understood || (target == E2B_CONTROL_PLANE && !connection->client.address)) {
+        http_reply_error(exchange, 421, "from a sandbox, only <port>-<id>.%s can be reached", door->e2b->domain);
+        return;
+    }
+
+    static const struct error stopping = {ESHUTDOWN, "the server is stopping"},
+                              overloaded = {EAGAIN, "the server is overloaded: too many streams are open"};
+    const struct error *refusal = door->listener ? NULL : &stopping;
+    if (!refusal && may_last(target, head) && is_too_busy(door, target == E2B_PORT))
+        refusal = &overloaded;
+    if (refusal || needs_no_other_node(connection, head)) {
+        serve_here(connection, refusal);
+        return;
+    }
+    connection->journey.is_api = target == E2B_CONTROL_PLANE;
+    connection->journey.is_native = target == E2B_CONTROL_PLANE && native_owns(head->path);
+    journey_begin(&connection->journey);
+}
+
 static void on_reply(void *data, int status)
 {
     struct connection *connection = data;
+    journey_settle(&connection->journey);
     if (connection->ticket.engine)
         passage_end(&connection->ticket, status);
 }
 
 /* A reply that streams would otherwise outlive its key. One that has not begun is left to finish, as is the very
  * request that revoked the key. */
-static void review_keys(void *data)
+static void review_requests(void *data)
 {
     struct door *door = data;
     for (struct connection *connection = TAILQ_FIRST(&door->by_age); connection;
@@ -191,6 +246,8 @@ static void review_keys(void *data)
         if (!isempty(ticket->caller.key) && http_reply_streams(connection->http) &&
             !caller_stands(ticket->engine, &ticket->caller))
             http_reply_abort(connection->http);
+        else
+            journey_review(&connection->journey);
     }
 }
 
@@ -207,7 +264,7 @@ static void connection_free(void *data)
     struct connection *connection = data;
     TAILQ_REMOVE(&connection->door->by_age, connection, link);
     connection->door->connections--;
-    connection->door->visitors -= !connection->client.address;
+    connection->door->visitors -= connection->from == FROM_SANDBOX;
     stream_free(connection->undecided);
     timer_free(connection->patience);
     free(connection);
@@ -287,7 +344,21 @@ static void on_visitor(void *data, int fd)
     }
     door->visitors++;
     struct connection *connection = connection_new(door);
+    connection->from = FROM_SANDBOX;
     connection->http = http_serve(&connection->service, stream_new_socket(fd));
+}
+
+/* No request comes of one before its certificate has been verified. */
+static void on_node(void *data, struct stream *stream)
+{
+    struct door *door = data;
+    if (!make_room(door)) {
+        stream_free(stream);
+        return;
+    }
+    struct connection *connection = connection_new(door);
+    connection->from = FROM_NODE;
+    connection->http = http_serve(&connection->service, stream);
 }
 
 struct door *door_open(int fd, struct e2b *e2b, struct native *native, struct certificate *certificate,
@@ -310,13 +381,23 @@ struct door *door_open(int fd, struct e2b *e2b, struct native *native, struct ce
     /* A request takes up to three descriptors, and the engine must be left its own. */
     door->max_connections = (size_t)MIN(sysconf(_SC_OPEN_MAX) / 4, CONNECTIONS_MAX);
     native->max_streams = e2b->max_streams = MIN(door->max_connections / 4, SANDBOX_STREAMS_MAX);
-    door->review = (struct task){.run = review_keys, .data = door};
+    door->review = (struct task){.run = review_requests, .data = door};
     tenants_on_change(e2b->engine, &door->review);
     engine_accept_visitors(e2b->engine, on_visitor, door);
     return door;
 }
 
+int door_open_to_nodes(struct door *door, int fd, struct error *err)
+{
+    door->switchboard = (struct switchboard){.e2b = door->e2b, .native = door->native};
+    cluster_on_change(door->e2b->engine, &door->review);
+    return peers_open(door->e2b->engine, fd, on_node, door, &door->switchboard.peers, err);
+}
+
 void door_close(struct door *door)
 {
+    task_cancel(&door->review);
+    if (door->switchboard.peers)
+        peers_close(door->switchboard.peers);
     listener_free(TAKE(door->listener));
 }

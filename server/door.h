@@ -10,5 +10,7 @@ struct door;
 /* Takes the listening socket, and lets sandboxes in too. Without a certificate it speaks plain HTTP. */
 struct door *door_open(int fd, struct e2b *e2b, struct native *native, struct certificate *certificate,
                        bool behind_proxy);
+/* In a cluster: takes the socket that listens for the other nodes. */
+int door_open_to_nodes(struct door *door, int fd, struct error *err);
 /* Stops accepting, and refuses further requests on connections that are open. */
 void door_close(struct door *door);

@@ -207,6 +207,15 @@ int serve(const struct config *config, const struct serve_options *options, stru
     engine.public_url = server.url;
     engine.public_domain = server.domain_and_port;
     engine.events.compose = e2b_compose_webhook;
+    cleanup_close int node_port = -1;
+    if (engine.cluster.database) {
+        struct address address;
+        int checked = config_check_cluster(config, &address, err);
+        node_port = checked < 0 ? checked : address_listen(&address, err);
+        if (node_port < 0)
+            return node_port;
+        engine.cluster.port = ntohs(address.v4.sin_port);
+    }
     passage_log_all(config->log_requests);
     int r = engine_open(&engine, &e2b->engine, err);
     if (r < 0)
@@ -220,7 +229,10 @@ int serve(const struct config *config, const struct serve_options *options, stru
         r = open_authority(&server, err);
     if (r >= 0) {
         server.door = door_open(take_fd(&port), e2b, &server.native, server.certificate, config->behind_proxy);
-        r = run_until_stopped(&server, options, err);
+        if (node_port >= 0)
+            r = door_open_to_nodes(server.door, take_fd(&node_port), err);
+        if (r >= 0)
+            r = run_until_stopped(&server, options, err);
         door_close(server.door);
     }
     engine_wind_down(e2b->engine);

@@ -244,6 +244,17 @@ const struct http_head *http_request(const struct http_exchange *exchange)
     return &exchange->reader.head;
 }
 
+void http_drop_header(struct http_exchange *exchange, const char *name)
+{
+    struct http_head *head = &exchange->reader.head;
+    for (size_t i = 0; i < head->header_count; i++) {
+        if (strcasecmp(head->headers[i].name, name) == 0) {
+            memmove(&head->headers[i], &head->headers[i + 1], (--head->header_count - i) * sizeof(*head->headers));
+            return;
+        }
+    }
+}
+
 void http_attach(struct http_exchange *exchange, callback *progress, callback *release, void *data)
 {
     exchange->progress = progress;

@@ -34,6 +34,9 @@ bool http_awaits_client(const struct http_exchange *connection);
 
 const struct http_head *http_request(const struct http_exchange *exchange);
 
+/* Removes the request's first header of that name. Its value stays valid. */
+void http_drop_header(struct http_exchange *exchange, const char *name);
+
 /* `progress`, which may be NULL, runs right after the handler, and whenever body has arrived or output has drained.
  * `release` runs once, when the reply has ended or the client has left, and never from within a call of the
  * handler's. The exchange is gone after that. */

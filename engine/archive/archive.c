@@ -74,26 +74,50 @@ static int mark(const char *text, json_t *needed, struct error *err)
     return 0;
 }
 
-int archive_sweep(struct archive *archive, char *const *receipts, struct error *err)
+int archive_list(struct archive *archive, const char *node, json_t *leaves, struct error *err)
+{
+    cleanup_strv char **found = NULL;
+    int r = backend_check_cancelled(archive->backend, err);
+    if (r >= 0)
+        r = archive->backend->type->list(archive->backend, node, &found, err);
+    for (char **leaf = found; r >= 0 && leaf && *leaf; leaf++)
+        if (leaf_is(*leaf, "pack") || leaf_is(*leaf, "index") || leaf_is(*leaf, "probe"))
+            json_array_append_new(leaves, json_string(*leaf));
+    return r;
+}
+
+int archive_remove(struct archive *archive, const char *node, const json_t *leaves, char *const *receipts,
+                   struct error *err)
 {
     struct backend *backend = archive->backend;
     cleanup_json json_t *needed = json_object();
-    cleanup_strv char **leaves = NULL;
-    int r = backend_check_cancelled(backend, err);
+    int r = 0;
     /* A receipt that we cannot read might need any object, so it stops the sweep. */
     for (size_t i = 0; r >= 0 && receipts && receipts[i]; i++)
         r = mark(receipts[i], needed, err);
-    if (r >= 0)
-        r = backend->type->list(backend, archive->node, &leaves, err);
-
-    for (char **leaf = leaves; r >= 0 && leaf && *leaf; leaf++) {
-        bool ours = leaf_is(*leaf, "pack") || leaf_is(*leaf, "index") || leaf_is(*leaf, "probe");
-        if (!ours || json_object_get(needed, *leaf))
+    for (size_t i = 0; r >= 0 && i < json_array_size(leaves); i++) {
+        const char *leaf = json_string_value(json_array_get(leaves, i));
+        if (json_object_get(needed, leaf))
             continue;
-        cleanup_free char *name = object_name(archive->node, *leaf);
+        cleanup_free char *name = object_name(node, leaf);
         r = backend_check_cancelled(backend, err);
         if (r >= 0)
             r = backend->type->remove(backend, name, err);
     }
-    return r >= 0 && backend->type->drop_uploads ? backend->type->drop_uploads(backend, archive->node, err) : r;
+    return r;
+}
+
+int archive_drop_uploads(struct archive *archive, const char *node, struct error *err)
+{
+    struct backend *backend = archive->backend;
+    return backend->type->drop_uploads ? backend->type->drop_uploads(backend, node, err) : 0;
+}
+
+int archive_sweep(struct archive *archive, char *const *receipts, struct error *err)
+{
+    cleanup_json json_t *leaves = json_array();
+    int r = archive_list(archive, archive->node, leaves, err);
+    if (r >= 0)
+        r = archive_remove(archive, archive->node, leaves, receipts, err);
+    return r < 0 ? r : archive_drop_uploads(archive, archive->node, err);
 }

@@ -1,11 +1,12 @@
 /* Object storage for snapshots: a local directory, or any S3 service. It stores a directory of files, and knows nothing
- * of what they mean. All calls block. Any number of threads may get and probe at once, beside one that puts or sweeps.
+ * of what they mean. All calls block. Any number of threads may get, put and probe at once, but none put during a sweep.
  *
  * A put returns a receipt: a short text, for the database, that names every object which the copy needs and pins its
  * content. Without a receipt, objects are garbage. */
 #pragma once
 
 #include "common/error.h"
+#include "common/json.h"
 
 struct archive;
 
@@ -59,3 +60,8 @@ int archive_verify(struct archive *archive, const char *receipt, const struct ar
                    struct error *err);
 /* Removes this node's objects and unfinished uploads, apart from what these receipts, up to a NULL, need. */
 int archive_sweep(struct archive *archive, char *const *receipts, struct error *err);
+/* The same in three steps, for the objects of any node. `leaves` is an array, which the first adds to. */
+int archive_list(struct archive *archive, const char *node, json_t *leaves, struct error *err);
+int archive_remove(struct archive *archive, const char *node, const json_t *leaves, char *const *receipts,
+                   struct error *err);
+int archive_drop_uploads(struct archive *archive, const char *node, struct error *err);

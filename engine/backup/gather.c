@@ -171,7 +171,7 @@ int gather_all(struct staging *staging, struct error *err)
 
 static void *sweep_due(struct engine *engine, int64_t *ret_sleep)
 {
-    return engine;
+    return engine->cluster ? NULL : engine;
 }
 
 static bool sweep_one(const struct engine *engine, const char *id)

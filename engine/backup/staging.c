@@ -214,6 +214,8 @@ static void open_directories(void *data)
 
 int staging_begin(struct engine *engine, staging_callback *done, void *data, struct error *err)
 {
+    if (engine->cluster)
+        return error_say(err, ENOTSUP, "a cluster's data is in its database and its bucket: back those up");
     if (engine->staging)
         return error_say(err, EALREADY, "another backup is being begun");
     struct staging *staging = engine->staging = xzalloc(sizeof(*staging));

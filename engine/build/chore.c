@@ -6,7 +6,7 @@
 /* The job is the digests of the images that are in use. */
 static void *chore_due(struct engine *engine, int64_t *ret_sleep)
 {
-    if (!engine->builder)
+    if (!engine->builder || !runs_sandboxes(engine))
         return NULL;
     builds_forget_oldest(engine);
     char **digests = xzalloc(sizeof(char *));

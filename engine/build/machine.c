@@ -95,7 +95,8 @@ static void recall(struct build *build, void *data)
     struct snapshot *snapshot;
     TAILQ_FOREACH(snapshot, &build->engine->snapshots, link) {
         const struct snapshot_record *record = &snapshot->stored.record;
-        if (!snapshot->doomed && streq(record->cache_key, build->key) && streq(record->tenant, build->record.tenant))
+        bool usable = !snapshot->doomed && (!snapshot->foreign || record->kind == SNAPSHOT_TEMPLATE);
+        if (usable && streq(record->cache_key, build->key) && streq(record->tenant, build->record.tenant))
             break;
     }
     if (snapshot) {

@@ -218,7 +218,7 @@ int build_new(struct engine *engine, const struct build_request *request, const 
     if (r >= 0)
         r = host_gives(engine, &record.size, err);
     if (r >= 0)
-        r = quota_check_snapshot(engine, request->tenant, err);
+        r = quota_check_snapshot(engine, request->tenant, NULL, err);
     if (r < 0)
         return r;
     id_new(record.id);
@@ -275,6 +275,38 @@ void build_refuse(const struct build_record *record, const struct error *why)
     finish(build);
 }
 
+void builds_adopt(struct engine *engine, struct build_record *records, size_t count)
+{
+    for (struct build_record *record = records; record < records + count; record++) {
+        if (build_find(engine, record->tenant, record->id))
+            continue;
+        struct build *build = add(engine, record);
+        *record = (struct build_record){0};
+        if (build->record.finished_at != 0)
+            continue;
+        build_enter_step(build, "base");
+        error_format(&build->error, ECANCELED, false, "the server stopped");
+        finish(build);
+    }
+}
+
+bool builder_is_busy_for(const struct engine *engine, const char *tenant)
+{
+    const struct build_record *build = NULL;
+    while ((build = build_next(engine, tenant, build)) && (build->started_at == 0 || build->finished_at != 0))
+        continue;
+    return build;
+}
+
+void builds_forget(struct engine *engine, const char *tenant)
+{
+    for (struct build *build = TAILQ_FIRST(&engine->builder->builds), *next; build; build = next) {
+        next = TAILQ_NEXT(build, link);
+        if (streq(build->record.tenant, tenant))
+            build_free(build);
+    }
+}
+
 int builder_open(struct engine *engine, struct error *err)
 {
     struct builder *builder = engine->builder = xzalloc(sizeof(*builder));
@@ -288,14 +320,7 @@ int builder_open(struct engine *engine, struct error *err)
     int r = store_list_template_entries(engine->store, engine->template_entries, err);
     if (r >= 0)
         r = store_list_builds(engine->store, engine->datadir.node, &records, &count, err);
-    for (size_t i = 0; i < count; i++) {
-        struct build *build = add(engine, &records[i]);
-        if (build->record.finished_at != 0)
-            continue;
-        build_enter_step(build, "base");
-        error_format(&build->error, ECANCELED, false, "the server stopped");
-        finish(build);
-    }
+    builds_adopt(engine, records, count);
     return r;
 }
 

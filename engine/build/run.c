@@ -155,6 +155,15 @@ static int finalize(struct build *build, struct error *err)
     return r < 0 ? r : machine_save(build, with_memory, err);
 }
 
+/* Any node may be asked for it as soon as it has a tag. */
+static int publish(struct build *build, struct error *err)
+{
+    if (!build->engine->cluster || build->layer->archived)
+        return 0;
+    build_log(build, LEVEL_INFO, "Uploading the template");
+    return snapshot_store(build->engine, build->layer, NULL, &(struct archive_usage){0}, err);
+}
+
 static void on_time_limit(void *data)
 {
     ((struct build *)data)->abandoned = true;
@@ -188,6 +197,8 @@ void build_run(void *data)
         r = run_steps(build, err);
     if (r >= 0)
         r = finalize(build, err);
+    if (r >= 0)
+        r = publish(build, err);
     err->code = r < 0 ? -r : 0;
     machine_end(build);
 }

@@ -37,7 +37,7 @@ void history_describe(const struct operation *operation, struct lifecycle_event 
         [END_IDLE] = "timeout",   [END_ABANDONED] = "orphaned",
     };
     const struct sandbox_record *before = &operation->before, *sandbox = &operation->record;
-    int64_t kind = is_builder(sandbox) ? 0 : kind_of(operation);
+    int64_t kind = record_is_builder(sandbox) ? 0 : kind_of(operation);
     if (kind == 0)
         return;
     bool run_ended = before->state == STATE_RUNNING && sandbox->state != STATE_RUNNING;

@@ -61,7 +61,6 @@ static void store_change(void *data)
     store_change_webhook(job->engine->store, &job->change, &job->result, &job->error);
 }
 
-/* The clerk keeps the order, so one that the store has found is still in memory. */
 static void on_stored(void *data)
 {
     cleanup_free struct job *job = data;
@@ -69,9 +68,8 @@ static void on_stored(void *data)
         job->completion.run(job->completion.data, &job->error, NULL);
         return;
     }
-    struct webhook *webhook = job->change.verb == WEBHOOK_ADD
-                                  ? webhook_new(job->engine)
-                                  : (struct webhook *)webhook_find(job->engine, job->result.tenant, job->result.id);
+    struct webhook *webhook =
+        (struct webhook *)webhook_find(job->engine, job->result.tenant, job->result.id) ?: webhook_new(job->engine);
     if (job->change.verb == WEBHOOK_REMOVE)
         webhook_free(TAKE(webhook));
     else
@@ -128,6 +126,32 @@ int webhooks_open(struct engine *engine, struct error *err)
     for (size_t i = 0; r >= 0 && i < count; i++)
         take_record(webhook_new(engine), &records[i]);
     return r;
+}
+
+void webhooks_merge(struct engine *engine, const struct webhook_record *records, size_t count)
+{
+    cleanup_json json_t *unseen = json_object();
+    for (size_t i = 0; i < count; i++)
+        json_object_set_new(unseen, records[i].id, json_integer((json_int_t)i));
+    for (struct webhook *webhook = TAILQ_FIRST(&engine->webhooks->all), *next; webhook; webhook = next) {
+        next = TAILQ_NEXT(webhook, link);
+        const struct webhook_record *known = &webhook->status.record, *now;
+        const json_t *position = json_object_get(unseen, known->id);
+        if (!position) {
+            webhook_free(webhook);
+            continue;
+        }
+        now = &records[json_integer_value(position)];
+        json_object_del(unseen, known->id);
+        if (streq(known->name, now->name) && streq(known->url, now->url) && streq(known->sealed, now->sealed) &&
+            known->kinds == now->kinds && known->enabled == now->enabled)
+            courier_call(webhook); /* It may have inherited what another node owed. */
+        else
+            take_record(webhook, now);
+    }
+    for (size_t i = 0; i < count; i++)
+        if (json_object_get(unseen, records[i].id))
+            take_record(webhook_new(engine), &records[i]);
 }
 
 void webhooks_stir(struct engine *engine, const char *tenant, int64_t kind)

@@ -34,4 +34,6 @@ int webhooks_open(struct engine *engine, struct error *err);
 void webhooks_stir(struct engine *engine, const char *tenant, int64_t kind);
 /* Cuts the attempts under way short, and begins no more. These two accept an engine that has not opened them. */
 void webhooks_stop(struct engine *engine);
+/* Makes these the only ones, as the store has them. */
+void webhooks_merge(struct engine *engine, const struct webhook_record *records, size_t count);
 void webhooks_close(struct engine *engine);

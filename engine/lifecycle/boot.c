@@ -9,6 +9,7 @@
 #include "engine/snapshot/manifest.h"
 #include "engine/template/settings.h"
 #include "engine/volume/internal.h"
+#include "engine/cluster/hooks.h"
 
 #define WARM_TIMEOUT SECONDS(10) /* To boot another is better than to wait longer. */
 
@@ -49,13 +50,16 @@ static int step_make_disk(struct operation *operation, struct error *err)
     if (operation->born) /* A spare. */
         return 0;
     const struct engine *engine = operation->engine;
+    int fetched = depot_fetch(engine, &operation->record.makeup, err);
+    if (fetched < 0)
+        return fetched;
     cleanup_slot struct slot slot = slot_of(engine, &operation->record, operation->deadline);
     if (operation->source) {
         cleanup_free char *directory = source_path(operation), *disk = xasprintf("%s/" SNAPSHOT_DISK, directory);
         int r = snapshot_make_ready(engine, operation->source, !operation->with_memory, err);
         return r < 0 ? r : file_reflink(disk, slot.disk, err);
     }
-    if (operation->type->event == EVENT_CREATE) {
+    if (operation->type->event == EVENT_CREATE || isempty(operation->before.slot)) {
         int r = engine->runtime->make_disk(&slot.spec, err);
         operation->furnished = r == DISK_FURNISHED;
         return r;

@@ -4,6 +4,7 @@
 #include "engine/lifecycle/steps.h"
 #include "engine/snapshot/manifest.h"
 #include "engine/volume/internal.h"
+#include "engine/cluster/hooks.h"
 
 #define ENVD_TIMEOUT SECONDS(5)
 
@@ -23,10 +24,25 @@ struct snapshot *capture_new(const struct sandbox *sandbox, enum snapshot_kind k
     return snapshot_new(&stored);
 }
 
+/* A fork's is gone in a moment, and a build stores only its last. */
+static bool is_for_fork(const struct operation *operation)
+{
+    return operation->capture->stored.record.kind == SNAPSHOT_PASSING && operation->type->event != EVENT_PAUSE;
+}
+
+/* A cluster's node may be lost at any moment, so there nothing counts as kept before object storage has it. */
+static bool is_stored_at_once(const struct operation *operation)
+{
+    return operation->engine->cluster && !is_for_fork(operation) &&
+           operation->capture->stored.record.kind != SNAPSHOT_LAYER;
+}
+
 /* A disk is saved without copying it, so only memory needs room. */
 void capture_begin(struct operation *operation)
 {
     operation->capture->stored.record.makeup = operation->record.makeup;
+    if (is_stored_at_once(operation))
+        operation->previous = snapshot_hold(snapshot_find_previous(operation->engine, operation->record.id));
     if (operation->capture->stored.record.has_memory && pool_is_full(operation->engine))
         operation->refusal = *pool_is_full(operation->engine);
 }
@@ -36,7 +52,7 @@ int step_check_room(struct operation *operation, struct error *err)
     if (operation->refusal.code != 0)
         return error_say(err, operation->refusal.code, "%s", operation->refusal.message);
     enum snapshot_kind kind = operation->capture->stored.record.kind;
-    bool to_be_stored = kind == SNAPSHOT_RESTING || kind == SNAPSHOT_TEMPLATE;
+    bool to_be_stored = (kind == SNAPSHOT_RESTING || kind == SNAPSHOT_TEMPLATE) && !is_stored_at_once(operation);
     if (to_be_stored && !operation->pause.for_drain && archive_probe(operation->engine->archive, err) < 0)
         return error_wrap(err, -EAGAIN, "object storage");
     return 0;
@@ -127,6 +143,8 @@ int step_begin_snapshot(struct operation *operation, struct error *err)
 {
     const struct engine *engine = operation->engine;
     cleanup_free char *directory = directory_of(operation);
+    if (is_stored_at_once(operation) && archive_probe(engine->archive, err) < 0)
+        return error_wrap(err, -EAGAIN, "object storage");
     int r = template_pin(&engine->datadir, engine->options.cache_dir, operation->record.makeup.template_digest, err);
     return r < 0 ? r : dir_make(directory, 0755, (uid_t)-1, (gid_t)-1, err);
 }
@@ -157,7 +175,7 @@ int step_save_disk(struct operation *operation, struct error *err)
     cleanup_free char *directory = directory_of(operation), *copy = xasprintf("%s/" SNAPSHOT_DISK, directory);
     struct stat st;
     const struct runtime *runtime = operation->engine->runtime;
-    int r = runtime->own_kernel ? 0 : runtime->flush(operation->guest, err);
+    int r = runtime->own_kernel || !operation->guest ? 0 : runtime->flush(operation->guest, err);
     if (r >= 0)
         r = mounts_sync(operation->engine, operation->record.volumes, err);
     if (r >= 0 && stat(disk, &st) < 0)
@@ -177,6 +195,15 @@ int step_save_disk(struct operation *operation, struct error *err)
     return file_reflink(disk, copy, err);
 }
 
+static int upload(struct operation *operation, struct error *err)
+{
+    struct snapshot *capture = operation->capture;
+    workers_stand_aside();
+    operation->upload = upload_hold(operation->engine);
+    int r = snapshot_put(operation->engine, capture, operation->previous, &capture->stored.receipt, &operation->uploaded, err);
+    return r < 0 ? error_wrap(err, -EAGAIN, "object storage") : 0;
+}
+
 int step_seal(struct operation *operation, struct error *err)
 {
     if (!operation->capture)
@@ -189,10 +216,9 @@ int step_seal(struct operation *operation, struct error *err)
         (kind != SNAPSHOT_TEMPLATE && kind != SNAPSHOT_PASSING && kind != SNAPSHOT_LAYER))
         TEXT_COPY(operation->record.snapshot, stored->record.id);
     /* A power cut ends a fork's children as it does any running sandbox. */
-    bool for_fork = kind == SNAPSHOT_PASSING && operation->type->event != EVENT_PAUSE;
-    int r = (for_fork ? manifest_seal_unsynced : manifest_seal)(directory, &stored->manifest, err);
+    int r = (is_for_fork(operation) ? manifest_seal_unsynced : manifest_seal)(directory, &stored->manifest, err);
     operation->capture->whole_at = manifest_stamp(directory);
-    return r;
+    return r >= 0 && is_stored_at_once(operation) ? upload(operation, err) : r;
 }
 
 const struct step still_steps[] = {

@@ -79,7 +79,7 @@ static const struct operation_type *choose(struct operation *operation)
 {
     const struct snapshot_record *capture = &operation->capture->stored.record;
     if ((capture->kind == SNAPSHOT_TEMPLATE || capture->kind == SNAPSHOT_CHECKPOINT) &&
-        quota_check_snapshot(operation->engine, capture->tenant, &operation->error) < 0)
+        quota_check_snapshot(operation->engine, capture->tenant, &operation->stored.claim, &operation->error) < 0)
         return NULL;
     if (operation->order && operation->sandbox->record.state == STATE_PAUSED)
         return &paused_type;

@@ -104,7 +104,7 @@ int engine_check_quota(struct engine *engine, const struct create_request *reque
     if (r < 0 || find_source(engine, request, &source, NULL) < 0 ||
         mould_choose(engine, source, &size, NULL, &mould, NULL) < 0)
         return r;
-    return quota_check_sandbox(engine, request->tenant, NULL, &mould.makeup.resources, err);
+    return quota_check_sandbox(engine, request->tenant, NULL, &mould.makeup.resources, NULL, err);
 }
 
 int engine_create(struct engine *engine, const struct create_request *request, struct completion completion,
@@ -144,8 +144,10 @@ int engine_create(struct engine *engine, const struct create_request *request, s
     record.asked = asked_of(request);
     if (snapshot && snapshot->kind == SNAPSHOT_TEMPLATE)
         json_object_set_new(record.asked, "template_build", json_string(release_build_id(snapshot)));
+    if (engine->cluster && (!snapshot || snapshot->kind == SNAPSHOT_TEMPLATE))
+        json_object_set_new(record.asked, "origin", json_string(snapshot ? snapshot->id : ORIGIN_IMAGE));
     const struct sandbox_record *parent = snapshot ? engine_find(engine, request->tenant, snapshot->sandbox) : NULL;
-    if (parent && !is_builder(parent))
+    if (parent && !record_is_builder(parent))
         note_parent(record.asked, parent, snapshot->id);
     record.settings = snapshot ? json_incref(snapshot->settings) : NULL;
     json_incref(record.lifecycle.idle);
@@ -187,9 +189,10 @@ void lifecycle_create_child(const struct sandbox_record *parent, struct snapshot
     cleanup_json json_t *shared = record.asked;
     record.asked = json_copy(shared) ?: json_object();
     note_parent(record.asked, parent, NULL);
+    json_object_del(record.asked, "origin");
     record.lifecycle.lifetime = lifetime;
     record.slot[0] = record.snapshot[0] = '\0';
     record.memory_lost = !snapshot->stored.record.has_memory;
-    record.rested_at = record.time_left = 0;
+    record.rested_at = record.time_left = record.recovered_at = record.recovered_from = 0;
     submit(sandbox_of(parent)->engine, record, id, snapshot, completion);
 }

@@ -123,9 +123,29 @@ static const struct operation_type *choose_suspend(struct operation *operation)
     return why->code != 0 ? NULL : &suspend_type;
 }
 
+static void begin_salvage(struct operation *operation)
+{
+    operation->capture = capture_new(operation->sandbox, SNAPSHOT_RESTING, false);
+    capture_begin(operation);
+    operation->record.slot[0] = '\0';
+}
+
+/* The disk that a dead guest left can go to another node only as a snapshot. */
+static const struct operation_type salvage_type = {
+    .name = "snapshot",
+    .event = EVENT_UPDATE,
+    .steps = still_steps,
+    .timeout = SLOW,
+    .crew = CREW_SAVERS,
+    .synced = true,
+    .begin = begin_salvage,
+};
+
 static const struct operation_type *choose_drain(struct operation *operation)
 {
     enum sandbox_state state = operation->sandbox->record.state;
+    if (operation->engine->drain.on && operation->engine->cluster && state == STATE_FAILED && !isempty(operation->sandbox->record.slot))
+        return &salvage_type;
     if (!operation->engine->drain.on || (state != STATE_RUNNING && state != STATE_PAUSED))
         return operation_refuse(operation, "drain");
     if (operation->engine->no_memory.code != 0)

@@ -69,7 +69,7 @@ static int check_exposures(const struct sandbox_record *record, const json_t *ch
     return 0;
 }
 
-static int check(const struct operation *operation, struct error *err)
+static int check(struct operation *operation, struct error *err)
 {
     const struct sandbox_record *record = &operation->sandbox->record;
     if (change_of(operation, "idle_delay") && record->state == STATE_FAILED)
@@ -81,7 +81,7 @@ static int check(const struct operation *operation, struct error *err)
         struct resources size = size_as_asked(&(struct sandbox_record){.asked = asked}, record->makeup.resources);
         if (host_gives(operation->engine, &size, err) < 0)
             return -ERANGE;
-        if (quota_check_resize(operation->sandbox, &size, err) < 0)
+        if (quota_check_resize(operation->sandbox, &size, &operation->stored.claim, err) < 0)
             return -EDQUOT;
     }
     return change_of(operation, "exposure") ? check_exposures(record, change_of(operation, "exposure"), err) : 0;

@@ -51,7 +51,7 @@ static void begin_boot(struct operation *operation)
 {
     boot_begin(operation);
     operation->record.rewinds += rewinds(operation);
-    if (operation->source)
+    if (operation->source && streq(operation->source->stored.record.sandbox, operation->record.id))
         TEXT_COPY(operation->record.snapshot, operation->source->stored.record.id);
 }
 
@@ -101,9 +101,15 @@ static const struct operation_type *choose_wake(struct operation *operation)
     /* The disk that a dead guest left is newer than any snapshot. */
     if (record->state == STATE_FAILED && !isempty(record->slot))
         return &start_type;
-    operation->source = snapshot_hold(snapshot_find(operation->engine, record->snapshot));
+    const char *point = record_restart_point(record);
+    if (streq(point, ORIGIN_IMAGE))
+        return &start_type;
+    operation->source = snapshot_hold(snapshot_find(operation->engine, point));
     if (!operation->source) {
-        error_format(&operation->error, EIO, false, "snapshot %s is missing", record->snapshot);
+        if (record->recovered_at != 0 && isempty(record->snapshot))
+            error_format(&operation->error, EIO, false, "the sandbox's node was lost before any snapshot of it was stored");
+        else
+            error_format(&operation->error, EIO, false, "snapshot %s is missing", record->snapshot);
         return NULL;
     }
     return choose_boot(operation, kind != WAKE_FROM_DISK && record->state != STATE_STOPPED);
@@ -117,12 +123,15 @@ static const struct operation_type *choose_use(struct operation *operation)
     return choose_wake(operation);
 }
 
+/* A template does not follow its sandbox from node to node. */
 static bool owns_source(struct operation *operation)
 {
-    if (operation->source && streq(operation->source->stored.record.sandbox, operation->sandbox->record.id))
-        return true;
-    error_format(&operation->error, EINVAL, false, "the sandbox has no such snapshot");
-    return false;
+    const struct snapshot_record *source = operation->source ? &operation->source->stored.record : NULL;
+    if (!source || !streq(source->sandbox, operation->sandbox->record.id))
+        error_format(&operation->error, EINVAL, false, "the sandbox has no such snapshot");
+    else if (operation->engine->cluster && !isempty(source->template_id))
+        error_format(&operation->error, EINVAL, false, "in a cluster a sandbox rolls back to a checkpoint, not to a template");
+    return operation->error.code == 0;
 }
 
 static const struct operation_type *choose_rollback(struct operation *operation)

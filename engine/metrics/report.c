@@ -7,6 +7,7 @@
 #include "engine/event/webhook.h"
 #include "engine/metrics/metric.h"
 #include "engine/warm/internal.h"
+#include "engine/cluster/hooks.h"
 
 struct report {
     struct engine *engine;
@@ -21,14 +22,17 @@ const struct hindrance *engine_hindrance(const struct engine *engine)
     static const struct hindrance stopping = {"stopping", "the server is stopping"},
                                   draining = {"draining", "the server is being drained"},
                                   pool_full = {"pool_full", "the disk pool is full"},
+                                  no_lease = {"no_lease", "the node cannot reach the cluster's database"},
                                   gateway_down = {"gateway_down", "the gateway is down, so sandboxes have no network"};
     if (engine->closing)
         return &stopping;
     if (engine_is_draining(engine))
         return &draining;
+    if (engine->cluster && cluster_lease_left(engine) == 0)
+        return &no_lease;
     if (pool_is_full(engine))
         return &pool_full;
-    return egress_is_up(engine->egress) ? NULL : &gateway_down;
+    return !runs_sandboxes(engine) || egress_is_up(engine->egress) ? NULL : &gateway_down;
 }
 
 static void write_gauge(struct buf *out, const char *name, const char *help, int64_t value)
@@ -54,7 +58,7 @@ static void write_sandboxes(struct buf *out, const struct engine *engine)
     int64_t counts[STATE_COUNT] = {0};
     const struct sandbox *sandbox;
     TAILQ_FOREACH(sandbox, &engine->live, link)
-        counts[sandbox->record.state] += !is_builder(&sandbox->record);
+        counts[sandbox->record.state] += !record_is_builder(&sandbox->record);
     metric_describe(out, "sandboxes", "gauge", "Sandboxes, without those of builds.");
     for (enum sandbox_state state = STATE_CREATING; state < STATE_DELETED; state++)
         write_labelled(out, "sandboxes", "state", state_name(state), counts[state]);
@@ -67,7 +71,7 @@ static void write_sandboxes(struct buf *out, const struct engine *engine)
 static void write_tenants(struct buf *out, const struct engine *engine)
 {
     const struct roster *roster = tenants_roster(engine);
-    cleanup_free struct holdings *usage = tenants_usage(engine);
+    cleanup_free struct holdings *usage = tenants_usage_here(engine);
     cleanup_buf struct buf quotas = {0};
     metric_describe(out, "tenant_usage", "gauge", "What counts against a tenant's quota, in that quota's unit.");
     metric_describe(&quotas, "tenant_quota", "gauge", "A tenant's quota, if it has one.");
@@ -124,8 +128,21 @@ static void write_host(struct buf *out, const struct report *report)
                 (int64_t)strv_length(engine->quarantine));
     write_gauge(out, "gateway_up", "1 while the gateway is connected.", egress_is_up(engine->egress));
     write_counter(out, "gateway_losses_total", "Times that the gateway went away.", egress_losses(engine->egress));
-    write_gauge(out, "draining", "1 while the server is being drained.", engine_is_draining(engine));
-    write_gauge(out, "ready", "1 while /ready answers 200.", !engine_hindrance(engine));
+}
+
+static void write_cluster(struct buf *out, const struct engine *engine)
+{
+    static const char *const states[] = {NODE_STARTING, NODE_READY, NODE_HINDERED, NODE_DRAINING, NODE_SILENT, NODE_LEFT, NODE_LOST};
+    size_t count;
+    const struct node_record *nodes = cluster_nodes(engine, &count);
+    metric_describe(out, "cluster_nodes", "gauge", "The cluster's nodes, as this one sees them.");
+    for (size_t state = 0; state < ARRAY_SIZE(states); state++) {
+        int64_t found = 0;
+        for (size_t i = 0; i < count; i++)
+            found += node_is(&nodes[i], states[state]);
+        write_labelled(out, "cluster_nodes", "state", states[state], found);
+    }
+    write_gauge(out, "cluster_lease_seconds", "How long sandboxes here may run unless the lease is renewed.", cluster_lease_left(engine) / 1000);
 }
 
 static void write_work(struct buf *out, const struct engine *engine)
@@ -141,13 +158,20 @@ static void write_work(struct buf *out, const struct engine *engine)
     write_gauge(out, "builds_unfinished", "Builds that run or are queued.", builds);
     write_gauge(out, "webhook_backlog", "Events that have yet to be delivered, over all webhooks.", backlog);
     write_gauge(out, "webhooks_failing", "Webhooks whose latest attempt failed.", failing);
+}
+
+static void write_server(struct buf *out, const struct engine *engine)
+{
+    write_gauge(out, "draining", "1 while the server is being drained.", engine_is_draining(engine));
+    write_gauge(out, "ready", "1 while /ready answers 200.", !engine_hindrance(engine));
     write_counter(out, "audit_lost_records_total", "Audit records that the database did not take.", audit_lost(engine));
 }
 
 static void measure(void *data)
 {
     struct report *report = data;
-    statvfs(report->engine->pool.path, &report->pool);
+    if (runs_sandboxes(report->engine))
+        statvfs(report->engine->pool.path, &report->pool);
     host_spare_memory(report->engine, &report->spare_mib, NULL);
 }
 
@@ -156,11 +180,16 @@ static void on_measured(void *data)
     cleanup_free struct report *report = data;
     cleanup_buf struct buf text = {0};
     metrics_write_counted(&text);
-    write_sandboxes(&text, report->engine);
-    write_tenants(&text, report->engine);
-    write_warm(&text, report->engine);
-    write_host(&text, report);
-    write_work(&text, report->engine);
+    if (runs_sandboxes(report->engine)) {
+        write_sandboxes(&text, report->engine);
+        write_tenants(&text, report->engine);
+        write_warm(&text, report->engine);
+        write_host(&text, report);
+        write_work(&text, report->engine);
+    }
+    write_server(&text, report->engine);
+    if (report->engine->cluster)
+        write_cluster(&text, report->engine);
     report->done(report->data, &text);
 }
 

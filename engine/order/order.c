@@ -1,6 +1,7 @@
 #include "common/clock.h"
 #include "engine/crash.h"
 #include "engine/order/internal.h"
+#include "engine/cluster/cluster.h"
 
 #define ENDED_KEPT 128
 #define QUEUE_MAX 256
@@ -142,6 +143,7 @@ static void on_placed(void *data)
 {
     cleanup_free struct placing *placing = data;
     struct engine *engine = placing->engine;
+    cluster_unpin(engine, placing->record.sandbox);
     struct order *order = order_known(engine, placing->result > 0 ? placing->earlier.id : placing->record.id);
     if (!order && goes_ahead(placing)) {
         order = order_new(engine, &placing->record);
@@ -217,6 +219,7 @@ void order_place(struct engine *engine, const struct order_request *request, ord
         drain_check(engine, &placing->refusal);
     if (engine->closing)
         error_format(&placing->refusal, ESHUTDOWN, false, "the server is stopping");
+    cluster_pin(engine, record->sandbox);
     workers_run(engine->crews[CREW_CLERK], store_placing, on_placed, placing);
 }
 
@@ -227,6 +230,16 @@ static bool is_first_in_line(const struct order *order)
         if (streq(other->record.sandbox, order->record.sandbox))
             break;
     return other == order;
+}
+
+static void resume(struct order *order)
+{
+    if (order->record.restarts <= RESTARTS_MAX) {
+        order_carry_out(order);
+        return;
+    }
+    order_begin(order);
+    order_end(order, &(struct error){EIO, "the server stopped each time that it tried"}, NULL);
 }
 
 int orders_recover(struct engine *engine, struct error *err)
@@ -241,15 +254,30 @@ int orders_recover(struct engine *engine, struct error *err)
         if (r >= 0)
             r = store_save_order(engine->store, &order->record, false, err);
     }
-    for (struct order *order = TAILQ_FIRST(&engine->orders.known); r >= 0 && order; order = TAILQ_NEXT(order, link)) {
-        if (order->record.restarts <= RESTARTS_MAX) {
-            order_carry_out(order);
-            continue;
-        }
-        order_begin(order);
-        order_end(order, &(struct error){EIO, "the server stopped each time that it tried"}, NULL);
-    }
+    for (struct order *order = TAILQ_FIRST(&engine->orders.known); r >= 0 && order; order = TAILQ_NEXT(order, link))
+        resume(order);
     return r;
+}
+
+void orders_adopt(struct engine *engine, struct order_record *records, size_t count)
+{
+    for (struct order_record *record = records; record < records + count; record++) {
+        if (order_known(engine, record->id))
+            continue;
+        struct order *order = order_new(engine, record);
+        record->arguments = record->result = NULL;
+        order->resumed = true;
+        resume(order);
+    }
+}
+
+bool orders_are_open(const struct engine *engine, const char *sandbox)
+{
+    const struct order *order;
+    TAILQ_FOREACH(order, &engine->orders.known, link)
+        if ((order->record.finished_at == 0 || order->retry) && streq(order->record.sandbox, sandbox))
+            return true;
+    return false;
 }
 
 void orders_close(struct engine *engine)

@@ -10,7 +10,8 @@
 enum change_kind {
     CHANGE_CREATE,
     CHANGE_UPDATE,
-    CHANGE_DELETE
+    CHANGE_DELETE,
+    CHANGE_RELOAD /* It takes its turn too, since the others hold on to a secret while they are written. */
 };
 
 struct change {
@@ -24,6 +25,8 @@ struct change {
 
     /* For the worker. */
     struct secret_event event;
+    struct secret_record *stored; /* Of a reload. */
+    size_t count;
     struct cipher_key key;
     int result;
     struct error error;
@@ -128,6 +131,8 @@ static int judge_update(struct change *change, struct error *err)
 
 static int judge(struct change *change, struct error *err)
 {
+    if (change->kind == CHANGE_RELOAD)
+        return 0;
     change->old = secret_find(change->secrets, &change->ref);
     if (change->kind == CHANGE_CREATE)
         return judge_create(change, err);
@@ -142,6 +147,8 @@ static int judge(struct change *change, struct error *err)
 static int write_change(struct change *change, struct error *err)
 {
     const struct secrets *secrets = change->secrets;
+    if (change->kind == CHANGE_RELOAD)
+        return store_list_secrets(secrets->store, &change->stored, &change->count, err);
     if (change->kind == CHANGE_DELETE)
         return store_delete_secret(secrets->store, &change->event, err);
 
@@ -163,6 +170,9 @@ static void work(void *data)
 static void change_free(struct change *change)
 {
     secret_free(change->draft);
+    for (size_t i = 0; i < change->count; i++)
+        secret_record_done(&change->stored[i]);
+    free(change->stored);
     wipe_text(change->value);
     explicit_bzero(&change->key, sizeof(change->key));
     free(change);
@@ -188,7 +198,8 @@ static void advance(struct secrets *secrets)
             finish(change, change->result > 0 ? change->old : NULL);
             continue;
         }
-        change->event = trail_event(secrets->trail, &(change->draft ?: change->old)->record, events[change->kind]);
+        if (change->kind != CHANGE_RELOAD)
+            change->event = trail_event(secrets->trail, &(change->draft ?: change->old)->record, events[change->kind]);
         change->key = secrets->key;
         workers_run(secrets->writer, work, on_written, change);
     }
@@ -201,7 +212,9 @@ static void on_written(void *data)
     if (!isempty(change->key.fingerprint))
         secrets->key = change->key;
     struct secret *secret = change->result >= 0 ? TAKE(change->draft) : NULL;
-    if (change->result >= 0)
+    if (change->result >= 0 && change->kind == CHANGE_RELOAD)
+        change->result = secrets_merge(secrets, change->stored, change->count, &change->error);
+    else if (change->result >= 0)
         secret_replace(secrets, change->old, secret);
     finish(change, secret);
     advance(secrets);
@@ -257,4 +270,9 @@ void secrets_update(struct secrets *secrets, const struct secret_request *reques
 void secrets_delete(struct secrets *secrets, const struct secret_ref *ref, secret_change_callback *done, void *data)
 {
     submit(secrets, CHANGE_DELETE, &(struct secret_request){.ref = *ref}, done, data);
+}
+
+void secrets_reload(struct secrets *secrets, secret_change_callback *done, void *data)
+{
+    submit(secrets, CHANGE_RELOAD, &(struct secret_request){.ref.tenant = ""}, done, data);
 }

@@ -38,6 +38,8 @@ DEFINE_CLEANUP(struct secret *, secret_free)
 struct secret *secret_find(const struct secrets *secrets, const struct secret_ref *ref);
 /* Puts one in the place of another, which it frees. Either may be NULL. */
 void secret_replace(struct secrets *secrets, struct secret *old, struct secret *new);
+/* Makes these the only ones. Empties the records that it takes. */
+int secrets_merge(struct secrets *secrets, struct secret_record *records, size_t count, struct error *err);
 /* Fails with -EKEYREJECTED for a caller's source that the operator does not allow, or no longer does. */
 int secret_source(const struct secrets *secrets, const struct secret_record *secret, struct source *ret,
                   struct error *err);

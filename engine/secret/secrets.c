@@ -150,18 +150,50 @@ static int open_keys(struct secrets *secrets, const char *key_file, const char *
     return r < 0 && key_file ? error_wrap(err, r, "secrets.key_file") : r == -ENOENT ? 0 : r;
 }
 
+static int adopt(struct secrets *secrets, struct secret *old, struct secret_record *record, struct error *err)
+{
+    struct secret *secret = xzalloc(sizeof(*secret));
+    secret->record = *record;
+    *record = (struct secret_record){0};
+    secret_replace(secrets, old, secret);
+    return targets_add(&secret->hosts, secret->record.scope.hosts, err);
+}
+
+int secrets_merge(struct secrets *secrets, struct secret_record *records, size_t count, struct error *err)
+{
+    cleanup_json json_t *unseen = json_object();
+    for (size_t i = 0; i < count; i++)
+        json_object_set_new(unseen, records[i].id, json_integer((json_int_t)i));
+    int r = 0;
+    size_t known = 0; /* A new version goes to the end of the list. */
+    struct secret *secret, *next;
+    TAILQ_FOREACH(secret, &secrets->all, link)
+        known++;
+    for (secret = TAILQ_FIRST(&secrets->all); r >= 0 && secret && known-- > 0; secret = next) {
+        next = TAILQ_NEXT(secret, link);
+        const json_t *position = json_object_get(unseen, secret->record.id);
+        struct secret_record *now = position ? &records[json_integer_value(position)] : NULL;
+        json_object_del(unseen, secret->record.id);
+        if (!now)
+            secret_replace(secrets, secret, NULL);
+        else if (now->version != secret->record.version)
+            r = adopt(secrets, secret, now, err);
+    }
+    for (size_t i = 0; r >= 0 && i < count; i++)
+        if (json_object_get(unseen, records[i].id))
+            r = adopt(secrets, NULL, &records[i], err);
+    return r;
+}
+
 static int load(struct secrets *secrets, struct error *err)
 {
     cleanup_free struct secret_record *records = NULL;
     size_t count = 0;
     int r = store_list_secrets(secrets->store, &records, &count, err);
-    for (size_t i = 0; i < count; i++) {
-        struct secret *secret = xzalloc(sizeof(*secret));
-        secret->record = records[i];
-        secret_replace(secrets, NULL, secret);
-        if (r >= 0)
-            r = targets_add(&secret->hosts, secret->record.scope.hosts, err);
-    }
+    if (r >= 0)
+        r = secrets_merge(secrets, records, count, err);
+    for (size_t i = 0; i < count; i++)
+        secret_record_done(&records[i]);
     return r < 0 ? error_wrap(err, r, "load the secrets") : 0;
 }
 

@@ -101,3 +101,6 @@ void secrets_read_trail(struct secrets *secrets, const struct secret_ref *ref, s
 /* From now on, `report` is told of uses and refusals, a moment after each and with like ones counted together. */
 typedef void secret_reporter(void *data, const struct secret_event *event);
 void secrets_report_uses(struct secrets *secrets, secret_reporter *report, void *data);
+
+/* Reads them all again, for what other nodes have changed. */
+void secrets_reload(struct secrets *secrets, secret_change_callback *done, void *data);

@@ -1,8 +1,6 @@
 /* Two chores look after snapshots. One sends them to object storage, and sweeps that. The other removes those that are
  * no longer wanted, and the pool's copies of those that are safely stored. A record always goes before its files, and
  * comes after them, so a crash leaves at most files that the next start collects. */
-#include <inttypes.h>
-
 #include "common/clock.h"
 #include "common/file.h"
 #include "engine/crash.h"
@@ -58,7 +56,8 @@ static bool has_come(int64_t time, int64_t *sleep)
 
 static void *archive_due(struct engine *engine, int64_t *ret_sleep)
 {
-    struct snapshot *snapshot, *chosen = NULL, *previous;
+    struct snapshot *snapshot, *chosen = NULL;
+    engine->sweep_due &= !engine->cluster; /* That has a sweep of its own. */
     TAILQ_FOREACH(snapshot, &engine->snapshots, link) {
         if (!snapshot->archived && !snapshot->doomed && belongs_in_storage(engine, snapshot) &&
             has_come(snapshot->retry_at, ret_sleep))
@@ -70,10 +69,8 @@ static void *archive_due(struct engine *engine, int64_t *ret_sleep)
     struct upload *upload = xzalloc(sizeof(*upload));
     upload->snapshot = snapshot_hold(chosen);
     engine->sweep_due &= chosen != NULL;
-    TAILQ_FOREACH(previous, &engine->snapshots, link)
-        if (chosen && !upload->previous && previous->archived && !previous->doomed &&
-            streq(previous->stored.record.sandbox, chosen->stored.record.sandbox))
-            upload->previous = snapshot_hold(previous);
+    if (chosen)
+        upload->previous = snapshot_hold(snapshot_find_previous(engine, chosen->stored.record.sandbox));
     return upload;
 }
 
@@ -84,55 +81,11 @@ static int sweep(struct engine *engine, struct error *err)
     return r < 0 ? r : archive_sweep(engine->archive, receipts, err);
 }
 
-static char *copy_receipt(struct snapshot *snapshot)
-{
-    if (!snapshot)
-        return NULL;
-    pthread_mutex_lock(&snapshot->lock);
-    char *receipt = xstrdup(snapshot->stored.receipt);
-    pthread_mutex_unlock(&snapshot->lock);
-    return receipt;
-}
-
-/* A snapshot in the pool is whole without its origin, so trouble with that must not keep it from safety. */
-static int put(const struct engine *engine, struct upload *upload, char **ret_receipt, struct error *err)
-{
-    const char *id = upload->snapshot->stored.record.id;
-    cleanup_free char *directory = pool_snapshot_path(&engine->pool, id), *previous = copy_receipt(upload->previous);
-    struct snapshot_origin room;
-    const struct archive_origin *origin = snapshot_origin(engine, upload->snapshot, &room);
-    int r = archive_put(engine->archive, directory, previous, origin, ret_receipt, &upload->usage, err);
-    if (!origin || (r != -ENOMEDIUM && r != -EMEDIUMTYPE))
-        return r;
-    log_warn("snapshot %s: storing all of its disk, since %s", id, err->message);
-    return archive_put(engine->archive, directory, previous, NULL, ret_receipt, &upload->usage, err);
-}
-
 static int archive_work(struct engine *engine, void *job, struct error *err)
 {
     struct upload *upload = job;
-    struct snapshot *snapshot = upload->snapshot;
-    if (!snapshot)
-        return sweep(engine, err);
-
-    struct stored_snapshot *stored = &snapshot->stored;
-    cleanup_free char *receipt = NULL;
-    snapshot->whole_at = 0; /* What goes to storage is checked in full. */
-    int r = snapshot_make_ready(engine, snapshot, false, err);
-    if (r >= 0)
-        r = put(engine, upload, &receipt, err);
-    if (r < 0)
-        return r;
-    crash_point("upload", 0);
-
-    pthread_mutex_lock(&snapshot->lock);
-    r = store_set_copies(engine->store, stored->record.id, stored->manifest, receipt, err);
-    if (r >= 0)
-        stored->receipt = TAKE(receipt);
-    snapshot->archived = r >= 0;
-    pthread_mutex_unlock(&snapshot->lock);
-    crash_point("upload", 1);
-    return r;
+    return upload->snapshot ? snapshot_store(engine, upload->snapshot, upload->previous, &upload->usage, err)
+                            : sweep(engine, err);
 }
 
 static int64_t archive_conclude(struct engine *engine, void *job, const struct error *err)
@@ -147,12 +100,8 @@ static int64_t archive_conclude(struct engine *engine, void *job, const struct e
     }
     if (snapshot && err)
         snapshot->retry_at = clock_wall() + (err->code == EBADMSG ? SECONDS(3600) : RETRY_INTERVAL);
-    if (owner && !err) {
-        cleanup_json json_t *fields =
-            json_pack("{s:o, s:o}", "content_bytes", json_sprintf("%" PRId64, upload->usage.content_bytes),
-                      "uploaded_bytes", json_sprintf("%" PRId64, upload->usage.uploaded_bytes));
-        journal_log(&owner->journal, LEVEL_INFO, "Snapshot stored", fields);
-    }
+    if (owner && !err)
+        snapshot_note_upload(&owner->journal, &upload->usage);
     snapshot_release(engine, snapshot);
     snapshot_release(engine, upload->previous);
     janitor_wake(engine->janitor, &collect_chore);
@@ -162,7 +111,7 @@ static int64_t archive_conclude(struct engine *engine, void *job, const struct e
 const struct chore archive_chore = {RETRY_INTERVAL, archive_due, archive_work, archive_conclude};
 
 struct collection {
-    char **doomed;
+    char **doomed, **own; /* The second are those of the first whose rows are this node's. */
     struct snapshot *evicted; /* One whose copy in the pool is to go. */
     bool kept;
 };
@@ -194,6 +143,7 @@ static bool is_evictable(const struct engine *engine, const struct snapshot *sna
 {
     const struct sandbox *owner = owner_of(engine, snapshot);
     bool current = is_vital(engine, snapshot) || (owner && streq(owner->record.snapshot, snapshot->stored.record.id));
+    current |= engine->cluster && snapshot->stored.record.kind != SNAPSHOT_RESTING; /* There all are stored. */
     int64_t stale_at = snapshot->used_at + SECONDS(engine->options.snapshots.keep_local_seconds);
     return snapshot->local && snapshot->archived && snapshot->users == 0 &&
            has_come(MAX(snapshot->retry_at, current && !pool_is_full(engine) ? stale_at : 0), sleep);
@@ -209,6 +159,8 @@ static void *collect_due(struct engine *engine, int64_t *ret_sleep)
     struct snapshot *snapshot;
     TAILQ_FOREACH(snapshot, &engine->snapshots, link) {
         snapshot->doomed = snapshot->doomed || !is_wanted(engine, snapshot, ret_sleep);
+        if (snapshot->doomed && !snapshot->foreign)
+            strv_push(&collection.own, xstrdup(snapshot->stored.record.id));
         if (snapshot->doomed)
             strv_push(&collection.doomed, xstrdup(snapshot->stored.record.id));
         else if (is_evictable(engine, snapshot, ret_sleep))
@@ -228,7 +180,7 @@ static int remove_files(const struct engine *engine, const char *id, struct erro
 static int drop_local(const struct engine *engine, struct snapshot *snapshot, struct error *err)
 {
     struct stored_snapshot *stored = &snapshot->stored;
-    int r = store_set_copies(engine->store, stored->record.id, NULL, stored->receipt, err);
+    int r = snapshot->foreign ? 0 : store_set_copies(engine->store, stored->record.id, NULL, stored->receipt, err);
     if (r < 0)
         return r;
     crash_point("evict", 0);
@@ -254,7 +206,7 @@ static int drop_receipt(const struct engine *engine, struct snapshot *snapshot, 
  * snapshot after the lock is taken finds it gone, and fetches it. */
 static int evict(const struct engine *engine, struct snapshot *snapshot, struct error *err)
 {
-    cleanup_free char *receipt = copy_receipt(snapshot);
+    cleanup_free char *receipt = snapshot_copy_receipt(snapshot);
     struct snapshot_origin room;
     int r = archive_verify(engine->archive, receipt, snapshot_origin(engine, snapshot, &room), err);
     bool lost = r == -EBADMSG || r == -ENOKEY || r == -EKEYREJECTED || r == -ENOMEDIUM || r == -EMEDIUMTYPE;
@@ -264,7 +216,7 @@ static int evict(const struct engine *engine, struct snapshot *snapshot, struct 
     bool whole_here = !stored->record.has_memory || manifest_has_memory(stored->manifest);
     if (snapshot->users == 0 && r >= 0)
         r = drop_local(engine, snapshot, err);
-    else if (snapshot->users == 0 && lost && whole_here)
+    else if (snapshot->users == 0 && lost && whole_here && !snapshot->foreign)
         r = drop_receipt(engine, snapshot, err);
     pthread_mutex_unlock(&snapshot->lock);
     return r;
@@ -273,8 +225,8 @@ static int evict(const struct engine *engine, struct snapshot *snapshot, struct 
 static int collect_work(struct engine *engine, void *job, struct error *err)
 {
     struct collection *collection = job;
-    int r = collection->doomed ? store_delete_snapshots(engine->store, collection->doomed, err) : 0;
-    for (char **id = collection->doomed; r >= 0 && id && *id; id++) {
+    int r = collection->own ? store_delete_snapshots(engine->store, collection->own, err) : 0;
+    for (char **id = collection->doomed; r >= 0 && id && *id && runs_sandboxes(engine); id++) {
         crash_point("collect", 0);
         r = remove_files(engine, *id, err);
     }
@@ -290,6 +242,7 @@ static int64_t collect_conclude(struct engine *engine, void *job, const struct e
 {
     cleanup_free struct collection *collection = job;
     strv_free(collection->doomed);
+    strv_free(collection->own);
     if (collection->kept)
         collection->evicted->retry_at = clock_wall() + SECONDS(60);
     if (err) {

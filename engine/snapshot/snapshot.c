@@ -2,6 +2,7 @@
 #include "common/file.h"
 #include "engine/internal.h"
 #include "engine/snapshot/manifest.h"
+#include "engine/cluster/hooks.h"
 
 struct snapshot *snapshot_new(const struct stored_snapshot *stored)
 {
@@ -15,10 +16,21 @@ void snapshot_free(struct snapshot *snapshot)
 {
     if (!snapshot)
         return;
-    snapshot_record_done(&snapshot->stored.record);
-    free(snapshot->stored.manifest);
-    free(snapshot->stored.receipt);
+    stored_snapshot_done(&snapshot->stored);
     free(snapshot);
+}
+
+/* Ahead of `older`, or last. */
+static void enter(struct engine *engine, struct snapshot *snapshot, struct snapshot *older)
+{
+    snapshot->local = snapshot->stored.manifest;
+    snapshot->archived = snapshot->stored.receipt;
+    snapshot->used_at = clock_wall();
+    if (older)
+        TAILQ_INSERT_BEFORE(older, snapshot, link);
+    else
+        TAILQ_INSERT_TAIL(&engine->snapshots, snapshot, link);
+    curator_wake(engine);
 }
 
 void snapshot_add(struct engine *engine, struct snapshot *snapshot)
@@ -26,11 +38,15 @@ void snapshot_add(struct engine *engine, struct snapshot *snapshot)
     const struct snapshot_record *added = &snapshot->stored.record;
     if (added->kind == SNAPSHOT_TEMPLATE)
         template_retag(engine, added, added->tags, false);
-    snapshot->local = snapshot->stored.manifest;
-    snapshot->archived = snapshot->stored.receipt;
-    snapshot->used_at = clock_wall();
-    TAILQ_INSERT_HEAD(&engine->snapshots, snapshot, link);
-    curator_wake(engine);
+    enter(engine, snapshot, TAILQ_FIRST(&engine->snapshots));
+}
+
+void snapshot_insert(struct engine *engine, struct snapshot *snapshot)
+{
+    struct snapshot *older = TAILQ_FIRST(&engine->snapshots);
+    while (older && older->stored.record.created_at > snapshot->stored.record.created_at)
+        older = TAILQ_NEXT(older, link);
+    enter(engine, snapshot, older);
 }
 
 struct snapshot *snapshot_find(const struct engine *engine, const char *id)
@@ -82,7 +98,9 @@ static int fetch(const struct engine *engine, struct snapshot *snapshot, const c
     cleanup_free char *fresh = xasprintf("%s.new", directory), *manifest = NULL;
     struct snapshot_origin room;
     const struct archive_origin *origin = snapshot_origin(engine, snapshot, &room);
-    int r = tree_remove(fresh, err);
+    int r = depot_fetch(engine, &stored->record.makeup, err);
+    if (r >= 0)
+        r = tree_remove(fresh, err);
     if (r >= 0)
         r = dir_make(fresh, 0755, (uid_t)-1, (gid_t)-1, err);
     if (r >= 0)
@@ -95,6 +113,9 @@ static int fetch(const struct engine *engine, struct snapshot *snapshot, const c
     tree_remove(fresh, NULL);
     if (r == -ECANCELED)
         return error_say(err, EAGAIN, "the server is stopping");
+    /* Another node's template may have been replaced and swept since the request came. */
+    if (r < 0 && engine->cluster && r != -ENOSPC && (r != -EBADMSG || snapshot->foreign))
+        return error_wrap(err, -EAGAIN, "object storage");
     if (r < 0)
         return r;
 
@@ -102,7 +123,7 @@ static int fetch(const struct engine *engine, struct snapshot *snapshot, const c
     free(stored->manifest);
     stored->manifest = TAKE(manifest);
     snapshot->local = true;
-    return store_set_copies(engine->store, stored->record.id, stored->manifest, stored->receipt, err);
+    return snapshot->foreign ? 0 : store_set_copies(engine->store, stored->record.id, stored->manifest, stored->receipt, err);
 }
 
 static int make_ready(const struct engine *engine, struct snapshot *snapshot, bool disk_only, struct error *err)

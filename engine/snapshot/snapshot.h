@@ -9,6 +9,7 @@
 #include "engine/store/store.h"
 
 struct engine;
+struct journal;
 
 struct snapshot {
     struct stored_snapshot stored; /* First, so that a pointer to its record is a pointer to this. */
@@ -17,6 +18,7 @@ struct snapshot {
     /* Workers hold this to use the manifest and the receipt. The loop goes by the two flags. */
     pthread_mutex_t lock;
     atomic_bool local, archived;
+    atomic_bool foreign; /* Its row is another node's, and says nothing of the copy in this pool. */
     /* The stamp of the copy in the pool when this server last knew it whole. While that holds, no file has been written
      * to, and a restore need not read them all twice. */
     _Atomic uint64_t whole_at;
@@ -34,6 +36,8 @@ void snapshot_free(struct snapshot *snapshot);
 /* A template takes its tags from the others that have them. */
 void snapshot_add(struct engine *engine, struct snapshot *snapshot);
 
+/* For one that the store has had for a while. */
+void snapshot_insert(struct engine *engine, struct snapshot *snapshot);
 struct snapshot *snapshot_find(const struct engine *engine, const char *id);
 
 struct snapshot *snapshot_hold(struct snapshot *snapshot);
@@ -50,3 +54,16 @@ const struct archive_origin *snapshot_origin(const struct engine *engine, const 
 
 /* Blocks. Makes sure that the pool has a whole copy of a held snapshot, by fetching one if need be. */
 int snapshot_make_ready(const struct engine *engine, struct snapshot *snapshot, bool disk_only, struct error *err);
+
+/* upload.c */
+/* The latest of a sandbox's that object storage has, or NULL. An upload sends only what that one lacks. */
+struct snapshot *snapshot_find_previous(const struct engine *engine, const char *sandbox);
+void snapshot_note_upload(struct journal *journal, const struct archive_usage *usage);
+/* These three block, and their snapshots must be held. `previous` may be NULL, and so may the first one's. */
+char *snapshot_copy_receipt(struct snapshot *snapshot);
+/* Only uploads it. */
+int snapshot_put(const struct engine *engine, struct snapshot *snapshot, struct snapshot *previous, char **ret_receipt,
+                 struct archive_usage *ret_usage, struct error *err);
+/* Checks it first, and stores the receipt. */
+int snapshot_store(const struct engine *engine, struct snapshot *snapshot, struct snapshot *previous,
+                   struct archive_usage *ret_usage, struct error *err);

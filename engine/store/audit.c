@@ -14,10 +14,20 @@ static void tally(struct db *db, const char *tenant, const char *kind, int64_t m
 
 int store_add_audit(struct store *store, const struct audit_record *records, size_t count, struct error *err)
 {
-    struct db *db = store->db;
-    db_begin(db, false);
-    for (size_t i = 0; i < count; i++)
-        tally(db, records[i].tenant, records[i].kind, table_save(db, &audit_table, &records[i]));
+    cleanup_json json_t *added = json_object();
+    struct db *db = db_begin(store->database, DB_LOOSE);
+    for (const struct audit_record *record = records; record < records + count; record++) {
+        cleanup_free char *group = xasprintf("%s %s", record->tenant, record->kind);
+        json_int_t so_far = json_integer_value(json_object_get(added, group));
+        json_object_set_new(added, group, json_integer(so_far + table_save(db, &audit_table, record)));
+    }
+    db_lock(db, "audit", "", false);
+    const char *group;
+    json_t *more;
+    json_object_foreach(added, group, more) {
+        cleanup_free char *tenant = xstrndup(group, strcspn(group, " "));
+        tally(db, tenant, group + strlen(tenant) + 1, json_integer_value(more));
+    }
     return db_commit(db, err);
 }
 
@@ -40,8 +50,7 @@ int store_list_audit(struct store *store, const struct audit_query *query, struc
     };
     static char *queries[ARRAY_SIZE(conditions)][2];
     size_t which = !isempty(query->target) ? 4 : !isempty(query->tenant) + 2U * !isempty(query->kind);
-    struct db *db = store->db;
-    db_begin(db, false);
+    struct db *db = db_begin(store->database, DB_PLAIN);
     const char *sql =
         table_select(&audit_table, conditions[which][query->oldest_first], &queries[which][query->oldest_first]);
     struct db_rows *rows = db_query(db, sql, "sssssi", query->tenant, query->kind, query->target, query->after,
@@ -68,8 +77,8 @@ int store_prune_audit(struct store *store, const char *before, int64_t keep, int
         int64_t records;
     } group;
     cleanup_buf struct buf groups = {0};
-    struct db *db = store->db;
-    db_begin(db, false);
+    struct db *db = db_begin(store->database, DB_PLAIN);
+    db_lock(db, "audit", "", false);
     struct db_rows *rows = db_query(db, "SELECT tenant, kind, records FROM audit_counts WHERE records > 0", "");
     while (db_next(db, rows)) {
         group = (struct group){.records = db_int(rows, 2)};

@@ -10,18 +10,17 @@ int64_t store_own_version(void)
 
 int64_t store_peek_version(const char *path)
 {
-    return db_peek(path, "SELECT MAX(version) FROM schema_versions");
+    return sqlite_peek(path, "SELECT MAX(version) FROM schema_versions");
 }
 
 int store_copy(struct store *store, const char *path, struct error *err)
 {
-    return db_copy(store->db, path, err);
+    return sqlite_copy(store->database, path, err);
 }
 
 int store_replace_contents(struct store *store, const struct store_contents *contents, struct error *err)
 {
-    struct db *db = store->db;
-    db_begin(db, false);
+    struct db *db = db_begin(store->database, DB_PLAIN);
     /* The sandboxes that stay keep their rows, on which their operations and idempotency keys hang. */
     db_run(db, "UPDATE sandboxes SET state = 'deleted'", "");
     for (size_t i = 0; i < contents->sandbox_count; i++)
@@ -42,8 +41,8 @@ int store_give_to_node(struct store *store, const char *node, struct error *err)
         "UPDATE sandboxes SET node = $1", "UPDATE snapshots SET node = $1", "UPDATE volumes SET node = $1",
         "UPDATE orders SET node = $1",    "UPDATE builds SET node = $1",
     };
-    db_begin(store->db, true);
+    struct db *db = db_begin(store->database, DB_SYNCED);
     for (size_t i = 0; i < ARRAY_SIZE(updates); i++)
-        db_run(store->db, updates[i], "s", node);
-    return db_commit(store->db, err);
+        db_run(db, updates[i], "s", node);
+    return db_commit(db, err);
 }

@@ -6,18 +6,20 @@
 #include "engine/store/internal.h"
 
 /* The 12 bits after a UUIDv7's version count the events of one millisecond. */
-void add_event(struct store *store, const struct lifecycle_event *event)
+void add_event(struct store *store, struct db *db, const struct lifecycle_event *event)
 {
     struct lifecycle_event added = *event;
-    store->event_serial = MAX(store->event_serial + 1, (uint64_t)clock_wall() << 12);
-    snprintf(added.id, sizeof(added.id), "%012" PRIx64 "7%03" PRIx64 "%.16s",
-             (store->event_serial >> 12) & 0xffffffffffff, store->event_serial & 0xfff,
-             id_new((char[ID_SIZE]){0}) + 16);
-    table_save(store->db, &lifecycle_table, &added);
-    db_run(store->db,
-           "INSERT INTO deliveries (webhook, event, attempts, due_at) "
-           "SELECT id, $1, 0, $2 FROM webhooks WHERE tenant = $3 AND enabled = 1 AND (kinds & $4) <> 0",
-           "sisi", added.id, id_time(added.id), added.tenant, added.kind);
+    uint64_t last = store->event_serial, serial;
+    do
+        serial = MAX(last + 1, (uint64_t)clock_wall() << 12);
+    while (!atomic_compare_exchange_weak(&store->event_serial, &last, serial));
+    snprintf(added.id, sizeof(added.id), "%012" PRIx64 "7%03" PRIx64 "%.16s", (serial >> 12) & 0xffffffffffff,
+             serial & 0xfff, id_new((char[ID_SIZE]){0}) + 16);
+    table_save(db, &lifecycle_table, &added);
+    db_run(db,
+           "INSERT INTO deliveries (webhook, event, attempts, due_at, node) "
+           "SELECT id, $1, 0, $2, $3 FROM webhooks WHERE tenant = $4 AND enabled = 1 AND (kinds & $5) <> 0",
+           "sissi", added.id, id_time(added.id), store->node, added.tenant, added.kind);
 }
 
 /* The page is found in an index alone. Every argument appears in each, so that one list of them serves all. */
@@ -34,8 +36,7 @@ int store_list_events(struct store *store, const struct history_query *query, st
                                              PAGE(OF_SANDBOX, "")};
     static char *queries[ARRAY_SIZE(conditions)];
     size_t which = 2U * !isempty(query->sandbox) + query->oldest_first;
-    struct db *db = store->db;
-    db_begin(db, false);
+    struct db *db = db_begin(store->database, DB_PLAIN);
     struct db_rows *rows = db_query(db, table_select(&lifecycle_table, conditions[which], &queries[which]), "ssiii",
                                     query->tenant, query->sandbox, query->kinds, query->limit, query->offset);
     *ret = table_load_all(db, &lifecycle_table, rows, ret_count);
@@ -44,8 +45,7 @@ int store_list_events(struct store *store, const struct history_query *query, st
 
 int store_prune_events(struct store *store, const char *before, int64_t keep, int64_t limit, struct error *err)
 {
-    struct db *db = store->db;
-    db_begin(db, false);
+    struct db *db = db_begin(store->database, DB_PLAIN);
     int64_t dropped =
         db_run(db, "DELETE FROM lifecycle_events WHERE id IN (SELECT id FROM lifecycle_events WHERE id < $1 LIMIT $2)",
                "si", before, limit);
@@ -64,19 +64,10 @@ int store_prune_events(struct store *store, const char *before, int64_t keep, in
 int store_list_webhooks(struct store *store, struct webhook_record **ret, size_t *ret_count, struct error *err)
 {
     static char *query;
-    struct db *db = store->db;
-    db_begin(db, false);
+    struct db *db = db_begin(store->database, DB_PLAIN);
     struct db_rows *rows = db_query(db, table_select(&webhook_table, "TRUE ORDER BY created_at, id", &query), "");
     *ret = table_load_all(db, &webhook_table, rows, ret_count);
     return db_commit(db, err);
-}
-
-static int64_t count_of(struct db *db, struct db_rows *rows)
-{
-    int64_t count = 0;
-    while (db_next(db, rows))
-        count = db_int(rows, 0);
-    return count;
 }
 
 static void check_room(struct db *db, const char *tenant)
@@ -84,7 +75,7 @@ static void check_room(struct db *db, const char *tenant)
     struct error why;
     error_format(&why, EDQUOT, false, "a tenant can have %d webhooks", WEBHOOKS_MAX);
     require_tenant(db, tenant);
-    if (count_of(db, db_query(db, "SELECT COUNT(*) FROM webhooks WHERE tenant = $1", "s", tenant)) >= WEBHOOKS_MAX)
+    if (db_number(db, db_query(db, "SELECT COUNT(*) FROM webhooks WHERE tenant = $1", "s", tenant)) >= WEBHOOKS_MAX)
         db_fail(db, why.code, why.message);
 }
 
@@ -111,8 +102,8 @@ static void load_changed(struct db *db, const struct webhook_change *change, str
 int store_change_webhook(struct store *store, const struct webhook_change *change, struct webhook_record *ret,
                          struct error *err)
 {
-    struct db *db = store->db;
-    db_begin(db, true);
+    struct db *db = db_begin(store->database, DB_SYNCED);
+    note_change(store, db, SHARED_WEBHOOKS, "");
     *ret = change->record;
     if (change->verb == WEBHOOK_ADD)
         check_room(db, ret->tenant);
@@ -136,12 +127,12 @@ static int forget_delivery(struct db *db, const char *webhook, const char *event
 }
 
 /* Returns false if the event has been pruned. */
-static bool load_next(struct db *db, const char *webhook, struct delivery *ret)
+static bool load_next(struct db *db, const char *webhook, const char *node, struct delivery *ret)
 {
     static char *query;
     struct db_rows *rows =
-        db_query(db, "SELECT event, attempts, due_at FROM deliveries WHERE webhook = $1 ORDER BY due_at, event LIMIT 1",
-                 "s", webhook);
+        db_query(db, "SELECT event, attempts, due_at FROM deliveries WHERE webhook = $1 AND node = $2 " "ORDER BY due_at, event LIMIT 1",
+                 "ss", webhook, node);
     while (db_next(db, rows)) {
         *ret = (struct delivery){.attempts = db_int(rows, 1), .due_at = db_int(rows, 2)};
         TEXT_COPY(ret->event.id, db_text(rows, 0));
@@ -154,16 +145,15 @@ static bool load_next(struct db *db, const char *webhook, struct delivery *ret)
 
 int store_read_backlog(struct store *store, const char *webhook, int64_t max, struct backlog *ret, struct error *err)
 {
-    struct db *db = store->db;
-    db_begin(db, false);
-    int64_t owed = count_of(db, db_query(db, "SELECT COUNT(*) FROM deliveries WHERE webhook = $1", "s", webhook));
+    struct db *db = db_begin(store->database, DB_PLAIN);
+    int64_t owed = db_number(db, db_query(db, "SELECT COUNT(*) FROM deliveries WHERE webhook = $1 AND node = $2", "ss", webhook, store->node));
     *ret = (struct backlog){.size = owed};
     if (owed > max)
         ret->size -= db_run(db,
                             "DELETE FROM deliveries WHERE webhook = $1 AND event IN "
-                            "(SELECT event FROM deliveries WHERE webhook = $1 ORDER BY event LIMIT $2)",
-                            "si", webhook, owed - max);
-    for (; ret->size > 0 && !load_next(db, webhook, &ret->next); ret->size--)
+                            "(SELECT event FROM deliveries WHERE webhook = $1 AND node = $2 ORDER BY event LIMIT $3)",
+                            "ssi", webhook, store->node, owed - max);
+    for (; ret->size > 0 && !load_next(db, webhook, store->node, &ret->next); ret->size--)
         forget_delivery(db, webhook, ret->next.event.id);
     ret->dropped = owed - ret->size;
     return db_commit(db, err);
@@ -172,8 +162,7 @@ int store_read_backlog(struct store *store, const char *webhook, int64_t max, st
 int store_settle_delivery(struct store *store, const char *webhook, const char *event, int64_t due_at,
                           struct error *err)
 {
-    struct db *db = store->db;
-    db_begin(db, false);
+    struct db *db = db_begin(store->database, DB_PLAIN);
     if (due_at == 0)
         forget_delivery(db, webhook, event);
     else

@@ -16,7 +16,7 @@ int store_list_webhooks(struct store *store, struct webhook_record **ret, size_t
 int store_change_webhook(struct store *store, const struct webhook_change *change, struct webhook_record *ret,
                          struct error *err);
 
-/* First drops the oldest beyond `max`. The next is the one that is due first. */
+/* Of what this node owes. First drops the oldest beyond `max`. The next is the one that is due first. */
 int store_read_backlog(struct store *store, const char *webhook, int64_t max, struct backlog *ret, struct error *err);
 /* With a `due_at` of 0, it is owed no longer. */
 int store_settle_delivery(struct store *store, const char *webhook, const char *event, int64_t due_at,

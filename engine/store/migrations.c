@@ -360,5 +360,9 @@ const char *const migrations[] = {
     "  PRIMARY KEY (webhook, event));"
     "CREATE INDEX deliveries_by_time ON deliveries (webhook, due_at, event);",
 
+    "ALTER TABLE sandboxes ADD COLUMN recovered_at BIGINT NOT NULL DEFAULT 0;"
+    "ALTER TABLE sandboxes ADD COLUMN recovered_from BIGINT NOT NULL DEFAULT 0;"
+    "ALTER TABLE deliveries ADD COLUMN node TEXT NOT NULL DEFAULT '';",
+
     NULL,
 };

@@ -8,6 +8,7 @@ static bool find_earlier(struct db *db, const char *tenant, const struct idempot
                          struct order_record *ret)
 {
     char id[ID_SIZE] = "";
+    db_lock(db, tenant, idempotency->key, false);
     struct db_rows *rows = db_query(db, "SELECT order_id, fingerprint FROM order_keys WHERE tenant = $1 AND key = $2",
                                     "ss", tenant, idempotency->key);
     while (db_next(db, rows)) {
@@ -26,17 +27,12 @@ static bool find_earlier(struct db *db, const char *tenant, const struct idempot
 int store_place_order(struct store *store, const struct order_record *order, const struct idempotency *idempotency,
                       const struct error *refusal, struct order_record *ret_earlier, struct error *err)
 {
-    struct db *db = store->db;
-    db_begin(db, false);
+    struct db *db = db_begin(store->database, DB_PLAIN);
     bool repeated = find_earlier(db, order->tenant, idempotency, ret_earlier);
     if (!repeated && refusal->code != 0)
         db_fail(db, refusal->code, refusal->message);
     if (!repeated) {
-        bool joined = false;
-        for (struct db_rows *rows = db_query(db, "SELECT 1 FROM orders WHERE id = $1", "s", order->id);
-             db_next(db, rows);)
-            joined = true;
-        if (!joined)
+        if (!db_any(db, db_query(db, "SELECT 1 FROM orders WHERE id = $1", "s", order->id)))
             table_save(db, &order_table, order);
         db_run(db,
                "INSERT INTO order_keys (tenant, key, fingerprint, order_id, created_at) VALUES ($1, $2, $3, $4, $5)",
@@ -48,17 +44,16 @@ int store_place_order(struct store *store, const struct order_record *order, con
 
 int store_save_order(struct store *store, const struct order_record *order, bool synced, struct error *err)
 {
-    db_begin(store->db, synced);
-    table_save(store->db, &order_table, order);
-    return db_commit(store->db, err);
+    struct db *db = db_begin(store->database, synced ? DB_SYNCED : DB_PLAIN);
+    table_save(db, &order_table, order);
+    return db_commit(db, err);
 }
 
 int store_list_open_orders(struct store *store, const char *node, struct order_record **ret, size_t *ret_count,
                            struct error *err)
 {
     static char *query;
-    struct db *db = store->db;
-    db_begin(db, false);
+    struct db *db = db_begin(store->database, DB_PLAIN);
     struct db_rows *rows = db_query(
         db, table_select(&order_table, "finished_at = 0 AND node = $1 ORDER BY created_at, id", &query), "s", node);
     *ret = table_load_all(db, &order_table, rows, ret_count);
@@ -87,8 +82,7 @@ int store_list_orders(struct store *store, const char *tenant, const char *id, c
 #define WANTED "(id = $1 OR sandbox = $2) AND tenant = $3"
 #define LATEST " ORDER BY created_at DESC LIMIT " HISTORY_MAX
     static char *query;
-    struct db *db = store->db;
-    db_begin(db, false);
+    struct db *db = db_begin(store->database, DB_PLAIN);
     struct db_rows *rows = db_query(db, table_select(&order_table, WANTED LATEST, &query), "sss", id, sandbox, tenant);
     *ret = table_load_all(db, &order_table, rows, ret_count);
 
@@ -105,7 +99,7 @@ int store_list_orders(struct store *store, const char *tenant, const char *id, c
 
 int store_prune_orders(struct store *store, int64_t before, struct error *err)
 {
-    db_begin(store->db, false);
-    db_run(store->db, "DELETE FROM orders WHERE finished_at > 0 AND finished_at < $1", "i", before);
-    return db_commit(store->db, err);
+    struct db *db = db_begin(store->database, DB_PLAIN);
+    db_run(db, "DELETE FROM orders WHERE finished_at > 0 AND finished_at < $1", "i", before);
+    return db_commit(db, err);
 }

@@ -29,8 +29,7 @@ static void save_events(struct db *db, const struct secret_event *events, size_t
 int store_list_secrets(struct store *store, struct secret_record **ret, size_t *ret_count, struct error *err)
 {
     static char *query;
-    struct db *db = store->db;
-    db_begin(db, false);
+    struct db *db = db_begin(store->database, DB_PLAIN);
     *ret = table_load_all(db, &secret_table, db_query(db, table_select(&secret_table, "TRUE", &query), ""), ret_count);
     return db_commit(db, err);
 }
@@ -38,19 +37,21 @@ int store_list_secrets(struct store *store, struct secret_record **ret, size_t *
 int store_put_secret(struct store *store, const struct secret_record *secret, const struct secret_event *event,
                      struct error *err)
 {
-    struct db *db = store->db;
-    db_begin(db, true);
+    struct db *db = db_begin(store->database, DB_SYNCED);
     require_tenant(db, secret->tenant);
+    note_change(store, db, SHARED_SECRETS, "");
+    if (secret->version > 1 && !db_any(db, db_query(db, "SELECT 1 FROM secrets WHERE id = $1", "s", secret->id)))
+        db_fail(db, ENOENT, "there is no such secret");
     if (table_save(db, &secret_table, secret) == 0)
-        db_fail(db, ESTALE, "another node has changed the secret");
+        db_fail(db, EAGAIN, "another request has just changed the secret: try again");
     save_events(db, event, 1);
     return db_commit(db, err);
 }
 
 int store_delete_secret(struct store *store, const struct secret_event *event, struct error *err)
 {
-    struct db *db = store->db;
-    db_begin(db, true);
+    struct db *db = db_begin(store->database, DB_SYNCED);
+    note_change(store, db, SHARED_SECRETS, "");
     db_run(db, "DELETE FROM secrets WHERE id = $1", "s", event->secret);
     save_events(db, event, 1);
     db_run(db,
@@ -62,17 +63,16 @@ int store_delete_secret(struct store *store, const struct secret_event *event, s
 
 int store_add_secret_events(struct store *store, const struct secret_event *events, size_t count, struct error *err)
 {
-    db_begin(store->db, false);
-    save_events(store->db, events, count);
-    return db_commit(store->db, err);
+    struct db *db = db_begin(store->database, DB_PLAIN);
+    save_events(db, events, count);
+    return db_commit(db, err);
 }
 
 int store_list_secret_events(struct store *store, const char *tenant, const char *id, const char *name,
                              struct secret_event **ret, size_t *ret_count, struct error *err)
 {
     static char *query;
-    struct db *db = store->db;
-    db_begin(db, false);
+    struct db *db = db_begin(store->database, DB_PLAIN);
     const char *sql = table_select(&secret_event_table,
                                    "secret = COALESCE($1, (SELECT secret FROM secret_events WHERE tenant = $2 AND "
                                    "kind = 'deleted' AND name = $3 ORDER BY id DESC LIMIT 1)) AND tenant = $2",

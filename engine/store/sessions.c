@@ -30,6 +30,7 @@ static bool renew_earlier(struct db *db, struct session_record *session)
 {
     static char *query;
     struct session_record earlier;
+    db_lock(db, session->tenant, session->key, false);
     const char *sql = table_select(&session_table, "tenant = $1 AND key = $2", &query);
     if (!load_one(db, db_query(db, sql, "ss", session->tenant, session->key), &earlier))
         return false;
@@ -65,8 +66,7 @@ static void give_number(struct db *db, struct session_record *session)
 int store_put_session(struct store *store, struct session_record *session, const struct error *refusal,
                       struct error *err)
 {
-    struct db *db = store->db;
-    db_begin(db, false);
+    struct db *db = db_begin(store->database, DB_PLAIN);
     bool repeated = renew_earlier(db, session);
     if (!repeated && refusal)
         db_fail(db, refusal->code, refusal->message);
@@ -79,17 +79,16 @@ int store_put_session(struct store *store, struct session_record *session, const
 
 int store_find_session(struct store *store, struct session_record *session, struct error *err)
 {
-    db_begin(store->db, false);
-    load_wanted(store->db, session);
-    return db_commit(store->db, err);
+    struct db *db = db_begin(store->database, DB_PLAIN);
+    load_wanted(db, session);
+    return db_commit(db, err);
 }
 
 int store_list_sessions(struct store *store, const char *tenant, const char *sandbox, const char *kind, int64_t below,
                         int64_t limit, struct session_record **ret, size_t *ret_count, struct error *err)
 {
     static char *query;
-    struct db *db = store->db;
-    db_begin(db, false);
+    struct db *db = db_begin(store->database, DB_PLAIN);
     const char *sql = table_select(
         &session_table,
         "tenant = $1 AND sandbox = $2 AND kind = COALESCE($3, kind) AND number < $4 ORDER BY number DESC LIMIT $5",
@@ -106,8 +105,7 @@ int store_list_sessions(struct store *store, const char *tenant, const char *san
 
 int store_revoke_session(struct store *store, struct session_record *session, struct error *err)
 {
-    struct db *db = store->db;
-    db_begin(db, true);
+    struct db *db = db_begin(store->database, DB_SYNCED);
     db_run(db,
            "UPDATE sessions SET state = 'revoked', token_digest = '', command = '{}', changed_at = $1 "
            "WHERE id = $2 AND state <> 'revoked'",
@@ -118,8 +116,7 @@ int store_revoke_session(struct store *store, struct session_record *session, st
 
 int store_claim_session(struct store *store, const char *id, char slot[static SLOT_SIZE], struct error *err)
 {
-    struct db *db = store->db;
-    db_begin(db, false);
+    struct db *db = db_begin(store->database, DB_PLAIN);
     bool first = db_run(db, "UPDATE sessions SET slot = $1 WHERE id = $2 AND slot = ''", "ss", slot, id) > 0;
     slot[0] = '\0';
     for (struct db_rows *rows = db_query(db, "SELECT slot FROM sessions WHERE id = $1", "s", id); db_next(db, rows);)
@@ -130,18 +127,17 @@ int store_claim_session(struct store *store, const char *id, char slot[static SL
 
 int store_count_attachment(struct store *store, const char *id, struct error *err)
 {
-    db_begin(store->db, false);
-    db_run(store->db,
+    struct db *db = db_begin(store->database, DB_PLAIN);
+    db_run(db,
            "UPDATE sessions SET attachments = attachments + 1, command = '{}', changed_at = $1, "
            "state = CASE state WHEN 'pending' THEN 'used' ELSE state END WHERE id = $2",
            "is", clock_wall(), id);
-    return db_commit(store->db, err);
+    return db_commit(db, err);
 }
 
 int store_close_session(struct store *store, const char *id, const struct error *why, struct error *err)
 {
-    struct db *db = store->db;
-    db_begin(db, false);
+    struct db *db = db_begin(store->database, DB_PLAIN);
     if (why->code != 0)
         db_run(db,
                "UPDATE sessions SET state = 'failed', command = '{}', code = $1, failure = $2, changed_at = $3 "
@@ -154,8 +150,7 @@ int store_close_session(struct store *store, const char *id, const struct error 
 
 int store_prune_sessions(struct store *store, struct error *err)
 {
-    struct db *db = store->db;
-    db_begin(db, false);
+    struct db *db = db_begin(store->database, DB_PLAIN);
     db_run(db, "DELETE FROM sessions WHERE expires_at <= $1", "i", clock_wall());
     db_run(db,
            "UPDATE sessions SET state = 'closed', command = '{}' WHERE state = 'pending' AND "

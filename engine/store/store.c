@@ -3,30 +3,34 @@
 #include "common/clock.h"
 #include "engine/store/internal.h"
 #include "engine/store/migrations.h"
+#include <inttypes.h>
 
-static int migrate(struct db *db, struct error *err)
+/* Each list of scripts has a table that says how many of them have run. */
+static void migrate(struct db *db, const char *const *scripts, const char *table, const char *latest)
 {
-    db_begin(db, true);
-    db_run_script(
-        db, "CREATE TABLE IF NOT EXISTS schema_versions (version BIGINT PRIMARY KEY, applied_at BIGINT NOT NULL)");
-    int64_t version = 0, known = (int64_t)strv_length((char *const *)migrations);
-    for (struct db_rows *rows = db_query(db, "SELECT MAX(version) FROM schema_versions", ""); db_next(db, rows);)
-        version = db_int(rows, 0);
+    cleanup_free char *create =
+        xasprintf("CREATE TABLE IF NOT EXISTS %s (version BIGINT PRIMARY KEY, applied_at BIGINT NOT NULL)", table);
+    db_run_script(db, create);
+    int64_t version = db_number(db, db_query(db, latest, "")), known = (int64_t)strv_length((char *const *)scripts);
     if (version > known)
         db_fail(db, ENOTSUP, "the database was written by a newer alcove: upgrade this one");
     for (; version < known; version++) {
-        db_run_script(db, migrations[version]);
-        db_run(db, "INSERT INTO schema_versions VALUES ($1, $2)", "ii", version + 1, clock_wall());
+        cleanup_free char *note =
+            xasprintf("INSERT INTO %s VALUES (%" PRId64 ", %" PRId64 ")", table, version + 1, clock_wall());
+        db_run_script(db, scripts[version]);
+        db_run_script(db, note);
     }
-    return db_commit(db, err);
 }
 
-int store_open(const char *path, struct store **ret, struct error *err)
+/* Takes the store. */
+static int bring_up_to_date(struct store *store, struct store **ret, struct error *err)
 {
-    struct store *store = xzalloc(sizeof(*store));
-    int r = db_open(path, &store->db, err);
-    if (r >= 0)
-        r = migrate(store->db, err);
+    struct db *db = db_begin(store->database, DB_SYNCED);
+    db_lock(db, "schema", "", false);
+    migrate(db, migrations, "schema_versions", "SELECT MAX(version) FROM schema_versions");
+    if (store->shared)
+        migrate(db, cluster_migrations, "cluster_versions", "SELECT MAX(version) FROM cluster_versions");
+    int r = db_commit(db, err);
     if (r < 0)
         store_close(store);
     else
@@ -34,14 +38,44 @@ int store_open(const char *path, struct store **ret, struct error *err)
     return r;
 }
 
+int store_open(const char *path, struct store **ret, struct error *err)
+{
+    struct database *database;
+    int r = sqlite_open(path, &database, err);
+    if (r < 0)
+        return r;
+    struct store *store = xzalloc(sizeof(*store));
+    store->database = database;
+    return bring_up_to_date(store, ret, err);
+}
+
+int store_check_url(const char *url, struct error *err)
+{
+    return postgres_check_url(url, err);
+}
+
+int store_open_shared(const char *url, size_t connections, struct store **ret, struct error *err)
+{
+    struct store *store = xzalloc(sizeof(*store));
+    *store = (struct store){.database = postgres_open(url, connections), .shared = true, .connections = connections};
+    return bring_up_to_date(store, ret, err);
+}
+
 void store_close(struct store *store)
 {
     if (store)
-        db_close(store->db);
+        database_close(store->database);
     free(store);
 }
 
-static void save_sandbox(struct db *db, const struct sandbox_record *sandbox)
+void stored_snapshot_done(struct stored_snapshot *snapshot)
+{
+    snapshot_record_done(&snapshot->record);
+    free(TAKE(snapshot->manifest));
+    free(TAKE(snapshot->receipt));
+}
+
+void save_sandbox(struct db *db, const struct sandbox_record *sandbox)
 {
     struct sandbox_record saved = *sandbox;
     /* Variables and policies often hold secrets, and nobody needs those of a deleted sandbox. */
@@ -52,10 +86,10 @@ static void save_sandbox(struct db *db, const struct sandbox_record *sandbox)
         db_fail(db, ESTALE, "another node has taken the sandbox over");
 }
 
-static void save_snapshot(struct db *db, const struct stored_snapshot *snapshot)
+static void save_snapshot(const struct store *store, struct db *db, const struct stored_snapshot *snapshot)
 {
     if (snapshot->record.kind == SNAPSHOT_TEMPLATE)
-        retag_template(db, &snapshot->record, snapshot->record.tags, false);
+        retag_template(store, db, &snapshot->record, snapshot->record.tags, false);
     table_save(db, &snapshot_table, snapshot);
 }
 
@@ -64,6 +98,7 @@ static bool find_earlier(struct db *db, const char *tenant, const struct idempot
                          struct sandbox_record *ret)
 {
     char id[ID_SIZE] = "";
+    db_lock(db, tenant, idempotency->key, false);
     struct db_rows *rows =
         db_query(db, "SELECT sandbox, fingerprint FROM idempotency_keys WHERE tenant = $1 AND key = $2", "ss", tenant,
                  idempotency->key);
@@ -86,9 +121,10 @@ int store_begin_operation(struct store *store, const struct operation_record *op
                           const struct sandbox_record *sandbox, const struct idempotency *idempotency,
                           struct sandbox_record *ret_earlier, struct error *err)
 {
-    struct db *db = store->db;
-    db_begin(db, false);
+    struct db *db = db_begin(store->database, DB_PLAIN);
     bool repeated = idempotency->key && find_earlier(db, sandbox->tenant, idempotency, ret_earlier);
+    if (!repeated)
+        check_claim(store, db, sandbox->tenant, sandbox->id, &operation->claim);
     if (sandbox->state == STATE_CREATING)
         require_tenant(db, sandbox->tenant);
     if (!repeated) {
@@ -99,6 +135,10 @@ int store_begin_operation(struct store *store, const struct operation_record *op
                "ssssii", operation->id, sandbox->tenant, sandbox->id, operation->kind, clock_wall(),
                (int64_t)(operation->order != NULL));
     }
+    const int64_t *wants = operation->claim.wants.of;
+    if (!repeated && store->shared && operation->claim.limited)
+        db_run(db, "UPDATE operations SET cpus = $1, memory_mib = $2, snapshots = $3 WHERE id = $4", "iiis",
+               wants[QUOTA_CPUS], wants[QUOTA_MEMORY_MIB], wants[QUOTA_SNAPSHOTS], operation->id);
     if (!repeated && idempotency->key)
         db_run(
             db,
@@ -112,13 +152,12 @@ int store_finish_operation(struct store *store, const struct operation_record *o
                            const struct sandbox_record *sandbox, const char *failure, bool release_key,
                            struct error *err)
 {
-    struct db *db = store->db;
-    db_begin(db, operation->synced && !failure);
+    struct db *db = db_begin(store->database, operation->synced && !failure ? DB_SYNCED : DB_PLAIN);
     save_sandbox(db, sandbox);
     if (operation->snapshot && !failure)
-        save_snapshot(db, operation->snapshot);
+        save_snapshot(store, db, operation->snapshot);
     if (operation->event.kind != 0 && !failure)
-        add_event(store, &operation->event);
+        add_event(store, db, &operation->event);
     db_run(db, "UPDATE operations SET state = $1, failure = $2, finished_at = $3 WHERE id = $4", "ssis",
            failure ? "failed" : "succeeded", failure, clock_wall(), operation->id);
     if (operation->order && !failure)
@@ -131,8 +170,7 @@ int store_finish_operation(struct store *store, const struct operation_record *o
 int store_recover(struct store *store, const char *node, struct sandbox_record **ret, size_t *ret_count,
                   struct error *err)
 {
-    struct db *db = store->db;
-    db_begin(db, false);
+    struct db *db = db_begin(store->database, DB_PLAIN);
     db_run(db,
            "UPDATE operations SET state = 'failed', failure = 'the server stopped', finished_at = $1 "
            "WHERE state = 'running' AND sandbox IN (SELECT id FROM sandboxes WHERE node = $2)",
@@ -151,8 +189,7 @@ int store_list_snapshots(struct store *store, const char *node, struct stored_sn
                          struct error *err)
 {
     static char *query;
-    struct db *db = store->db;
-    db_begin(db, false);
+    struct db *db = db_begin(store->database, DB_PLAIN);
     struct db_rows *rows =
         db_query(db, table_select(&snapshot_table, "node = $1 ORDER BY created_at, id", &query), "s", node);
     *ret = table_load_all(db, &snapshot_table, rows, ret_count);
@@ -161,67 +198,67 @@ int store_list_snapshots(struct store *store, const char *node, struct stored_sn
 
 int store_list_receipts(struct store *store, const char *node, char ***ret, struct error *err)
 {
-    struct db *db = store->db;
-    db_begin(db, false);
-    struct db_rows *rows =
-        db_query(db, "SELECT receipt FROM snapshots WHERE node = $1 AND receipt IS NOT NULL", "s", node);
-    for (*ret = xzalloc(sizeof(char *)); db_next(db, rows);)
-        strv_push(ret, xstrdup(db_text(rows, 0)));
+    struct db *db = db_begin(store->database, DB_PLAIN);
+    *ret = db_texts(db, db_query(db, "SELECT receipt FROM snapshots WHERE node = $1 AND receipt IS NOT NULL", "s", node));
     return db_commit(db, err);
 }
 
 int store_set_copies(struct store *store, const char *snapshot, const char *manifest, const char *receipt,
                      struct error *err)
 {
-    db_begin(store->db, true);
-    db_run(store->db, "UPDATE snapshots SET manifest = $1, receipt = $2, updated_at = $3 WHERE id = $4", "ssis",
-           manifest, receipt, clock_wall(), snapshot);
-    return db_commit(store->db, err);
+    struct db *db = db_begin(store->database, DB_SYNCED);
+    db_run(db, "UPDATE snapshots SET manifest = $1, receipt = $2, updated_at = $3 WHERE id = $4 AND $5 IN ('', node)",
+           "ssiss", manifest, receipt, clock_wall(), snapshot, store->node);
+    return db_commit(db, err);
 }
 
 int store_delete_snapshots(struct store *store, char *const *ids, struct error *err)
 {
-    db_begin(store->db, true);
-    for (; *ids; ids++) {
-        db_run(store->db, "DELETE FROM snapshots WHERE id = $1", "s", *ids);
-        db_run(store->db, "DELETE FROM warm_rules WHERE snapshot = $1", "s", *ids);
-    }
-    return db_commit(store->db, err);
+    struct db *db = db_begin(store->database, DB_SYNCED);
+    for (; *ids; ids++)
+        if (db_run(db, "DELETE FROM snapshots WHERE id = $1 AND ($2 = '' OR (node = $2 AND kind <> 'template'))", "ss",
+                   *ids, store->node) > 0)
+            db_run(db, "DELETE FROM warm_rules WHERE snapshot = $1", "s", *ids);
+    return db_commit(db, err);
 }
 
 int store_disown_snapshot(struct store *store, const char *id, struct error *err)
 {
-    db_begin(store->db, true);
-    db_run(store->db, "UPDATE snapshots SET kind = 'passing' WHERE id = $1", "s", id);
-    return db_commit(store->db, err);
+    struct db *db = db_begin(store->database, DB_SYNCED);
+    cleanup_strv char **tenants =
+        db_texts(db, db_query(db, "SELECT tenant FROM snapshots WHERE id = $1 AND kind = 'template'", "s", id));
+    if (tenants[0])
+        note_change(store, db, SHARED_TEMPLATES, tenants[0]);
+    db_run(db, "UPDATE snapshots SET kind = 'passing' WHERE id = $1", "s", id);
+    return db_commit(db, err);
 }
 
 int store_delete_template(struct store *store, const char *tenant, const char *template_id, const char *name,
                           struct error *err)
 {
-    db_begin(store->db, true);
-    db_run(store->db, "DELETE FROM template_entries WHERE tenant = $1 AND name = $2", "ss", tenant, name);
-    db_run(store->db, "UPDATE snapshots SET kind = 'passing' WHERE template_id = $1 AND tenant = $2", "ss", template_id,
+    struct db *db = db_begin(store->database, DB_SYNCED);
+    note_change(store, db, SHARED_TEMPLATES, tenant);
+    db_run(db, "DELETE FROM template_entries WHERE tenant = $1 AND name = $2", "ss", tenant, name);
+    db_run(db, "UPDATE snapshots SET kind = 'passing' WHERE template_id = $1 AND tenant = $2", "ss", template_id,
            tenant);
-    return db_commit(store->db, err);
+    return db_commit(db, err);
 }
 
 int store_find_runtime(struct store *store, const char *node, char **ret, struct error *err)
 {
-    db_begin(store->db, false);
-    struct db_rows *rows = db_query(store->db,
+    struct db *db = db_begin(store->database, DB_PLAIN);
+    struct db_rows *rows = db_query(db,
                                     "SELECT runtime FROM sandboxes WHERE node = $1 AND state <> 'deleted' "
                                     "UNION SELECT runtime FROM snapshots WHERE node = $1 AND kind = 'template' LIMIT 1",
                                     "s", node);
-    while (db_next(store->db, rows))
+    while (db_next(db, rows))
         *ret = xstrdup(db_text(rows, 0));
-    return db_commit(store->db, err);
+    return db_commit(db, err);
 }
 
 int store_prune(struct store *store, int64_t before, struct error *err)
 {
-    struct db *db = store->db;
-    db_begin(db, false);
+    struct db *db = db_begin(store->database, DB_PLAIN);
     db_run(db, "DELETE FROM sandboxes WHERE state = 'deleted' AND updated_at < $1", "i", before);
     db_run(db, "DELETE FROM operations WHERE finished_at < $1", "i", before);
     db_run(db, "DELETE FROM idempotency_keys WHERE created_at < $1", "i", before);

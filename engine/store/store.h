@@ -1,5 +1,6 @@
 /* All that is stored, behind whole transactions. Calls block and may come from any thread. The SQL keeps to what
- * SQLite and PostgreSQL share. A write survives the death of the server; one marked "synced" also a power cut. */
+ * SQLite and PostgreSQL share. A write survives the death of the server; one marked "synced" also a power cut.
+ * In a cluster, any call may fail with -EAGAIN, and has then written nothing. */
 #pragma once
 
 #include "engine/build/record.h"
@@ -7,6 +8,7 @@
 #include "engine/order/record.h"
 #include "engine/record.h"
 #include "engine/secret/record.h"
+#include "engine/tenant/claim.h"
 
 struct store;
 
@@ -16,12 +18,15 @@ struct stored_snapshot {
     char *receipt;  /* NULL until object storage has all of it. */
 };
 
+void stored_snapshot_done(struct stored_snapshot *snapshot);
+
 struct operation_record {
     char id[ID_SIZE];
     const char *kind;
     const char *order;                      /* The id of the one that it is a part of, or NULL. */
     bool synced;                            /* Its result is. */
     const struct stored_snapshot *snapshot; /* One that it made, to store with its success. */
+    struct quota_claim claim; /* In a cluster, it begins only if this fits, and holds it until its end. */
     struct lifecycle_event event;           /* Likewise, unless its kind is 0. It gets its id from the store. */
 };
 
@@ -32,6 +37,9 @@ struct idempotency {
 
 /* Creates the database, or migrates an older one. */
 int store_open(const char *path, struct store **ret, struct error *err);
+/* The same for a cluster's, in PostgreSQL. nodes.h says how to join that. */
+int store_open_shared(const char *url, size_t connections, struct store **ret, struct error *err);
+int store_check_url(const char *url, struct error *err);
 void store_close(struct store *store);
 
 /* Stores an operation as open, and the sandbox as it should be found after a crash.

@@ -6,6 +6,8 @@
 #include "engine/store/store.h"
 #include "engine/volume/record.h"
 #include "engine/warm/record.h"
+#include "engine/cluster/node.h"
+#include <pthread.h>
 
 enum type {
     TYPE_ARRAY,
@@ -50,6 +52,7 @@ struct table {
 #define AUDIT(name, type, member) COLUMN(struct audit_record, name, type, member)
 #define LIFECYCLE(name, type, member) COLUMN(struct lifecycle_event, name, type, member)
 #define WEBHOOK(name, type, member) COLUMN(struct webhook_record, name, type, member)
+#define NODE(name, type, member) COLUMN(struct node_record, name, type, member)
 #define MAKEUP(OF)                                                                                          \
     OF("runtime", ARRAY, makeup.runtime), OF("template_digest", ARRAY, makeup.template_digest),             \
         OF("envd_digest", ARRAY, makeup.envd_digest), OF("cpus", INT, makeup.resources.cpus),               \
@@ -98,6 +101,8 @@ static const struct column sandbox_columns[] = {
     SANDBOX("commanded_at", INT, commanded_at),
     SANDBOX("rewinds", INT, rewinds),
     SANDBOX("time_left", INT, time_left),
+    SANDBOX("recovered_at", INT, recovered_at),
+    SANDBOX("recovered_from", INT, recovered_from),
     {0},
 };
 
@@ -319,6 +324,29 @@ static const struct column webhook_columns[] = {
     WEBHOOK("enabled", BOOL, enabled), WEBHOOK("created_at", INT, created_at), {0},
 };
 
+static const struct column node_columns[] = {
+    NODE("id", ARRAY, id),
+    NODE("name", ARRAY, name),
+    NODE("address", ARRAY, address),
+    NODE("runtime", ARRAY, runtime),
+    NODE("architecture", ARRAY, architecture),
+    NODE("cpu_class", ARRAY, cpu_class),
+    NODE("state", ARRAY, state),
+    NODE("term", INT, term),
+    NODE("beat", INT, beat),
+    NODE("lease", INT, lease),
+    NODE("joined_at", INT, joined_at),
+    NODE("cpus", INT, cpus),
+    NODE("memory_mib", INT, memory_mib),
+    NODE("spare_mib", INT, spare_mib),
+    NODE("promised_mib", INT, promised_mib),
+    NODE("overcommit", INT, overcommit),
+    NODE("places", INT, places),
+    NODE("sandboxes", INT, sandboxes),
+    NODE("templates", ARRAY, templates),
+    {0},
+};
+
 static const char *const kinds[] = {
     [SNAPSHOT_PASSING] = "passing",   [SNAPSHOT_AUTOMATIC] = "automatic",   [SNAPSHOT_RESTING] = "resting",
     [SNAPSHOT_TEMPLATE] = "template", [SNAPSHOT_CHECKPOINT] = "checkpoint", [SNAPSHOT_LAYER] = "layer",
@@ -339,7 +367,15 @@ struct table tenant_table = {"tenants", tenant_columns, sizeof(struct tenant_rec
 struct table key_table = {"api_keys", key_columns, sizeof(struct key_record), "FALSE", NULL};
 struct table audit_table = {"audit_records", audit_columns, sizeof(struct audit_record), "FALSE", NULL};
 struct table webhook_table = {"webhooks", webhook_columns, sizeof(struct webhook_record), "TRUE", NULL};
+struct table node_table = {"nodes", node_columns, sizeof(struct node_record), "TRUE", NULL};
 struct table lifecycle_table = {"lifecycle_events", lifecycle_columns, sizeof(struct lifecycle_event), "FALSE", NULL};
+
+static pthread_mutex_t composing = PTHREAD_MUTEX_INITIALIZER; /* Guards the statements that are kept. */
+
+const char *snapshot_kind_name(enum snapshot_kind kind)
+{
+    return kinds[kind];
+}
 
 static char *compose_save(const struct table *table)
 {
@@ -388,8 +424,10 @@ static void bind_field(struct db *db, struct db_rows *rows, int number, enum typ
 
 int table_save(struct db *db, struct table *table, const void *record)
 {
+    pthread_mutex_lock(&composing);
     if (!table->save)
         table->save = compose_save(table);
+    pthread_mutex_unlock(&composing);
     struct db_rows *rows = db_prepare(db, table->save);
     int number = 1;
     db_bind_int(db, rows, number, clock_wall());
@@ -398,14 +436,21 @@ int table_save(struct db *db, struct table *table, const void *record)
     return db_execute(db, rows);
 }
 
-const char *table_select(const struct table *table, const char *condition, char **kept)
+static char *compose_select(const struct table *table, const char *condition)
 {
-    if (*kept)
-        return *kept;
     cleanup_buf struct buf names = {0};
     for (const struct column *column = table->columns; column->name; column++)
         buf_printf(&names, "%s%s", names.size > 0 ? ", " : "", column->name);
-    return *kept = xasprintf("SELECT %s FROM %s WHERE %s", buf_string(&names), table->name, condition);
+    return xasprintf("SELECT %s FROM %s WHERE %s", buf_string(&names), table->name, condition);
+}
+
+const char *table_select(const struct table *table, const char *condition, char **kept)
+{
+    pthread_mutex_lock(&composing);
+    if (!*kept)
+        *kept = compose_select(table, condition);
+    pthread_mutex_unlock(&composing);
+    return *kept;
 }
 
 /* Returns false if the value makes no sense. */

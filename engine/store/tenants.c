@@ -24,21 +24,14 @@ static int commit_with_roster(struct db *db, struct roster *ret, struct error *e
 
 int store_read_roster(struct store *store, struct roster *ret, struct error *err)
 {
-    db_begin(store->db, false);
-    return commit_with_roster(store->db, ret, err);
-}
-
-static bool any(struct db *db, struct db_rows *rows)
-{
-    bool found = false;
-    while (db_next(db, rows))
-        found = true;
-    return found;
+    struct db *db = db_begin(store->database, DB_PLAIN);
+    return commit_with_roster(db, ret, err);
 }
 
 void require_tenant(struct db *db, const char *id)
 {
-    if (!any(db, db_query(db, "SELECT 1 FROM tenants WHERE id = $1 AND deleted_at = 0", "s", id)))
+    db_lock(db, "tenant", id, true);
+    if (!db_any(db, db_query(db, "SELECT 1 FROM tenants WHERE id = $1 AND deleted_at = 0", "s", id)))
         db_fail(db, ENOENT, "the tenant has been deleted");
 }
 
@@ -57,7 +50,7 @@ static void delete_tenant(struct db *db, const char *id)
     };
     cleanup_buf struct buf owned = {0};
     for (size_t i = 0; i < ARRAY_SIZE(kinds); i++)
-        if (any(db, db_query(db, kinds[i].query, "s", id)))
+        if (db_any(db, db_query(db, kinds[i].query, "s", id)))
             buf_printf(&owned, "%s%s", owned.size > 0 ? ", " : "the tenant still has ", kinds[i].what);
     if (owned.size > 0)
         db_fail(db, EBUSY, buf_string(&owned));
@@ -68,7 +61,7 @@ static void delete_tenant(struct db *db, const char *id)
 static void add_key(struct db *db, const struct key_record *key)
 {
     require_tenant(db, key->tenant);
-    if (any(db, db_query(db, "SELECT 1 FROM api_keys WHERE tenant = $1 AND name = $2", "ss", key->tenant, key->name)))
+    if (db_any(db, db_query(db, "SELECT 1 FROM api_keys WHERE tenant = $1 AND name = $2", "ss", key->tenant, key->name)))
         db_fail(db, EBUSY, "the tenant has a key of that name already");
     table_save(db, &key_table, key);
 }
@@ -83,12 +76,14 @@ static int rotate_key(struct db *db, const struct key_record *key)
 
 int store_change_roster(struct store *store, const struct roster_change *change, struct roster *ret, struct error *err)
 {
-    struct db *db = store->db;
     int keys = 1;
-    db_begin(db, true);
+    struct db *db = db_begin(store->database, DB_SYNCED);
+    if (change->verb == ROSTER_DELETE_TENANT)
+        db_lock(db, "tenant", change->tenant.id, false);
+    note_change(store, db, SHARED_ROSTER, "");
     switch (change->verb) {
     case ROSTER_ADD_TENANT:
-        if (any(db, db_query(db, "SELECT 1 FROM tenants WHERE name = $1", "s", change->tenant.name)))
+        if (db_any(db, db_query(db, "SELECT 1 FROM tenants WHERE name = $1", "s", change->tenant.name)))
             db_fail(db, EBUSY, "there is a tenant of that name already");
         table_save(db, &tenant_table, &change->tenant);
         break;
@@ -117,9 +112,9 @@ int store_change_roster(struct store *store, const struct roster_change *change,
 
 int store_put_key(struct store *store, const char *tenant_name, const struct key_record *key, struct error *err)
 {
-    struct db *db = store->db;
     char id[ID_SIZE];
-    db_begin(db, true);
+    struct db *db = db_begin(store->database, DB_SYNCED);
+    note_change(store, db, SHARED_ROSTER, "");
     db_run(db, "INSERT INTO tenants (id, name, created_at) VALUES ($1, $2, $3) ON CONFLICT (name) DO NOTHING", "ssi",
            id_new(id), tenant_name, clock_wall());
     db_run(db,
@@ -132,9 +127,8 @@ int store_put_key(struct store *store, const char *tenant_name, const struct key
 
 int store_find_tenant(struct store *store, const char *name, char ret_id[static ID_SIZE], struct error *err)
 {
-    struct db *db = store->db;
     bool found = false;
-    db_begin(db, false);
+    struct db *db = db_begin(store->database, DB_PLAIN);
     for (struct db_rows *rows = db_query(db, "SELECT id FROM tenants WHERE name = $1", "s", name); db_next(db, rows);) {
         text_copy(ret_id, ID_SIZE, db_text(rows, 0));
         found = true;

@@ -13,7 +13,7 @@
 
 EMBED_FILE(base_recipe, BASE_RECIPE_PATH);
 
-static char *base_key(char key[static DIGEST_SIZE])
+char *template_base_key(char key[static DIGEST_SIZE])
 {
     return digest_of(base_recipe, strlen(base_recipe), key);
 }
@@ -25,7 +25,7 @@ static char *registries_path(const char *cache_dir, const char *digest)
 
 static bool look_up(struct template *template, const char *cache_dir)
 {
-    if (!recipe_find(cache_dir, base_key((char[DIGEST_SIZE]){0}), template->digest))
+    if (!recipe_find(cache_dir, template_base_key((char[DIGEST_SIZE]){0}), template->digest))
         return false;
     cleanup_free char *image = recipe_image_path(cache_dir, template->digest);
     cleanup_free char *registries = registries_path(cache_dir, template->digest);
@@ -57,7 +57,7 @@ static int build(const char *cache_dir, const char *work_dir, struct error *err)
     if (r >= 0)
         r = run_recipe(work_dir, output, listed, err);
     if (r >= 0)
-        r = recipe_keep(cache_dir, base_key((char[DIGEST_SIZE]){0}), output, digest, err);
+        r = recipe_keep(cache_dir, template_base_key((char[DIGEST_SIZE]){0}), output, digest, err);
     if (r < 0)
         return r;
     cleanup_free char *registries = registries_path(cache_dir, digest);
@@ -100,14 +100,24 @@ int template_registries(const struct template *template, const char *cache_dir, 
     return file_read(AT_FDCWD, path, ret, err);
 }
 
-static char *pinned_path(const struct datadir *datadir, const char *digest)
+int template_keep_registries(const struct template *template, const char *cache_dir, const char *registries,
+                             struct error *err)
+{
+    cleanup_free char *path = registries_path(cache_dir, template->digest), *images = xasprintf("%s/images", cache_dir);
+    if (access(path, F_OK) == 0)
+        return 0;
+    int r = dir_make(images, 0755, (uid_t)-1, (gid_t)-1, err);
+    return r < 0 ? r : file_replace(path, 0644, registries, strlen(registries), err);
+}
+
+char *template_pinned_path(const struct datadir *datadir, const char *digest)
 {
     return xasprintf("%s/" DATA_TEMPLATES "/%s.ext4", datadir->path, digest);
 }
 
 char *template_image(const struct datadir *datadir, const char *cache_dir, const char *digest)
 {
-    cleanup_free char *pinned = pinned_path(datadir, digest);
+    cleanup_free char *pinned = template_pinned_path(datadir, digest);
     return access(pinned, F_OK) == 0 ? TAKE(pinned) : recipe_image_path(cache_dir, digest);
 }
 
@@ -131,7 +141,7 @@ static int pin(const char *cached, const char *pinned, const char *directory, st
 int template_pin(const struct datadir *datadir, const char *cache_dir, const char *digest, struct error *err)
 {
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-    cleanup_free char *cached = recipe_image_path(cache_dir, digest), *pinned = pinned_path(datadir, digest);
+    cleanup_free char *cached = recipe_image_path(cache_dir, digest), *pinned = template_pinned_path(datadir, digest);
     cleanup_free char *directory = datadir_path(datadir, DATA_TEMPLATES);
     pthread_mutex_lock(&lock);
     int r = pin(cached, pinned, directory, err);

@@ -129,8 +129,7 @@ int caller_spend(struct engine *engine, const struct caller *caller, struct erro
     int64_t *spent_until = &engine->keyring.spent_until[tenant - engine->keyring.roster.tenants];
     int64_t now = clock_monotonic() * 1000, until = MAX(*spent_until, now) + MICROSECONDS / MAX(rate, 1);
     if (rate == 0 || until > now + MICROSECONDS)
-        return error_say(err, EMFILE, "the quota of tenant '%s' is reached: requests_per_second is %" PRId64,
-                         tenant->name, rate);
+        return claim_refuse_request(tenant->name, rate, err);
     *spent_until = until;
     return 0;
 }

@@ -23,7 +23,7 @@ char *key_mint(struct key_record *record, char text[static KEY_TEXT_SIZE])
     return text;
 }
 
-static int read_or_make_key(const char *path, char **ret, struct error *err)
+int keyring_read_or_make(const char *path, char **ret, struct error *err)
 {
     int r = file_read(AT_FDCWD, path, ret, err);
     if (r >= 0 && !hex_valid(startswith(*ret, KEY_PREFIX), KEY_DIGITS))
@@ -67,7 +67,7 @@ static int load(struct keyring *keyring, struct store *store, struct error *err)
 
 int keyring_open(struct keyring *keyring, struct store *store, const char *path, struct error *err)
 {
-    int r = read_or_make_key(path, &keyring->initial, err);
+    int r = keyring_read_or_make(path, &keyring->initial, err);
     if (r >= 0)
         r = load(keyring, store, err);
     if (r < 0)

@@ -22,6 +22,7 @@ struct keyring {
 /* For a key that the operator has chosen. The second puts it into the file, unless it is there. */
 int keyring_check_chosen(const char *key, struct error *err);
 int keyring_choose(const char *path, const char *key, struct error *err);
+int keyring_read_or_make(const char *path, char **ret_key, struct error *err);
 /* Makes the default tenant's key if the file at `path` holds none, so removing that file replaces the key. */
 int keyring_open(struct keyring *keyring, struct store *store, const char *path, struct error *err);
 /* Takes the roster's arrays. */

@@ -7,6 +7,7 @@
 #include "engine/build/internal.h"
 #include "engine/operation.h"
 #include "engine/volume/internal.h"
+#include "engine/cluster/hooks.h"
 
 const char *const quota_names[QUOTA_COUNT + 1] = {"sandboxes",           "cpus", "memory_mib", "disk_mib", "snapshots",
                                                   "requests_per_second", NULL};
@@ -67,7 +68,8 @@ static void add(const struct engine *engine, struct holdings *all, const char *t
         all[record - engine->keyring.roster.tenants].of[quota] += more.of[quota];
 }
 
-static struct holdings *count(const struct engine *engine, const struct sandbox *except)
+/* A node knows the templates of all others. */
+static struct holdings *count(const struct engine *engine, const struct sandbox *except, bool own_only)
 {
     struct holdings *all = xzalloc(engine->keyring.roster.tenant_count * sizeof(*all));
     const struct sandbox *sandbox;
@@ -76,7 +78,7 @@ static struct holdings *count(const struct engine *engine, const struct sandbox 
             add(engine, all, sandbox->record.tenant, usage_of(sandbox));
     const struct snapshot *snapshot;
     TAILQ_FOREACH(snapshot, &engine->snapshots, link)
-        if (is_kept(snapshot) && (snapshot->stored.record.kind == SNAPSHOT_TEMPLATE
+        if (is_kept(snapshot) && !(own_only && snapshot->foreign) && (snapshot->stored.record.kind == SNAPSHOT_TEMPLATE
                                       ? json_object_size(snapshot->stored.record.tags) > 0
                                       : sandbox_exists(engine, snapshot->stored.record.sandbox)))
             add(engine, all, snapshot->stored.record.tenant, (struct holdings){.of[QUOTA_SNAPSHOTS] = 1});
@@ -89,32 +91,46 @@ static struct holdings *count(const struct engine *engine, const struct sandbox 
     return all;
 }
 
+struct holdings *tenants_usage_here(const struct engine *engine)
+{
+    return count(engine, NULL, true);
+}
+
 struct holdings *tenants_usage(const struct engine *engine)
 {
-    return count(engine, NULL);
+    if (!engine->cluster)
+        return tenants_usage_here(engine);
+    const struct roster *roster = &engine->keyring.roster;
+    struct holdings *all = xzalloc(roster->tenant_count * sizeof(*all));
+    for (size_t i = 0; i < roster->tenant_count; i++) {
+        const json_t *held = json_object_get(cluster_usage(engine), roster->tenants[i].id);
+        for (enum quota quota = 0; quota < QUOTA_COUNT; quota++)
+            all[i].of[quota] = json_integer_value(json_array_get(held, quota));
+    }
+    return all;
 }
 
 /* `before` is what `except` counts for as it is, and `after` what it would. */
 static int check(struct engine *engine, const char *id, const struct sandbox *except, struct holdings before,
-                 struct holdings after, struct error *err)
+                 struct holdings after, struct quota_claim *ret_claim, struct error *err)
 {
     const struct tenant_record *tenant = tenant_find(engine, id);
-    cleanup_free struct holdings *all = NULL;
+    struct quota_claim claim = {.wants = after, .volume_mib = engine->options.volume_mib};
     for (enum quota quota = 0; tenant && quota < QUOTA_COUNT; quota++) {
-        if (tenant->quotas[quota] == NO_QUOTA || after.of[quota] <= before.of[quota])
-            continue;
-        all = all ?: count(engine, except);
-        int64_t others = all[tenant - engine->keyring.roster.tenants].of[quota];
-        if (others + after.of[quota] > tenant->quotas[quota])
-            return error_say(err, EDQUOT,
-                             "the quota of tenant '%s' is reached: %s is %" PRId64 ", and this would make it %" PRId64,
-                             tenant->name, quota_names[quota], tenant->quotas[quota], others + after.of[quota]);
+        claim.limits[quota] = after.of[quota] > before.of[quota] ? tenant->quotas[quota] : NO_QUOTA;
+        claim.limited |= claim.limits[quota] != NO_QUOTA;
     }
-    return 0;
+    if (!claim.limited)
+        return 0;
+    TEXT_COPY(claim.tenant_name, tenant->name);
+    if (ret_claim)
+        *ret_claim = claim;
+    cleanup_free struct holdings *all = count(engine, except, false);
+    return claim_check(&claim, &all[tenant - engine->keyring.roster.tenants], err);
 }
 
 int quota_check_sandbox(struct engine *engine, const char *tenant, const struct sandbox *sandbox,
-                        const struct resources *size, struct error *err)
+                        const struct resources *size, struct quota_claim *ret_claim, struct error *err)
 {
     struct holdings before = {0};
     if (sandbox && sandbox->record.state != STATE_CREATING) {
@@ -122,29 +138,29 @@ int quota_check_sandbox(struct engine *engine, const char *tenant, const struct 
         const struct sandbox_record *record = operation ? &operation->before : &sandbox->record;
         before = usage_in(engine, record->state, &record->makeup.resources);
     }
-    return check(engine, tenant, sandbox, before, usage_in(engine, STATE_RUNNING, size), err);
+    return check(engine, tenant, sandbox, before, usage_in(engine, STATE_RUNNING, size), ret_claim, err);
 }
 
-int quota_check_resize(const struct sandbox *sandbox, const struct resources *size, struct error *err)
+int quota_check_resize(const struct sandbox *sandbox, const struct resources *size, struct quota_claim *ret_claim, struct error *err)
 {
     struct engine *engine = sandbox->engine;
     const struct sandbox_record *record = &sandbox->record;
     return check(engine, record->tenant, sandbox, usage_in(engine, record->state, &record->makeup.resources),
-                 usage_in(engine, record->state, size), err);
+                 usage_in(engine, record->state, size), ret_claim, err);
 }
 
-int quota_check_snapshot(struct engine *engine, const char *tenant, struct error *err)
+int quota_check_snapshot(struct engine *engine, const char *tenant, struct quota_claim *ret_claim, struct error *err)
 {
-    return check(engine, tenant, NULL, (struct holdings){0}, (struct holdings){.of[QUOTA_SNAPSHOTS] = 1}, err);
+    return check(engine, tenant, NULL, (struct holdings){0}, (struct holdings){.of[QUOTA_SNAPSHOTS] = 1}, ret_claim, err);
 }
 
-int quota_check_volume(struct engine *engine, const char *tenant, struct error *err)
+int quota_check_volume(struct engine *engine, const char *tenant, struct quota_claim *ret_claim, struct error *err)
 {
     struct holdings volume = {.of[QUOTA_DISK_MIB] = engine->options.volume_mib};
-    return check(engine, tenant, NULL, (struct holdings){0}, volume, err);
+    return check(engine, tenant, NULL, (struct holdings){0}, volume, ret_claim, err);
 }
 
 int engine_check_snapshot_quota(struct engine *engine, const char *tenant, struct error *err)
 {
-    return quota_check_snapshot(engine, tenant, err);
+    return quota_check_snapshot(engine, tenant, NULL, err);
 }

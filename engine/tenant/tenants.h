@@ -5,6 +5,7 @@
 #include "common/loop.h"
 #include "engine/runtime.h"
 #include "engine/tenant/record.h"
+#include "engine/tenant/claim.h"
 
 /* With it, an admin's request is made on behalf of the tenant that it names. */
 #define TENANT_HEADER "X-Alcove-Tenant"
@@ -51,11 +52,10 @@ const struct key_record *key_find(const struct engine *engine, const char *id);
 /* The task is queued whenever a key may have stopped working. */
 void tenants_on_change(struct engine *engine, struct task *task);
 
-/* What counts against each quota but the rate. An array in the order of the roster's tenants, to free. */
-struct holdings {
-    int64_t of[QUOTA_COUNT];
-};
+/* An array in the order of the roster's tenants, to free. In a cluster it is as of the latest survey, and the second
+ * gives this node's share. */
 struct holdings *tenants_usage(const struct engine *engine);
+struct holdings *tenants_usage_here(const struct engine *engine);
 
 /* Changes are synced, and in force before they call back. EBUSY: the name is taken, or the thing is in use. */
 struct tenants_completion {

@@ -83,6 +83,15 @@ int volume_image_open(const struct pool *pool, const char *id, char ret_device[V
     return r;
 }
 
+int volume_image_sync(const char *id, struct error *err)
+{
+    pthread_mutex_lock(&lock);
+    const struct mounted *mounted = find(id);
+    cleanup_close int root = mounted ? openat(mounted->mount, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC) : -1;
+    pthread_mutex_unlock(&lock);
+    return mounted && (root < 0 || syncfs(root) < 0) ? error_set(err, errno, "sync volume %s", id) : 0;
+}
+
 static void move_to(struct mounted_list *unwanted, struct mounted *mounted)
 {
     LIST_REMOVE(mounted, link);

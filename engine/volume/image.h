@@ -13,6 +13,8 @@ int volume_image_remove(const struct pool *pool, const char *id, struct error *e
 /* Returns its root directory, on a mount where no device can be opened and no program run. `ret_device` may be NULL. */
 int volume_image_open(const struct pool *pool, const char *id, char ret_device[VOLUME_DEVICE_SIZE], struct error *err);
 
+/* Gets all that was written into the image, if it is mounted. This does not count as opening it. */
+int volume_image_sync(const char *id, struct error *err);
 /* Lets go of those that have not been opened for that long, except `wanted`. */
 void volume_images_release(char *const *wanted, int64_t idle);
 /* While on, all volumes read as full. */

@@ -12,6 +12,10 @@ int volumes_open(struct engine *engine, struct error *err);
 void volumes_close(struct engine *engine);
 /* As volume_next(), with those that are being made or deleted. */
 const struct volume_record *volume_next_of_all(const struct engine *engine, const struct volume_record *previous);
+bool volume_is_changing(const struct volume_record *volume);
+/* For those that come from another node, and a tenant's that have gone to one. Neither touches an image. */
+void volumes_adopt(struct engine *engine, const struct volume_record *records, size_t count);
+void volumes_forget(struct engine *engine, const char *tenant);
 /* Lets go of the images that nobody uses. */
 extern const struct chore volume_chore;
 

@@ -5,6 +5,7 @@
 #include "engine/store/volumes.h"
 #include "engine/volume/image.h"
 #include "engine/volume/internal.h"
+#include "engine/cluster/hooks.h"
 
 #define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-"
 #define IDLE_TIME SECONDS(30)
@@ -14,6 +15,7 @@ struct volume {
     struct engine *engine;
     bool changing; /* It is being made or deleted: its name is taken, but nothing finds it. */
     struct volume_completion completion;
+    struct quota_claim claim;
     struct error error;
     TAILQ_ENTRY(volume) link;
 };
@@ -71,7 +73,7 @@ static void end_change(struct volume *volume, bool exists)
     chores_stir(volume->engine);
     /* An errno has a meaning for the caller, which a mount's EINVAL or a file's ENOENT must not take on. */
     struct error *error = volume->error.code != 0 ? &volume->error : NULL;
-    if (error && error->code != ENOSPC)
+    if (error && error->code != ENOSPC && error->code != EAGAIN && error->code != EDQUOT)
         error->code = EIO;
     volume->completion.run(volume->completion.data, error, &volume->record);
     if (exists)
@@ -93,7 +95,7 @@ static void make(void *data)
     const struct engine *engine = volume->engine;
     struct error err;
     if (volume_image_make(&engine->pool, volume->record.id, engine->options.volume_mib, &err) < 0 ||
-        store_add_volume(engine->store, &volume->record, &err) < 0) {
+        store_add_volume(engine->store, &volume->record, &volume->claim, &err) < 0) {
         volume->error = err;
         remove_image(engine, volume->record.id);
     }
@@ -117,7 +119,8 @@ int volume_create(struct engine *engine, const char *tenant, const char *name, s
             return error_say(err, EINVAL, "a volume named '%s' exists already", name);
     if (pool_is_full(engine))
         return error_say(err, ENOSPC, "%s", pool_is_full(engine)->message);
-    if (quota_check_volume(engine, tenant, err) < 0)
+    struct quota_claim claim = {0};
+    if (quota_check_volume(engine, tenant, &claim, err) < 0)
         return -EDQUOT;
 
     struct volume_record record = {.created_at = clock_wall()};
@@ -125,7 +128,9 @@ int volume_create(struct engine *engine, const char *tenant, const char *name, s
     TEXT_COPY(record.tenant, tenant);
     TEXT_COPY(record.node, engine->datadir.node);
     TEXT_COPY(record.name, name);
-    begin_change(volume_new(engine, &record), make, on_made, completion);
+    struct volume *volume = volume_new(engine, &record);
+    volume->claim = claim;
+    begin_change(volume, make, on_made, completion);
     return 0;
 }
 
@@ -154,11 +159,36 @@ int volume_delete(struct engine *engine, const struct volume_record *volume, str
     return 0;
 }
 
+bool volume_is_changing(const struct volume_record *volume)
+{
+    return ((const struct volume *)volume)->changing;
+}
+
+void volumes_adopt(struct engine *engine, const struct volume_record *records, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        if (!volume_find(engine, NULL, records[i].id))
+            volume_new(engine, &records[i]);
+}
+
+void volumes_forget(struct engine *engine, const char *tenant)
+{
+    for (struct volume *volume = TAILQ_FIRST(&engine->volumes), *next; volume; volume = next) {
+        next = TAILQ_NEXT(volume, link);
+        if (tenant && !streq(volume->record.tenant, tenant))
+            continue;
+        TAILQ_REMOVE(&engine->volumes, volume, link);
+        free(volume);
+    }
+}
+
 int volumes_open(struct engine *engine, struct error *err)
 {
     cleanup_free struct volume_record *records = NULL;
     size_t count = 0;
     int r = store_list_volumes(engine->store, engine->datadir.node, &records, &count, err);
+    for (size_t i = 0; r >= 0 && engine->cluster && i < count; i++)
+        r = volume_fetch(engine, &records[i], err);
     if (r < 0)
         return r;
     for (size_t i = 0; i < count; i++)
@@ -177,10 +207,7 @@ void volumes_close(struct engine *engine)
 {
     calls_abandon();
     volume_images_release(NULL, 0);
-    for (struct volume *volume = TAILQ_FIRST(&engine->volumes), *next; volume; volume = next) {
-        next = TAILQ_NEXT(volume, link);
-        free(volume);
-    }
+    volumes_forget(engine, NULL);
 }
 
 /* One that is in use must stay within reach, to be restrained if the pool fills. */

@@ -210,7 +210,7 @@ static void take_spare(struct operation *operation)
 
 void warm_take(struct operation *operation)
 {
-    if (operation->type->event != EVENT_CREATE || is_builder(&operation->record))
+    if (operation->type->event != EVENT_CREATE || record_is_builder(&operation->record))
         return;
     if (!operation->record.volumes)
         take_guest(operation);

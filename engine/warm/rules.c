@@ -30,7 +30,7 @@ int rules_load(struct engine *engine, struct error *err)
 {
     cleanup_free struct warm_rule *rules = NULL;
     size_t count = 0;
-    int r = store_list_warm_rules(engine->store, &rules, &count, err);
+    int r = runs_sandboxes(engine) ? store_list_warm_rules(engine->store, &rules, &count, err) : 0;
     for (size_t i = 0; r >= 0 && i < count; i++)
         keep(engine->warm, &rules[i]);
     return r;
@@ -151,18 +151,24 @@ static void store_change(void *data)
     store_put_warm_rule(change->engine->store, &change->rule, &change->error);
 }
 
-static void on_stored(void *data)
+void warm_merge_rules(struct engine *engine, const struct warm_rule *rules, size_t count)
 {
-    cleanup_free struct change *change = data;
-    struct warm *warm = change->engine->warm;
-    if (change->error.code == 0) {
-        const struct warm_rule *rule = &keep(warm, &change->rule)->stored;
+    struct warm *warm = engine->warm;
+    for (const struct warm_rule *next = rules; next < rules + count; next++) {
+        const struct warm_rule *rule = &keep(warm, next)->stored;
         const struct warm_pool *pool;
         TAILQ_FOREACH(pool, &warm->pools, link)
             if (pool->rule == rule && !rule->enabled)
                 demands_forget(warm, pool);
-        warm_plan(change->engine);
     }
+    warm_plan(engine);
+}
+
+static void on_stored(void *data)
+{
+    cleanup_free struct change *change = data;
+    if (change->error.code == 0)
+        warm_merge_rules(change->engine, &change->rule, 1);
     change->completion.run(change->completion.data, change->error.code != 0 ? &change->error : NULL, &change->rule);
 }
 

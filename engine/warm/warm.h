@@ -14,6 +14,7 @@
 
 struct engine;
 struct operation;
+struct warm_rule;
 
 int warm_open(struct engine *engine, struct error *err);
 /* Once the engine has wound down. */
@@ -21,6 +22,8 @@ void warm_close(struct engine *engine);
 
 /* For a create that a warm guest could serve: with its template as it named that, and 0 for the template's size. */
 void warm_note_demand(struct engine *engine, const char *tenant, const char *template, const struct resources *size);
+/* Puts these in force, as the store has them. */
+void warm_merge_rules(struct engine *engine, const struct warm_rule *rules, size_t count);
 /* Says that a template may now mean another release. */
 void warm_review(struct engine *engine);
 /* Gives an operation that has been admitted a warm guest if one fits, or else perhaps a spare disk. */

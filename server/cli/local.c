@@ -16,6 +16,8 @@
 
 static int prepare_host(struct config *config, struct error *err)
 {
+    if (config->engine.cluster.role == ROLE_API)
+        return 0;
     int r = host_choose_runtime(config, err);
     return r < 0 ? r : host_verify(config, err);
 }
@@ -52,6 +54,8 @@ const struct command env_command = {
 
 static int run_throwaway(struct cli *cli, struct error *err)
 {
+    if (cli->config.engine.cluster.database)
+        return error_say(err, EINVAL, "a throwaway server cannot join a cluster: give it settings without one");
     cli->config.engine.data_dir = NULL; /* It will make its own. */
     int r = prepare_host(&cli->config, err);
     return r < 0 ? r : run_with_server(&cli->config, cli_option(cli, "public-url"), cli->operands, err);
