@@ -4,8 +4,8 @@
 {{- range list "databaseUrl" "s3AccessKeyId" "s3SecretAccessKey" }}
 {{- if not (get $.Values.secrets .) }}{{ fail (print "give secrets." . ", or an existingSecret") }}{{ end }}
 {{- end }}
-{{- $stored := lookup "v1" "Secret" .Release.Namespace (include "alcove.name" .) | dig "data" "clusterKey" "" | b64dec }}
-{{- $key := .Values.secrets.clusterKey | default $stored | default (randBytes 32 | sha256sum) }}
+{{- $stored := lookup "v1" "Secret" .Release.Namespace (include "alcove.name" .) | dig "data" "clusterKey" "" }}
+{{- $key := .Values.secrets.clusterKey | default (b64dec $stored) | default (randBytes 32 | sha256sum) }}
 apiVersion: v1
 kind: Secret
 metadata:
