@@ -8,16 +8,11 @@ static const struct rule {
     const char *method, *path;
     enum bearing_kind kind;
 } rules[] = {
-    {"POST", "/sandboxes", BEARING_UNREAD},
-    {"GET", "/sandboxes/metrics", BEARING_ALL},
-    {NULL, "/sandboxes/", BEARING_SANDBOX},
-    {NULL, "/events/sandboxes/", BEARING_SANDBOX},
-    {NULL, "/sandboxes", BEARING_ANY},
-    {NULL, "/events/sandboxes", BEARING_ANY},
-    {NULL, "/snapshots", BEARING_ANY},
-    {NULL, E2B_VOLUME_PREFIX, BEARING_VOLUME},
-    {NULL, E2B_UPLOAD_PREFIX, BEARING_HOME},
-    {NULL, NULL, BEARING_WORKER},
+    {"POST", "/sandboxes", BEARING_UNREAD},  {"GET", "/sandboxes/metrics", BEARING_ALL},
+    {NULL, "/sandboxes/", BEARING_SANDBOX},  {NULL, "/events/sandboxes/", BEARING_SANDBOX},
+    {NULL, "/sandboxes", BEARING_ANY},       {NULL, "/events/sandboxes", BEARING_ANY},
+    {NULL, "/snapshots", BEARING_ANY},       {NULL, E2B_VOLUME_PREFIX, BEARING_VOLUME},
+    {NULL, E2B_UPLOAD_PREFIX, BEARING_HOME}, {NULL, NULL, BEARING_WORKER},
 };
 
 static const char *match_rule(const struct rule *rule, const char *method, const char *path)

@@ -4,8 +4,8 @@
 
 #include "common/http/call.h"
 #include "common/http/server.h"
-#include "engine/engine.h"
 #include "engine/cluster/bearing.h"
+#include "engine/engine.h"
 
 /* The front door sets these two on what it passes to e2b_handle(). */
 #define REQUEST_ID_HEADER "X-Request-Id"

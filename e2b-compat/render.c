@@ -43,9 +43,10 @@ json_t *render_metadata(json_t *metadata)
 
 static json_t *render_recovery(const struct sandbox_record *sandbox)
 {
-    return sandbox->recovered_at == 0 ? json_object()
-           : json_pack("{s:o, s:o?}", "recoveredAt", json_time(sandbox->recovered_at), "recoveredFrom",
-                       sandbox->recovered_from != 0 ? json_time(sandbox->recovered_from) : NULL);
+    return sandbox->recovered_at == 0
+               ? json_object()
+               : json_pack("{s:o, s:o?}", "recoveredAt", json_time(sandbox->recovered_at), "recoveredFrom",
+                           sandbox->recovered_from != 0 ? json_time(sandbox->recovered_from) : NULL);
 }
 
 json_t *render_listed(const struct sandbox_record *sandbox)

@@ -240,8 +240,8 @@ static int find_subject(const struct match *match, struct request *request, stru
 /* In a cluster, these go by the sandboxes of all nodes. */
 static bool surveys(const struct route *route)
 {
-    static handler *const handlers[] = {handle_list, handle_list_v2, handle_list_templates, handle_get_template,
-                                        handle_get_template_v2, handle_delete_template};
+    static handler *const handlers[] = {handle_list,         handle_list_v2,         handle_list_templates,
+                                        handle_get_template, handle_get_template_v2, handle_delete_template};
     for (size_t i = 0; i < ARRAY_SIZE(handlers); i++)
         if (route->handle == handlers[i])
             return true;

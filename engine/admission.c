@@ -187,7 +187,8 @@ void admission_enter(struct operation *operation)
     struct engine *engine = operation->engine;
     const struct sandbox_record *record = &operation->record;
     const struct resources *size = &record->makeup.resources;
-    if (quota_check_sandbox(engine, record->tenant, operation->sandbox, size, &operation->stored.claim, &operation->refusal) < 0) {
+    if (quota_check_sandbox(engine, record->tenant, operation->sandbox, size, &operation->stored.claim,
+                            &operation->refusal) < 0) {
         operation->admission = ADMISSION_REFUSED;
         operation_dispatch(operation);
         return;

@@ -1,11 +1,11 @@
 /* The chores that keep the host in order: room in the pool and in memory, the quarantine, and old records. */
 #include "common/clock.h"
+#include "engine/cluster/hooks.h"
 #include "engine/internal.h"
+#include "engine/store/objects.h"
 #include "engine/store/sessions.h"
 #include "engine/volume/image.h"
 #include "engine/volume/internal.h"
-#include "engine/cluster/hooks.h"
-#include "engine/store/objects.h"
 
 #define POOL_INTERVAL 100
 #define MEMORY_INTERVAL 500

@@ -1,8 +1,8 @@
 #include "engine/drain.h"
 
 #include "common/clock.h"
-#include "engine/operation.h"
 #include "engine/cluster/hooks.h"
+#include "engine/operation.h"
 
 #define REVIEW_INTERVAL 100 /* While it waits for what others have begun. */
 #define WAKE_RETRY_MIN SECONDS(2)
@@ -62,7 +62,8 @@ static bool is_concerned(const struct sandbox *sandbox)
     if (record_is_builder(record))
         return false;
     return operation ? !isempty(record->slot) || operation->admission == ADMISSION_GRANTED
-                     : record->state == STATE_RUNNING || record->state == STATE_PAUSED || (sandbox->engine->cluster && !isempty(record->slot));
+                     : record->state == STATE_RUNNING || record->state == STATE_PAUSED ||
+                           (sandbox->engine->cluster && !isempty(record->slot));
 }
 
 static struct operation *own_operation(const struct sandbox *sandbox)

@@ -6,15 +6,15 @@
 #include "common/clock.h"
 #include "common/file.h"
 #include "engine/backup/staging.h"
+#include "engine/cluster/hooks.h"
 #include "engine/event/history.h"
 #include "engine/event/webhook.h"
 #include "engine/guest/envd.h"
 #include "engine/network.h"
 #include "engine/session/attachment.h"
 #include "engine/store/copy.h"
-#include "engine/volume/internal.h"
-#include "engine/cluster/hooks.h"
 #include "engine/store/nodes.h"
+#include "engine/volume/internal.h"
 
 #define COURIERS_MAX 128         /* Enough that a dozen tenants, with all their receivers silent, hold up nobody. */
 #define STORAGE_GRACE SECONDS(5) /* How long object storage can hold up a stop. */
@@ -181,9 +181,12 @@ static void hire(struct engine *engine)
     engine->crews[CREW_SCOUTS] = workers_new(4);
     engine->crews[CREW_SURVEYORS] = workers_new(2);
     static const struct chore *const chores[] = {
-        &pool_chore, &memory_chore, &quarantine_chore, &prune_chore, &archive_chore, &collect_chore, &build_chore,
-        &volume_chore, &audit_chore, &history_chore, &staging_chore, &sandbox_transit_chore, &home_transit_chore,
-        &warden_chore, &sweep_chore, &volume_backup_chore, NULL,
+        &pool_chore,          &memory_chore,  &quarantine_chore,
+        &prune_chore,         &archive_chore, &collect_chore,
+        &build_chore,         &volume_chore,  &audit_chore,
+        &history_chore,       &staging_chore, &sandbox_transit_chore,
+        &home_transit_chore,  &warden_chore,  &sweep_chore,
+        &volume_backup_chore, NULL,
     };
     engine->janitor = janitor_new(engine, chores);
 }
@@ -387,8 +390,9 @@ char *engine_stored_runtime(const char *data_dir)
     struct datadir datadir;
     struct store *store = NULL;
     char *name = NULL;
-    cleanup_free char *database =
-        open_datadir(&datadir, data_dir, false, NULL) < 0 || datadir_is_a_nodes(&datadir) ? NULL : datadir_path(&datadir, DATA_DATABASE);
+    cleanup_free char *database = open_datadir(&datadir, data_dir, false, NULL) < 0 || datadir_is_a_nodes(&datadir)
+                                      ? NULL
+                                      : datadir_path(&datadir, DATA_DATABASE);
     if (database && access(database, F_OK) == 0 && store_open(database, &store, NULL) >= 0)
         store_find_runtime(store, datadir.node, &name, NULL);
     store_close(store);

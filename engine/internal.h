@@ -73,11 +73,11 @@ enum crew {
     CREW_FETCHERS,  /* From one in object storage. */
     CREW_REMOVERS,
     CREW_METERS,
-    CREW_FILERS,   /* In volumes. */
-    CREW_BUILDERS, /* One thread for each build under way. */
-    CREW_CLERK,    /* One thread, so that what it reads and writes in the database keeps its order. */
-    CREW_OPERATOR, /* Reloads, backups and resizes of the pool. */
-    CREW_COURIERS, /* Of webhooks. */
+    CREW_FILERS,    /* In volumes. */
+    CREW_BUILDERS,  /* One thread for each build under way. */
+    CREW_CLERK,     /* One thread, so that what it reads and writes in the database keeps its order. */
+    CREW_OPERATOR,  /* Reloads, backups and resizes of the pool. */
+    CREW_COURIERS,  /* Of webhooks. */
     CREW_SCOUTS,    /* In a cluster: the short questions that requests wait for. */
     CREW_SURVEYORS, /* And the long ones. */
     CREW_COUNT,

@@ -3,9 +3,9 @@
 #include "common/authority.h"
 #include "common/embed.h"
 #include "common/file.h"
+#include "engine/cluster/cluster.h"
 #include "engine/metrics/metric.h"
 #include "engine/policy.h"
-#include "engine/cluster/cluster.h"
 
 EMBED_FILE(gateway_program, GATEWAY_PATH);
 

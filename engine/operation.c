@@ -4,11 +4,11 @@
 #include <stdatomic.h>
 
 #include "common/clock.h"
+#include "engine/cluster/hooks.h"
 #include "engine/crash.h"
 #include "engine/event/history.h"
 #include "engine/event/webhook.h"
 #include "engine/metrics/metric.h"
-#include "engine/cluster/hooks.h"
 
 #define TRIM_EVERY 256
 #define DATABASE_RETRY_INTERVAL 250
@@ -93,7 +93,8 @@ static int store_intent(struct operation *operation, struct error *err)
     int r;
     operation->stored.claim.limited &= operation->refusal.code == 0;
     do
-        r = store_begin_operation(operation->engine->store, &operation->stored, as, &idempotency, &operation->earlier, err);
+        r = store_begin_operation(operation->engine->store, &operation->stored, as, &idempotency, &operation->earlier,
+                                  err);
     while (operation->type->removal && is_worth_waiting(operation, r));
     return tolerate(operation, r, err);
 }
@@ -319,7 +320,8 @@ static bool may_resume(struct operation *operation)
     const struct sandbox_record *record = &operation->sandbox->record;
     const struct resources *size = &record->makeup.resources;
     return drain_check(operation->engine, &operation->error) >= 0 &&
-           quota_check_sandbox(operation->engine, record->tenant, operation->sandbox, size, &operation->stored.claim, &operation->error) >= 0;
+           quota_check_sandbox(operation->engine, record->tenant, operation->sandbox, size, &operation->stored.claim,
+                               &operation->error) >= 0;
 }
 
 /* Returns whether it is under way now. */

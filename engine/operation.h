@@ -60,12 +60,12 @@ struct operation {
     enum use use;
     json_t *changes;
     char *idempotency_key, *fingerprint;
-    struct snapshot *source;  /* Held: what the new guest is made from. */
-    bool with_memory;         /* Restore that of the source. */
-    struct snapshot *capture; /* The snapshot to make. A step may find it needless, and free it. */
+    struct snapshot *source;   /* Held: what the new guest is made from. */
+    bool with_memory;          /* Restore that of the source. */
+    struct snapshot *capture;  /* The snapshot to make. A step may find it needless, and free it. */
     struct snapshot *previous; /* Held: in a cluster, the one whose objects that may share. */
-    struct error refusal;     /* Why it cannot be admitted, if the loop already knows. */
-    struct resources claim;   /* The size of the new guest, once its tenant's quota has allowed that. */
+    struct error refusal;      /* Why it cannot be admitted, if the loop already knows. */
+    struct resources claim;    /* The size of the new guest, once its tenant's quota has allowed that. */
     bool (*is_abandoned)(const void *data);
 
     /* The worker's, while it runs. */

@@ -71,8 +71,8 @@ struct sandbox_record {
     int64_t rested_at;           /* When that run ended. */
     bool stays_paused;           /* It is suspended only if the host is short of memory. */
     int64_t time_left;           /* Of a run that a drain has interrupted, and that is to go on. Else 0. */
-    int64_t recovered_at;   /* When it was last taken from a node that was lost, or 0; */
-    int64_t recovered_from; /* and the moment whose state it then went on from, or 0 if nothing was stored. */
+    int64_t recovered_at;        /* When it was last taken from a node that was lost, or 0; */
+    int64_t recovered_from;      /* and the moment whose state it then went on from, or 0 if nothing was stored. */
     int64_t changed_at;
     int64_t accessed_at, commanded_at; /* Stored only with other changes. */
 };

@@ -2,9 +2,9 @@
  * and put back in the state that their records give, and whatever no record names is removed. */
 #include "common/clock.h"
 #include "common/file.h"
+#include "engine/cluster/hooks.h"
 #include "engine/network.h"
 #include "engine/volume/internal.h"
-#include "engine/cluster/hooks.h"
 
 #define ENVD_TIMEOUT SECONDS(1)
 #define ADOPT_TIMEOUT SECONDS(600) /* A dump may still be under way. */

@@ -1,9 +1,9 @@
 /* Only the gateway can still refuse, so it is told first. The rest is assignments. */
 #include "engine/reload.h"
 
+#include "engine/cluster/hooks.h"
 #include "engine/event/history.h"
 #include "engine/network.h"
-#include "engine/cluster/hooks.h"
 
 /* The others are built into something at the start: a cgroup, a crew, a pool, a client. */
 /* clang-format off */
@@ -77,8 +77,9 @@ static void on_gateway_told(void *data)
     } else if (reload->error.code == 0) {
         take_options(reload->engine, reload->options);
     }
-    reload->completion.run(reload->completion.data,
-                           &(struct outcome){.error = reload->settings || reload->error.code == 0 ? NULL : &reload->error});
+    reload->completion.run(
+        reload->completion.data,
+        &(struct outcome){.error = reload->settings || reload->error.code == 0 ? NULL : &reload->error});
 }
 
 void engine_reload(struct engine *engine, const struct engine_options *options, struct completion completion)

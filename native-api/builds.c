@@ -208,7 +208,7 @@ static int handle_get_job(struct request *request, struct error *err)
 const struct route build_routes[] = {
     {"GET", "/admin/api/v1/templates", handle_list},
     {"POST", "/admin/api/v1/templates", handle_enter, 0, entry_fields},
-    {"DELETE", "/admin/api/v1/templates/{name}", handle_delete},
+    {"DELETE", "/admin/api/v1/templates/{name}", handle_delete, ROUTE_SURVEYS},
     {"POST", "/admin/api/v1/templates/{name}/builds", handle_build, 0, build_fields},
     {"GET", "/admin/api/v1/templates/{name}/builds/{job_id}", handle_get_job},
     {"GET", "/admin/api/v1/builds", handle_list_jobs},

@@ -159,6 +159,6 @@ static int handle_delete(struct request *request, struct error *err)
 
 const struct route credential_routes[] = {
     {"POST", "/v1/credential-references", handle_create, ROUTE_STRICT, create_fields, 0},
-    {"DELETE", "/v1/credential-references/{credential_reference_id}", handle_delete, 0, NULL, 0},
+    {"DELETE", "/v1/credential-references/{credential_reference_id}", handle_delete, ROUTE_SURVEYS, NULL, 0},
     {0},
 };

@@ -3,8 +3,8 @@
 #pragma once
 
 #include "common/http/server.h"
-#include "engine/engine.h"
 #include "engine/cluster/bearing.h"
+#include "engine/engine.h"
 
 struct native_options {
     const char *login_email; /* May be NULL. */

@@ -1,10 +1,10 @@
 /* The admin routes that act on the server as a whole. */
 #include "engine/backup/staging.h"
+#include "engine/cluster/cluster.h"
 #include "engine/drain.h"
 #include "engine/status.h"
 #include "native-api/clearance.h"
 #include "native-api/values.h"
-#include "engine/cluster/cluster.h"
 
 #define ADMIN "/admin/api/v1"
 #define POOL_MAX_MIB INT32_MAX
@@ -69,7 +69,8 @@ static json_t *render_node(const struct node_record *node)
 static int handle_nodes(struct request *request, struct error *err)
 {
     size_t count = 0;
-    const struct node_record *nodes = engine_in_cluster(request->engine) ? cluster_nodes(request->engine, &count) : NULL;
+    const struct node_record *nodes =
+        engine_in_cluster(request->engine) ? cluster_nodes(request->engine, &count) : NULL;
     json_t *list = json_array();
     for (size_t i = 0; i < count; i++)
         json_array_append_new(list, render_node(&nodes[i]));

@@ -1,9 +1,9 @@
 /* From a request's head to its handler. All that can be refused by the head alone is, before any body is read. */
 #include "common/encoding.h"
+#include "engine/cluster/cluster.h"
 #include "native-api/clearance.h"
 #include "native-api/pattern.h"
 #include "native-api/values.h"
-#include "engine/cluster/cluster.h"
 
 #define BODY_MAX MIB(2)
 #define BODY_TIMEOUT SECONDS(120)
@@ -197,7 +197,9 @@ static void dispatch(void *data)
 {
     struct request *request = data;
     unsigned flags = request->error.code == 0 ? request->route->flags : 0;
-    enum survey_kind kind = flags & ROUTE_SURVEYS ? SURVEY_SANDBOXES : flags & ROUTE_COUNTS ? SURVEY_USAGE : SURVEY_NONE;
+    enum survey_kind kind = flags & ROUTE_SURVEYS  ? SURVEY_SANDBOXES
+                            : flags & ROUTE_COUNTS ? SURVEY_USAGE
+                                                   : SURVEY_NONE;
     if (!engine_survey(request->engine, kind, request->tenant, handle, request))
         handle(request, NULL);
 }

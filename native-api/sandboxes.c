@@ -79,7 +79,9 @@ static json_t *render_sandbox(const void *item, const struct request *request)
     json_object_update_new(object, render_idleness(sandbox));
     json_object_update_new(object, render_descent(sandbox));
     if (sandbox->recovered_at != 0)
-        json_object_set_new(object, "recovery", json_pack("{s:o, s:o}", "recovered_at", json_time(sandbox->recovered_at), "state_as_of", json_time_or_null(sandbox->recovered_from)));
+        json_object_set_new(object, "recovery",
+                            json_pack("{s:o, s:o}", "recovered_at", json_time(sandbox->recovered_at), "state_as_of",
+                                      json_time_or_null(sandbox->recovered_from)));
     return add_template(object, sandbox);
 }
 

@@ -141,10 +141,10 @@ static int handle_delete(struct request *request, struct error *err)
 }
 
 const struct route tenant_routes[] = {
-    {"GET", TENANTS, handle_list},
+    {"GET", TENANTS, handle_list, ROUTE_COUNTS},
     {"POST", TENANTS, handle_create, ROUTE_STRICT, tenant_fields},
-    {"GET", TENANTS "/{tenant}", handle_get},
+    {"GET", TENANTS "/{tenant}", handle_get, ROUTE_COUNTS},
     {"DELETE", TENANTS "/{tenant}", handle_delete},
-    {"PUT", TENANTS "/{tenant}/quotas", handle_set_quotas, ROUTE_STRICT, quota_fields},
+    {"PUT", TENANTS "/{tenant}/quotas", handle_set_quotas, ROUTE_STRICT | ROUTE_COUNTS, quota_fields},
     {0},
 };

@@ -7,8 +7,8 @@
 #include "engine/volume/volume.h"
 #include "server/address.h"
 #include "server/config.h"
-#include "server/site.h"
 #include "server/config_check.h"
+#include "server/site.h"
 
 #define YEAR_SECONDS (366L * 24 * 3600)
 

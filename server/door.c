@@ -13,10 +13,10 @@
 #include "common/http/relay.h"
 #include "common/listener.h"
 #include "server/address.h"
+#include "server/cluster/switchboard.h"
 #include "server/dashboard.h"
 #include "server/monitor.h"
 #include "server/passage.h"
-#include "server/cluster/switchboard.h"
 
 #define HEAD_TIMEOUT SECONDS(20)
 #define IDLE_TIMEOUT SECONDS(620) /* Longer than any SDK keeps an idle connection, so the client closes first. */
@@ -33,7 +33,7 @@ struct door {
     struct call_server *api;
     struct e2b *e2b;
     struct native *native;
-    struct switchboard switchboard; /* It has peers only in a cluster. */
+    struct switchboard switchboard;  /* It has peers only in a cluster. */
     TAILQ_HEAD(, connection) by_age; /* Of their latest requests, oldest first. */
     size_t connections, max_connections;
     size_t visitors;    /* Those of the connections that sandboxes have made. */
@@ -44,12 +44,16 @@ struct connection {
     struct door *door;
     struct http_service service;
     struct e2b_client client;
-    enum { FROM_CLIENT, FROM_SANDBOX, FROM_NODE } from; /* A node passes on requests of both the others. */
+    enum {
+        FROM_CLIENT,
+        FROM_SANDBOX,
+        FROM_NODE
+    } from; /* A node passes on requests of both the others. */
     char address[INET6_ADDRSTRLEN];
     struct http_exchange *http; /* NULL while it is undecided. */
-    enum e2b_target target; /* Of its latest request. */
+    enum e2b_target target;     /* Of its latest request. */
     struct ticket ticket;       /* Likewise. */
-    struct journey journey; /* Likewise, in a cluster. */
+    struct journey journey;     /* Likewise, in a cluster. */
     TAILQ_ENTRY(connection) link;
 
     /* Until its first byte shows whether it speaks TLS. */

@@ -1,5 +1,6 @@
 /* Object storage for snapshots: a local directory, or any S3 service. It stores a directory of files, and knows nothing
- * of what they mean. All calls block. Any number of threads may get, put and probe at once, but none put during a sweep.
+ * of what they mean. All calls block. Any number of threads may get, put and probe at once, but none put during a
+ * sweep.
  *
  * A put returns a receipt: a short text, for the database, that names every object which the copy needs and pins its
  * content. Without a receipt, objects are garbage. */

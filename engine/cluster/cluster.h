@@ -17,7 +17,8 @@ enum survey_kind {
     SURVEY_USAGE      /* For tenants_usage(), which keeps the result. */
 };
 typedef void cluster_callback(void *data, const struct error *error);
-bool engine_survey(struct engine *engine, enum survey_kind kind, const char *tenant, cluster_callback *done, void *data);
+bool engine_survey(struct engine *engine, enum survey_kind kind, const char *tenant, cluster_callback *done,
+                   void *data);
 
 const struct node_record *cluster_self(const struct engine *engine);
 const struct node_record *cluster_nodes(const struct engine *engine, size_t *ret_count);
@@ -52,7 +53,8 @@ struct heading {
 };
 typedef void heading_callback(void *data, const struct heading *heading);
 /* May call back before it returns. Unless `fresh`, it may go by what it has learnt lately. */
-void cluster_locate(struct engine *engine, const struct bearing *bearing, bool fresh, heading_callback *done, void *data);
+void cluster_locate(struct engine *engine, const struct bearing *bearing, bool fresh, heading_callback *done,
+                    void *data);
 /* Whether this node would start a sandbox now. */
 bool cluster_has_room(const struct engine *engine);
 

@@ -19,14 +19,15 @@ static int make_scratch(const char *parent, char **ret_directory, char **ret_fil
     return dir_make(*ret_directory, 0700, (uid_t)-1, (gid_t)-1, err);
 }
 
-int depot_put(const struct engine *engine, const char *path, const char *parent, file_copier *copy, const char *previous,
-              char **ret_receipt, struct error *err)
+int depot_put(const struct engine *engine, const char *path, const char *parent, file_copier *copy,
+              const char *previous, char **ret_receipt, struct error *err)
 {
     cleanup_free char *directory = NULL, *file = NULL;
     int r = make_scratch(parent, &directory, &file, err);
     if (r >= 0)
         r = copy(path, file, err);
-    if (r >= 0 && archive_put(engine->archive, directory, previous, NULL, ret_receipt, &(struct archive_usage){0}, err) < 0)
+    if (r >= 0 &&
+        archive_put(engine->archive, directory, previous, NULL, ret_receipt, &(struct archive_usage){0}, err) < 0)
         r = error_wrap(err, -EAGAIN, "object storage");
     tree_remove(directory, NULL);
     return r;

@@ -31,9 +31,9 @@ struct cluster {
     json_t *whereabouts; /* By sandbox: [node, when that was learnt]. */
 
     /* By subject. */
-    json_t *homes;   /* Those that are here; true once a drain has backed one up. */
-    json_t *pins;    /* How many. */
-    json_t *leaving; /* Those that a worker is giving away. */
+    json_t *homes;    /* Those that are here; true once a drain has backed one up. */
+    json_t *pins;     /* How many. */
+    json_t *leaving;  /* Those that a worker is giving away. */
     bool arrivals[2]; /* Whether sandboxes, and homes, may have been given to this node. */
 
     int64_t warden_rests_until;
@@ -102,8 +102,8 @@ void departure_forget(struct engine *engine, const char *subject, bool is_home);
 /* depot.c and volumes.c. These block. */
 /* Stores one file, which `copy` first puts into a new directory in `parent`. `previous` is a receipt, or NULL. */
 typedef int file_copier(const char *source, const char *path, struct error *err);
-int depot_put(const struct engine *engine, const char *path, const char *parent, file_copier *copy, const char *previous,
-              char **ret_receipt, struct error *err);
+int depot_put(const struct engine *engine, const char *path, const char *parent, file_copier *copy,
+              const char *previous, char **ret_receipt, struct error *err);
 /* Writes that file to `path`, by way of a new directory in `parent`. It must have the digest, unless NULL. */
 int depot_get(const struct engine *engine, const char *receipt, const char *parent, const char *path, mode_t mode,
               const char *digest, struct error *err);

@@ -64,7 +64,8 @@ static struct heading to_named(const struct cluster *cluster, const char *name)
 {
     const struct node_record *found = NULL;
     size_t count = 0;
-    for (const struct node_record *node = cluster->roll.nodes; node < cluster->roll.nodes + cluster->roll.count; node++) {
+    for (const struct node_record *node = cluster->roll.nodes; node < cluster->roll.nodes + cluster->roll.count;
+         node++) {
         if (!node_is_gone(node) && (streq(node->id, name) || streq(node->name, name))) {
             found = node;
             count++;
@@ -98,7 +99,8 @@ static struct heading to_room(struct cluster *cluster, const struct bearing *bea
         placement_charge(node, &need.size);
     struct heading heading = towards(cluster, node);
     if (!node && placement_choose(&cluster->roll, &(struct need){0}))
-        error_format(&heading.error, EAGAIN, false, "no ready node has the runtime and the CPUs that this template needs");
+        error_format(&heading.error, EAGAIN, false,
+                     "no ready node has the runtime and the CPUs that this template needs");
     return heading;
 }
 
@@ -170,7 +172,8 @@ static void on_searched(void *data)
 static bool is_known(struct cluster *cluster, const struct bearing *bearing, bool fresh, struct heading *ret)
 {
     const struct order *order = bearing->kind == BEARING_OPERATION ? order_known(cluster->engine, bearing->id) : NULL;
-    const struct volume_record *volume = bearing->kind == BEARING_VOLUME ? volume_find(cluster->engine, NULL, bearing->id) : NULL;
+    const struct volume_record *volume =
+        bearing->kind == BEARING_VOLUME ? volume_find(cluster->engine, NULL, bearing->id) : NULL;
     bool names_subject = bearing->kind == BEARING_SANDBOX || bearing->kind == BEARING_HOME;
     const struct node_record *node =
         names_subject && !fresh ? recall(cluster, bearing->id, clock_monotonic() - WHEREABOUTS_LAST) : NULL;
@@ -193,7 +196,8 @@ static bool is_known(struct cluster *cluster, const struct bearing *bearing, boo
     return true;
 }
 
-void cluster_locate(struct engine *engine, const struct bearing *bearing, bool fresh, heading_callback *done, void *data)
+void cluster_locate(struct engine *engine, const struct bearing *bearing, bool fresh, heading_callback *done,
+                    void *data)
 {
     struct heading heading;
     if (is_known(engine->cluster, bearing, fresh, &heading)) {

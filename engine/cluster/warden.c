@@ -44,7 +44,8 @@ static int warden_work(struct engine *engine, void *job, struct error *err)
     for (const struct node_record *node = round->roll.nodes; node < round->roll.nodes + round->roll.count; node++) {
         if (!node_is_gone(node))
             continue;
-        int r = node_runs_sandboxes(node) ? rehome(engine, round, node, err) : store_forget_node(engine->store, node, err);
+        int r =
+            node_runs_sandboxes(node) ? rehome(engine, round, node, err) : store_forget_node(engine->store, node, err);
         if (r < 0 && r != -ESTALE)
             return r;
     }

@@ -3,13 +3,13 @@
 #include "common/clock.h"
 #include "common/encoding.h"
 #include "common/file.h"
+#include "engine/cluster/hooks.h"
 #include "engine/lifecycle/mould.h"
 #include "engine/lifecycle/steps.h"
 #include "engine/network.h"
 #include "engine/snapshot/manifest.h"
 #include "engine/template/settings.h"
 #include "engine/volume/internal.h"
-#include "engine/cluster/hooks.h"
 
 #define WARM_TIMEOUT SECONDS(10) /* To boot another is better than to wait longer. */
 

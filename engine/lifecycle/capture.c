@@ -1,10 +1,10 @@
 /* The steps that hold a guest still and save it. */
 #include "common/clock.h"
 #include "common/file.h"
+#include "engine/cluster/hooks.h"
 #include "engine/lifecycle/steps.h"
 #include "engine/snapshot/manifest.h"
 #include "engine/volume/internal.h"
-#include "engine/cluster/hooks.h"
 
 #define ENVD_TIMEOUT SECONDS(5)
 
@@ -200,7 +200,8 @@ static int upload(struct operation *operation, struct error *err)
     struct snapshot *capture = operation->capture;
     workers_stand_aside();
     operation->upload = upload_hold(operation->engine);
-    int r = snapshot_put(operation->engine, capture, operation->previous, &capture->stored.receipt, &operation->uploaded, err);
+    int r = snapshot_put(operation->engine, capture, operation->previous, &capture->stored.receipt,
+                         &operation->uploaded, err);
     return r < 0 ? error_wrap(err, -EAGAIN, "object storage") : 0;
 }
 

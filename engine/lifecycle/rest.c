@@ -144,7 +144,8 @@ static const struct operation_type salvage_type = {
 static const struct operation_type *choose_drain(struct operation *operation)
 {
     enum sandbox_state state = operation->sandbox->record.state;
-    if (operation->engine->drain.on && operation->engine->cluster && state == STATE_FAILED && !isempty(operation->sandbox->record.slot))
+    if (operation->engine->drain.on && operation->engine->cluster && state == STATE_FAILED &&
+        !isempty(operation->sandbox->record.slot))
         return &salvage_type;
     if (!operation->engine->drain.on || (state != STATE_RUNNING && state != STATE_PAUSED))
         return operation_refuse(operation, "drain");

@@ -107,7 +107,8 @@ static const struct operation_type *choose_wake(struct operation *operation)
     operation->source = snapshot_hold(snapshot_find(operation->engine, point));
     if (!operation->source) {
         if (record->recovered_at != 0 && isempty(record->snapshot))
-            error_format(&operation->error, EIO, false, "the sandbox's node was lost before any snapshot of it was stored");
+            error_format(&operation->error, EIO, false,
+                         "the sandbox's node was lost before any snapshot of it was stored");
         else
             error_format(&operation->error, EIO, false, "snapshot %s is missing", record->snapshot);
         return NULL;
@@ -130,7 +131,8 @@ static bool owns_source(struct operation *operation)
     if (!source || !streq(source->sandbox, operation->sandbox->record.id))
         error_format(&operation->error, EINVAL, false, "the sandbox has no such snapshot");
     else if (operation->engine->cluster && !isempty(source->template_id))
-        error_format(&operation->error, EINVAL, false, "in a cluster a sandbox rolls back to a checkpoint, not to a template");
+        error_format(&operation->error, EINVAL, false,
+                     "in a cluster a sandbox rolls back to a checkpoint, not to a template");
     return operation->error.code == 0;
 }
 

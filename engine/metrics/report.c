@@ -4,10 +4,10 @@
 #include <sys/statvfs.h>
 
 #include "engine/build/internal.h"
+#include "engine/cluster/hooks.h"
 #include "engine/event/webhook.h"
 #include "engine/metrics/metric.h"
 #include "engine/warm/internal.h"
-#include "engine/cluster/hooks.h"
 
 struct report {
     struct engine *engine;
@@ -132,7 +132,8 @@ static void write_host(struct buf *out, const struct report *report)
 
 static void write_cluster(struct buf *out, const struct engine *engine)
 {
-    static const char *const states[] = {NODE_STARTING, NODE_READY, NODE_HINDERED, NODE_DRAINING, NODE_SILENT, NODE_LEFT, NODE_LOST};
+    static const char *const states[] = {NODE_STARTING, NODE_READY, NODE_HINDERED, NODE_DRAINING,
+                                         NODE_SILENT,   NODE_LEFT,  NODE_LOST};
     size_t count;
     const struct node_record *nodes = cluster_nodes(engine, &count);
     metric_describe(out, "cluster_nodes", "gauge", "The cluster's nodes, as this one sees them.");
@@ -142,7 +143,8 @@ static void write_cluster(struct buf *out, const struct engine *engine)
             found += node_is(&nodes[i], states[state]);
         write_labelled(out, "cluster_nodes", "state", states[state], found);
     }
-    write_gauge(out, "cluster_lease_seconds", "How long sandboxes here may run unless the lease is renewed.", cluster_lease_left(engine) / 1000);
+    write_gauge(out, "cluster_lease_seconds", "How long sandboxes here may run unless the lease is renewed.",
+                cluster_lease_left(engine) / 1000);
 }
 
 static void write_work(struct buf *out, const struct engine *engine)

@@ -1,7 +1,7 @@
 #include "common/clock.h"
+#include "engine/cluster/cluster.h"
 #include "engine/crash.h"
 #include "engine/order/internal.h"
-#include "engine/cluster/cluster.h"
 
 #define ENDED_KEPT 128
 #define QUEUE_MAX 256

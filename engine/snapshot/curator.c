@@ -111,7 +111,7 @@ static int64_t archive_conclude(struct engine *engine, void *job, const struct e
 const struct chore archive_chore = {RETRY_INTERVAL, archive_due, archive_work, archive_conclude};
 
 struct collection {
-    char **doomed, **own; /* The second are those of the first whose rows are this node's. */
+    char **doomed, **own;     /* The second are those of the first whose rows are this node's. */
     struct snapshot *evicted; /* One whose copy in the pool is to go. */
     bool kept;
 };

@@ -1,8 +1,8 @@
 #include "common/clock.h"
 #include "common/file.h"
+#include "engine/cluster/hooks.h"
 #include "engine/internal.h"
 #include "engine/snapshot/manifest.h"
-#include "engine/cluster/hooks.h"
 
 struct snapshot *snapshot_new(const struct stored_snapshot *stored)
 {
@@ -123,7 +123,9 @@ static int fetch(const struct engine *engine, struct snapshot *snapshot, const c
     free(stored->manifest);
     stored->manifest = TAKE(manifest);
     snapshot->local = true;
-    return snapshot->foreign ? 0 : store_set_copies(engine->store, stored->record.id, stored->manifest, stored->receipt, err);
+    return snapshot->foreign
+               ? 0
+               : store_set_copies(engine->store, stored->record.id, stored->manifest, stored->receipt, err);
 }
 
 static int make_ready(const struct engine *engine, struct snapshot *snapshot, bool disk_only, struct error *err)

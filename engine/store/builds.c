@@ -1,5 +1,5 @@
-#include "engine/store/internal.h"
 #include "common/clock.h"
+#include "engine/store/internal.h"
 
 /* The rest of the row is for the node that keeps the snapshot. */
 static void save_tags(struct db *db, const struct snapshot_record *snapshot)
@@ -71,8 +71,8 @@ int store_add_template_entry(struct store *store, const char *tenant, const char
 {
     struct db *db = db_begin(store->database, DB_SYNCED);
     note_change(store, db, SHARED_TEMPLATES, tenant);
-    db_run(db, "INSERT INTO template_entries (tenant, name, description, created_at) VALUES ($1, $2, $3, $4)",
-           "sssi", tenant, name, description, time);
+    db_run(db, "INSERT INTO template_entries (tenant, name, description, created_at) VALUES ($1, $2, $3, $4)", "sssi",
+           tenant, name, description, time);
     return db_commit(db, err);
 }
 

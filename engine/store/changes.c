@@ -1,6 +1,5 @@
 #include "common/buf.h"
 #include "engine/store/internal.h"
-#include "engine/store/tables.h"
 
 void note_change(const struct store *store, struct db *db, enum shared_part part, const char *tenant)
 {

@@ -130,9 +130,10 @@ static int forget_delivery(struct db *db, const char *webhook, const char *event
 static bool load_next(struct db *db, const char *webhook, const char *node, struct delivery *ret)
 {
     static char *query;
-    struct db_rows *rows =
-        db_query(db, "SELECT event, attempts, due_at FROM deliveries WHERE webhook = $1 AND node = $2 " "ORDER BY due_at, event LIMIT 1",
-                 "ss", webhook, node);
+    struct db_rows *rows = db_query(db,
+                                    "SELECT event, attempts, due_at FROM deliveries WHERE webhook = $1 AND node = $2 "
+                                    "ORDER BY due_at, event LIMIT 1",
+                                    "ss", webhook, node);
     while (db_next(db, rows)) {
         *ret = (struct delivery){.attempts = db_int(rows, 1), .due_at = db_int(rows, 2)};
         TEXT_COPY(ret->event.id, db_text(rows, 0));
@@ -146,7 +147,8 @@ static bool load_next(struct db *db, const char *webhook, const char *node, stru
 int store_read_backlog(struct store *store, const char *webhook, int64_t max, struct backlog *ret, struct error *err)
 {
     struct db *db = db_begin(store->database, DB_PLAIN);
-    int64_t owed = db_number(db, db_query(db, "SELECT COUNT(*) FROM deliveries WHERE webhook = $1 AND node = $2", "ss", webhook, store->node));
+    int64_t owed = db_number(db, db_query(db, "SELECT COUNT(*) FROM deliveries WHERE webhook = $1 AND node = $2", "ss",
+                                          webhook, store->node));
     *ret = (struct backlog){.size = owed};
     if (owed > max)
         ret->size -= db_run(db,

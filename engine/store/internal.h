@@ -6,6 +6,7 @@
 #include "engine/store/changes.h"
 #include "engine/store/db.h"
 #include "engine/store/store.h"
+#include "engine/store/tables.h"
 
 struct store {
     struct database *database;

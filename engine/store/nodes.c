@@ -1,7 +1,6 @@
 #include "engine/store/nodes.h"
 
 #include "engine/store/internal.h"
-#include "engine/store/tables.h"
 
 int store_join(struct store *store, struct node_record *node, struct error *err)
 {

@@ -6,8 +6,9 @@
 int store_find_image(struct store *store, const char *digest, char **ret_receipt, struct error *err)
 {
     struct db *db = db_begin(store->database, DB_LOOSE);
-    cleanup_strv char **receipts = db_texts(
-        db, db_query(db, "UPDATE images SET used_at = $1 WHERE digest = $2 RETURNING receipt", "is", clock_wall(), digest));
+    cleanup_strv char **receipts =
+        db_texts(db, db_query(db, "UPDATE images SET used_at = $1 WHERE digest = $2 RETURNING receipt", "is",
+                              clock_wall(), digest));
     *ret_receipt = xstrdup(receipts[0]);
     return db_commit(db, err);
 }

@@ -3,14 +3,14 @@
 #include "common/buf.h"
 #include "common/clock.h"
 #include "engine/store/internal.h"
-#include "engine/store/tables.h"
 
 #define BATCH "64"
 
 /* The sandboxes of the subject $1 on the node $2. It is a home if $3 is 1. */
-#define MEMBERS                                                                                         \
-    "SELECT id FROM sandboxes WHERE id = $1 AND node = $2 AND $3 = 0 AND state <> 'deleted' UNION ALL " \
-    "SELECT id FROM sandboxes WHERE tenant = $1 AND node = $2 AND $3 = 1 AND state <> 'deleted' AND volumes IS NOT NULL"
+#define MEMBERS                                                                                                      \
+    "SELECT id FROM sandboxes WHERE id = $1 AND node = $2 AND $3 = 0 AND state <> 'deleted' UNION ALL "              \
+    "SELECT id FROM sandboxes WHERE tenant = $1 AND node = $2 AND $3 = 1 AND state <> 'deleted' AND volumes IS NOT " \
+    "NULL"
 /* An order comes before its sandbox, and outlives it. */
 #define OPEN_ORDERS "finished_at = 0 AND sandbox IN (SELECT $1 UNION ALL " MEMBERS ") AND node = $2"
 
@@ -211,9 +211,9 @@ int store_load_cargo(struct store *store, const char *subject, bool is_home, str
     const char *node = store->node, *of_home = "tenant = $1 AND node = $2 ORDER BY created_at, id";
     struct db *db = db_begin(store->database, DB_PLAIN);
     load_members(db, subject, node, is_home, ret);
-    const char *sql = table_select(&snapshot_table,
-                                   "sandbox IN (" MEMBERS ") AND node = $2 AND template_id = '' ORDER BY created_at, id",
-                                   &snapshots);
+    const char *sql =
+        table_select(&snapshot_table,
+                     "sandbox IN (" MEMBERS ") AND node = $2 AND template_id = '' ORDER BY created_at, id", &snapshots);
     struct db_rows *rows = db_query(db, sql, "ssi", subject, node, (int64_t)is_home);
     ret->snapshots = table_load_all(db, &snapshot_table, rows, &ret->snapshot_count);
     sql = table_select(&order_table, OPEN_ORDERS " ORDER BY created_at, id", &orders);

@@ -29,8 +29,8 @@
 #define DIVISION_BY_ZERO "22012"
 
 /* A node that is cut off must not keep its locks. */
-#define SESSION_SETTINGS                                                                   \
-    "SET idle_in_transaction_session_timeout = '5s'; SET client_min_messages = 'error';"   \
+#define SESSION_SETTINGS                                                                  \
+    "SET idle_in_transaction_session_timeout = '5s'; SET client_min_messages = 'error';"  \
     "SET default_transaction_isolation = 'read committed'; SET tcp_keepalives_idle = 30;" \
     "SET tcp_keepalives_interval = 5; SET jit = off"
 
@@ -152,7 +152,8 @@ static PGresult *collect(struct lane *lane, bool sent, int64_t patience)
     }
     int64_t deadline = clock_monotonic() + (lane->mode == DB_URGENT ? URGENT_PATIENCE : patience);
     CLEANUP(PQclear) PGresult *last = NULL;
-    for (PGresult *result; lane->connection && await_input(lane, deadline) && (result = PQgetResult(lane->connection));) {
+    for (PGresult *result;
+         lane->connection && await_input(lane, deadline) && (result = PQgetResult(lane->connection));) {
         PQclear(last);
         last = result;
         judge(lane, result);
@@ -183,8 +184,14 @@ static void connect_lane(struct lane *lane)
 {
     /* The URL comes last, and so has the last word. */
     static const char *const keys[] = {
-        "connect_timeout",      "tcp_user_timeout",          "keepalives_idle", "keepalives_interval",
-        "target_session_attrs", "fallback_application_name", "dbname",          "client_encoding",
+        "connect_timeout",
+        "tcp_user_timeout",
+        "keepalives_idle",
+        "keepalives_interval",
+        "target_session_attrs",
+        "fallback_application_name",
+        "dbname",
+        "client_encoding",
         NULL,
     };
     const char *values[] = {"2", "4000", "2", "1", "read-write", "alcove", lane->postgres->url, "UTF8", NULL};

@@ -1,9 +1,10 @@
 #include "engine/store/store.h"
 
+#include <inttypes.h>
+
 #include "common/clock.h"
 #include "engine/store/internal.h"
 #include "engine/store/migrations.h"
-#include <inttypes.h>
 
 /* Each list of scripts has a table that says how many of them have run. */
 static void migrate(struct db *db, const char *const *scripts, const char *table, const char *latest)
@@ -199,7 +200,8 @@ int store_list_snapshots(struct store *store, const char *node, struct stored_sn
 int store_list_receipts(struct store *store, const char *node, char ***ret, struct error *err)
 {
     struct db *db = db_begin(store->database, DB_PLAIN);
-    *ret = db_texts(db, db_query(db, "SELECT receipt FROM snapshots WHERE node = $1 AND receipt IS NOT NULL", "s", node));
+    *ret =
+        db_texts(db, db_query(db, "SELECT receipt FROM snapshots WHERE node = $1 AND receipt IS NOT NULL", "s", node));
     return db_commit(db, err);
 }
 

@@ -1,13 +1,14 @@
 #include "engine/store/tables.h"
 
+#include <pthread.h>
+
 #include "common/clock.h"
 #include "engine/audit/record.h"
+#include "engine/cluster/node.h"
 #include "engine/session/record.h"
 #include "engine/store/store.h"
 #include "engine/volume/record.h"
 #include "engine/warm/record.h"
-#include "engine/cluster/node.h"
-#include <pthread.h>
 
 enum type {
     TYPE_ARRAY,

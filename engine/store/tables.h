@@ -1,8 +1,8 @@
 /* Which field of a record goes in which column, so that no statement has to list them. Within a transaction only. */
 #pragma once
 
-#include "engine/store/db.h"
 #include "engine/record.h"
+#include "engine/store/db.h"
 
 struct table;
 
@@ -19,7 +19,7 @@ extern struct table tenant_table;       /* Of struct tenant_record. */
 extern struct table key_table;          /* Of struct key_record. No row is replaced. */
 extern struct table audit_table;        /* Of struct audit_record. Likewise. */
 extern struct table webhook_table;      /* Of struct webhook_record. */
-extern struct table node_table; /* Of struct node_record. */
+extern struct table node_table;         /* Of struct node_record. */
 extern struct table lifecycle_table;    /* Of struct lifecycle_event. No row is replaced. */
 
 const char *snapshot_kind_name(enum snapshot_kind kind);

@@ -61,7 +61,8 @@ static void delete_tenant(struct db *db, const char *id)
 static void add_key(struct db *db, const struct key_record *key)
 {
     require_tenant(db, key->tenant);
-    if (db_any(db, db_query(db, "SELECT 1 FROM api_keys WHERE tenant = $1 AND name = $2", "ss", key->tenant, key->name)))
+    if (db_any(db,
+               db_query(db, "SELECT 1 FROM api_keys WHERE tenant = $1 AND name = $2", "ss", key->tenant, key->name)))
         db_fail(db, EBUSY, "the tenant has a key of that name already");
     table_save(db, &key_table, key);
 }

@@ -2,23 +2,22 @@
 #include "engine/store/usage.h"
 
 #include "engine/store/internal.h"
-#include "engine/store/tables.h"
 
 #define MICROSECONDS 1000000
 #define NOW "(EXTRACT(EPOCH FROM statement_timestamp()) * 1000000)::BIGINT"
 
 /* $1 is a sandbox to leave out, and $2 the size of a volume. */
-#define USAGE(whose)                                                                                              \
-    "SELECT tenant, SUM(runs), SUM(runs * cpus), SUM(runs * memory_mib), SUM(disk_mib), SUM(snapshots) FROM ("    \
-    "SELECT s.tenant, (s.state IN ('creating', 'running') OR COALESCE(o.cpus, 0) > 0)::INT AS runs, "             \
-    "GREATEST(s.cpus, o.cpus) AS cpus, GREATEST(s.memory_mib, o.memory_mib) AS memory_mib, s.disk_mib, "          \
-    "COALESCE(o.snapshots, 0) AS snapshots FROM sandboxes s "                                                     \
-    "LEFT JOIN operations o ON o.tenant = s.tenant AND o.sandbox = s.id AND o.state = 'running' "                 \
-    "WHERE s.state <> 'deleted' AND s.state <> 'deleting' AND s.id <> $1 "                                        \
-    "UNION ALL SELECT tenant, 0, 0, 0, $2, 0 FROM volumes "                                                       \
-    "UNION ALL SELECT tenant, 0, 0, 0, 0, 1 FROM builds WHERE finished_at = 0 "                                   \
-    "UNION ALL SELECT tenant, 0, 0, 0, 0, 1 FROM snapshots WHERE kind = 'template' "                              \
-    "UNION ALL SELECT c.tenant, 0, 0, 0, 0, 1 FROM snapshots c JOIN sandboxes s ON s.id = c.sandbox "             \
+#define USAGE(whose)                                                                                           \
+    "SELECT tenant, SUM(runs), SUM(runs * cpus), SUM(runs * memory_mib), SUM(disk_mib), SUM(snapshots) FROM (" \
+    "SELECT s.tenant, (s.state IN ('creating', 'running') OR COALESCE(o.cpus, 0) > 0)::INT AS runs, "          \
+    "GREATEST(s.cpus, o.cpus) AS cpus, GREATEST(s.memory_mib, o.memory_mib) AS memory_mib, s.disk_mib, "       \
+    "COALESCE(o.snapshots, 0) AS snapshots FROM sandboxes s "                                                  \
+    "LEFT JOIN operations o ON o.tenant = s.tenant AND o.sandbox = s.id AND o.state = 'running' "              \
+    "WHERE s.state <> 'deleted' AND s.state <> 'deleting' AND s.id <> $1 "                                     \
+    "UNION ALL SELECT tenant, 0, 0, 0, $2, 0 FROM volumes "                                                    \
+    "UNION ALL SELECT tenant, 0, 0, 0, 0, 1 FROM builds WHERE finished_at = 0 "                                \
+    "UNION ALL SELECT tenant, 0, 0, 0, 0, 1 FROM snapshots WHERE kind = 'template' "                           \
+    "UNION ALL SELECT c.tenant, 0, 0, 0, 0, 1 FROM snapshots c JOIN sandboxes s ON s.id = c.sandbox "          \
     "WHERE c.kind = 'checkpoint' AND s.state <> 'deleted') AS held WHERE " whose " GROUP BY tenant"
 
 void check_claim(const struct store *store, struct db *db, const char *tenant, const char *sandbox,

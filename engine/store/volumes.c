@@ -12,7 +12,8 @@ int store_list_volumes(struct store *store, const char *node, struct volume_reco
     return db_commit(db, err);
 }
 
-int store_add_volume(struct store *store, const struct volume_record *volume, const struct quota_claim *claim, struct error *err)
+int store_add_volume(struct store *store, const struct volume_record *volume, const struct quota_claim *claim,
+                     struct error *err)
 {
     struct db *db = db_begin(store->database, DB_SYNCED);
     check_claim(store, db, volume->tenant, "", claim);

@@ -18,5 +18,6 @@ int claim_check(const struct quota_claim *claim, const struct holdings *others, 
 
 int claim_refuse_request(const char *tenant_name, int64_t rate, struct error *err)
 {
-    return error_say(err, EMFILE, "the quota of tenant '%s' is reached: requests_per_second is %" PRId64, tenant_name, rate);
+    return error_say(err, EMFILE, "the quota of tenant '%s' is reached: requests_per_second is %" PRId64, tenant_name,
+                     rate);
 }

@@ -5,9 +5,9 @@
 #include <inttypes.h>
 
 #include "engine/build/internal.h"
+#include "engine/cluster/hooks.h"
 #include "engine/operation.h"
 #include "engine/volume/internal.h"
-#include "engine/cluster/hooks.h"
 
 const char *const quota_names[QUOTA_COUNT + 1] = {"sandboxes",           "cpus", "memory_mib", "disk_mib", "snapshots",
                                                   "requests_per_second", NULL};
@@ -78,9 +78,10 @@ static struct holdings *count(const struct engine *engine, const struct sandbox 
             add(engine, all, sandbox->record.tenant, usage_of(sandbox));
     const struct snapshot *snapshot;
     TAILQ_FOREACH(snapshot, &engine->snapshots, link)
-        if (is_kept(snapshot) && !(own_only && snapshot->foreign) && (snapshot->stored.record.kind == SNAPSHOT_TEMPLATE
-                                      ? json_object_size(snapshot->stored.record.tags) > 0
-                                      : sandbox_exists(engine, snapshot->stored.record.sandbox)))
+        if (is_kept(snapshot) && !(own_only && snapshot->foreign) &&
+            (snapshot->stored.record.kind == SNAPSHOT_TEMPLATE
+                 ? json_object_size(snapshot->stored.record.tags) > 0
+                 : sandbox_exists(engine, snapshot->stored.record.sandbox)))
             add(engine, all, snapshot->stored.record.tenant, (struct holdings){.of[QUOTA_SNAPSHOTS] = 1});
     for (const struct build *build = engine->builder ? TAILQ_FIRST(&engine->builder->builds) : NULL; build;
          build = TAILQ_NEXT(build, link))
@@ -141,7 +142,8 @@ int quota_check_sandbox(struct engine *engine, const char *tenant, const struct 
     return check(engine, tenant, sandbox, before, usage_in(engine, STATE_RUNNING, size), ret_claim, err);
 }
 
-int quota_check_resize(const struct sandbox *sandbox, const struct resources *size, struct quota_claim *ret_claim, struct error *err)
+int quota_check_resize(const struct sandbox *sandbox, const struct resources *size, struct quota_claim *ret_claim,
+                       struct error *err)
 {
     struct engine *engine = sandbox->engine;
     const struct sandbox_record *record = &sandbox->record;
@@ -151,7 +153,8 @@ int quota_check_resize(const struct sandbox *sandbox, const struct resources *si
 
 int quota_check_snapshot(struct engine *engine, const char *tenant, struct quota_claim *ret_claim, struct error *err)
 {
-    return check(engine, tenant, NULL, (struct holdings){0}, (struct holdings){.of[QUOTA_SNAPSHOTS] = 1}, ret_claim, err);
+    return check(engine, tenant, NULL, (struct holdings){0}, (struct holdings){.of[QUOTA_SNAPSHOTS] = 1}, ret_claim,
+                 err);
 }
 
 int quota_check_volume(struct engine *engine, const char *tenant, struct quota_claim *ret_claim, struct error *err)

@@ -12,7 +12,8 @@ struct sandbox;
 int quota_check_sandbox(struct engine *engine, const char *tenant, const struct sandbox *sandbox,
                         const struct resources *size, struct quota_claim *ret_claim, struct error *err);
 /* Whether it may have that size in its present state. */
-int quota_check_resize(const struct sandbox *sandbox, const struct resources *size, struct quota_claim *ret_claim, struct error *err);
+int quota_check_resize(const struct sandbox *sandbox, const struct resources *size, struct quota_claim *ret_claim,
+                       struct error *err);
 /* Whether one more may be kept. */
 int quota_check_snapshot(struct engine *engine, const char *tenant, struct quota_claim *ret_claim, struct error *err);
 int quota_check_volume(struct engine *engine, const char *tenant, struct quota_claim *ret_claim, struct error *err);

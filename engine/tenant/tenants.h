@@ -4,8 +4,8 @@
 
 #include "common/loop.h"
 #include "engine/runtime.h"
-#include "engine/tenant/record.h"
 #include "engine/tenant/claim.h"
+#include "engine/tenant/record.h"
 
 /* With it, an admin's request is made on behalf of the tenant that it names. */
 #define TENANT_HEADER "X-Alcove-Tenant"

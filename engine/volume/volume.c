@@ -2,10 +2,10 @@
  * leave is an image without a record. */
 #include "common/clock.h"
 #include "common/file.h"
+#include "engine/cluster/hooks.h"
 #include "engine/store/volumes.h"
 #include "engine/volume/image.h"
 #include "engine/volume/internal.h"
-#include "engine/cluster/hooks.h"
 
 #define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-"
 #define IDLE_TIME SECONDS(30)

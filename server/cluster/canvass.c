@@ -62,8 +62,8 @@ static void on_news(void *data)
 static void ask(struct question *question, const struct http_head *head, const char *waybill)
 {
     struct buf *out = &question->stream->out;
-    buf_printf(out, "%s %s?%s HTTP/1.1\r\n" WAYBILL_HEADER ": %s\r\n", streq(head->method, "HEAD") ? "GET" : head->method,
-               head->path, head->query ?: "", waybill);
+    buf_printf(out, "%s %s?%s HTTP/1.1\r\n" WAYBILL_HEADER ": %s\r\n",
+               streq(head->method, "HEAD") ? "GET" : head->method, head->path, head->query ?: "", waybill);
     for (const struct http_header *header = head->headers; header < head->headers + head->header_count; header++)
         if (!http_is_hop_header(header->name) && strcasecmp(header->name, WAYBILL_HEADER) != 0)
             buf_printf(out, "%s: %s\r\n", header->name, header->value);

@@ -11,7 +11,8 @@ struct peers;
 typedef void peer_callback(void *data, struct stream *stream);
 
 /* Takes the listening socket. */
-int peers_open(struct engine *engine, int fd, peer_callback *on_peer, void *data, struct peers **ret, struct error *err);
+int peers_open(struct engine *engine, int fd, peer_callback *on_peer, void *data, struct peers **ret,
+               struct error *err);
 /* Stops accepting. */
 void peers_close(struct peers *peers);
 

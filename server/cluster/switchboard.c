@@ -29,9 +29,9 @@ typedef void step(struct routing *routing);
 struct routing {
     struct journey *journey; /* NULL once the client has left. */
     struct engine *engine;
-    step *next;   /* NULL while it waits. */
-    step *then;   /* What follows the wait. */
-    bool lent;    /* The engine has yet to call back. */
+    step *next; /* NULL while it waits. */
+    step *then; /* What follows the wait. */
+    bool lent;  /* The engine has yet to call back. */
     struct timer *timer;
     int64_t deadline, pause;
 
@@ -143,7 +143,7 @@ static void on_relay_end(void *data)
 static void relay(struct routing *routing)
 {
     struct journey *journey = routing->journey;
-    enum errand errand = routing->heading.way != HEADING_PEER        ? ERRAND_SERVE
+    enum errand errand = routing->heading.way != HEADING_PEER      ? ERRAND_SERVE
                          : routing->bearing.kind == BEARING_CREATE ? ERRAND_PLACED
                                                                    : ERRAND_ROUTE;
     const struct http_header added[] = {
