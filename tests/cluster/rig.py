@@ -179,20 +179,21 @@ class Cluster(Client):
                 node.start(wait=False)
             with suppress(OSError, HTTPException):
                 if not node.is_ready():
-                    node.api("DELETE", "/admin/api/v1/drain", headers={"X-Alcove-Node": node.name})
+                    self.admin(node, "DELETE", "/drain", through=node)
             return node.is_ready()
 
         wait_for(lambda: all([is_well(node) for node in self.servers]), "every node to be ready", timeout=120)
         self.await_ready()
 
-    def admin(self, node: Node, method: str, path: str, body: Any = None) -> Reply:
-        """A request about one node, through the balancer. The path is below /admin/api/v1."""
-        return self.api(method, f"/admin/api/v1{path}", body, {"X-Alcove-Node": node.name})
+    def admin(self, node: Node | None, method: str, path: str, body: Any = None, through: Node | None = None) -> Reply:
+        """A request about one node, or about none, by default through the balancer. The path is below /admin/api/v1."""
+        headers = {"Authorization": f"Bearer {self.key}"} | ({"X-Alcove-Node": node.name} if node else {})
+        return (through or self).request(method, f"/admin/api/v1{path}", body, headers)
 
     def owner(self, sandbox_id: str) -> Node:
         """The node that has the sandbox, by E2B's id."""
         reply = self.api("GET", f"/sandboxes/{sandbox_id}")
         assert reply.status == 200, reply.body
-        listed = self.api("GET", "/admin/api/v1/nodes").json["nodes"]
+        listed = self.admin(None, "GET", "/nodes").json["nodes"]
         [name] = [each["name"] for each in listed if each["id"].endswith(reply.json["clientID"])]
         return next(node for node in self.nodes if node.name == name)
