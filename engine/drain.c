@@ -82,7 +82,7 @@ static void act(struct sandbox *sandbox)
     if (drain->busy + drain->calming >= AT_ONCE || sandbox->leaving ||
         (drain->on ? own_operation(sandbox) : TAILQ_FIRST(&sandbox->operations)))
         return;
-    if (transit_awaits_calm(sandbox)) {
+    if (drain->on ? transit_awaits_calm(sandbox) : transit_make_way(sandbox)) {
         drain->calming++;
         return;
     }

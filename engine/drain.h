@@ -14,7 +14,7 @@ struct engine;
 struct drain {
     bool on;
     size_t busy;      /* Its operations that are under way. */
-    size_t calming;   /* In a cluster: sandboxes whose requests it is letting finish. */
+    size_t calming;   /* In a cluster: sandboxes whose requests it lets finish, or that wake elsewhere. */
     size_t pending;   /* The sandboxes that it has yet to try, with those. */
     json_t *failures; /* Since it was last turned on or off: why, by the sandbox's id. */
     struct timer *timer;

@@ -41,10 +41,12 @@ bool cluster_is_warden(const struct engine *engine);
 /* survey.c: by tenant, as store_count_usage() gave it last. */
 const json_t *cluster_usage(const struct engine *engine);
 
-/* transit.c, for drain.c. All three accept any engine. */
+/* transit.c, for drain.c. All accept any engine. */
 void transit_reset(struct engine *engine);
 /* How many sandboxes at rest and homes have yet to leave, or to be made safe where they are. */
 size_t transit_pending(struct engine *engine);
+/* For one that is to wake: if this node has no room and another has, sends it there and returns true. */
+bool transit_make_way(struct sandbox *sandbox);
 /* Holds new requests for a running sandbox that will move, and returns whether to give those under way more time. */
 bool transit_awaits_calm(struct sandbox *sandbox);
 
@@ -58,7 +60,13 @@ atomic_uint *upload_hold(const struct engine *engine);
 void upload_release(atomic_uint *hold); /* Accepts NULL. */
 DEFINE_CLEANUP(atomic_uint *, upload_release)
 
-/* volumes.c. Blocks. Gets a volume's image from its backup, unless the pool has it. */
+/* volumes.c. These block. */
+/* Unless its backup has all that it has. */
+int volume_back_up(const struct engine *engine, const char *id, struct error *err);
+/* Gets a volume's image from its backup, unless the pool has it. */
 int volume_fetch(const struct engine *engine, const struct volume_record *volume, struct error *err);
+/* For an image that is not this node's. If its volume was taken over, it may have writes that the backup lacked, so it
+ * is moved out of the way for the operator. */
+int volume_set_aside(const struct engine *engine, const char *id, struct error *err);
 
 extern const struct chore sandbox_transit_chore, home_transit_chore, warden_chore, sweep_chore, volume_backup_chore;

@@ -99,7 +99,7 @@ void arrival_unpack(struct engine *engine, struct cargo *cargo);
 /* Drops from memory what has been given away. */
 void departure_forget(struct engine *engine, const char *subject, bool is_home);
 
-/* depot.c and volumes.c. These block. */
+/* depot.c. These block. */
 /* Stores one file, which `copy` first puts into a new directory in `parent`. `previous` is a receipt, or NULL. */
 typedef int file_copier(const char *source, const char *path, struct error *err);
 int depot_put(const struct engine *engine, const char *path, const char *parent, file_copier *copy,
@@ -109,5 +109,3 @@ int depot_get(const struct engine *engine, const char *receipt, const char *pare
               const char *digest, struct error *err);
 int depot_publish_template(const struct engine *engine, const char *digest, struct error *err);
 int depot_fetch_template(const struct engine *engine, const char *digest, struct error *err);
-/* Unless its backup has all that it has. */
-int volume_back_up(const struct engine *engine, const char *id, struct error *err);

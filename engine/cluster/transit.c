@@ -103,33 +103,37 @@ static bool will_move(const struct sandbox *sandbox)
     return record->volumes ? home_can_move(cluster, record->tenant) : has_heir(cluster);
 }
 
-static bool is_crowded_out(struct cluster *cluster, const struct sandbox *sandbox)
+bool transit_make_way(struct sandbox *sandbox)
 {
+    struct cluster *cluster = sandbox->engine->cluster;
     const struct resources *size = &sandbox->record.makeup.resources;
-    if (!is_at_rest(sandbox) || sandbox->record.volumes)
+    if (!cluster || !is_at_rest(sandbox) || sandbox->record.volumes)
+        return false;
+    const struct node_record *heir = find_heir(cluster, size);
+    if (!heir || !placement_fits(heir, size))
         return false;
     directory_describe_self(cluster);
-    const struct node_record *heir = find_heir(cluster, size);
-    return heir && placement_fits(heir, size) &&
-           !(node_is(&cluster->self, NODE_READY) && placement_fits(&cluster->self, size));
+    if (node_is(&cluster->self, NODE_READY) && placement_fits(&cluster->self, size))
+        return false;
+    sandbox->crowded_out = true;
+    janitor_wake(sandbox->engine->janitor, &sandbox_transit_chore);
+    return true;
 }
 
 bool transit_delays(struct cluster *cluster, const char *subject, bool wakes)
 {
     struct engine *engine = cluster->engine;
     struct sandbox *sandbox = sandbox_of(engine_find(engine, NULL, subject));
-    if (!sandbox)
+    if (!sandbox) {
+        json_object_set(cluster->homes, subject, json_false()); /* This request may change a volume. */
         return engine->drain.on && home_can_move(cluster, subject);
+    }
     const struct sandbox_record *record = &sandbox->record;
     if (engine->drain.on)
         return will_move(sandbox) && (sandbox->calm_since != 0 || state_is_resting(record->state));
     if (record->time_left > 0 && record->state != STATE_DELETED && !is_stuck(sandbox))
         return true;
-    if (!(wakes || engine_wakes_for(record, USE_ACCESS)) || !is_crowded_out(cluster, sandbox))
-        return false;
-    sandbox->crowded_out = true;
-    janitor_wake(engine->janitor, &sandbox_transit_chore);
-    return true;
+    return (wakes || engine_wakes_for(record, USE_ACCESS)) && transit_make_way(sandbox);
 }
 
 bool transit_awaits_calm(struct sandbox *sandbox)

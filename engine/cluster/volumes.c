@@ -7,8 +7,11 @@
 #include "common/file.h"
 #include "engine/cluster/internal.h"
 #include "engine/store/objects.h"
+#include "engine/store/places.h"
 #include "engine/volume/image.h"
 #include "engine/volume/internal.h"
+
+#define SET_ASIDE "set-aside"
 
 static pthread_mutex_t one_at_a_time = PTHREAD_MUTEX_INITIALIZER;
 
@@ -59,6 +62,27 @@ int volume_fetch(const struct engine *engine, const struct volume_record *volume
     log_info("fetching volume '%s' as of %s", volume->name, rfc3339_format(backup.taken_at, (char[DATE_SIZE]){0}));
     r = depot_get(engine, receipt, scratch, path, 0600, NULL, err);
     return r < 0 ? error_wrap(err, r, "volume '%s'", volume->name) : 0;
+}
+
+int volume_set_aside(const struct engine *engine, const char *id, struct error *err)
+{
+    struct bearing bearing = {.kind = BEARING_VOLUME};
+    struct place place;
+    TEXT_COPY(bearing.id, id);
+    int r = store_find_place(engine->store, &bearing, "", &place, err);
+    if (r < 0 || isempty(place.subject))
+        return r;
+    cleanup_free char *path = pool_volume_path(&engine->pool, id),
+                      *shelf = xasprintf("%s/" SET_ASIDE, engine->pool.path);
+    cleanup_free char *kept = xasprintf("%s/%s-%" PRId64 ".ext4", shelf, id, clock_wall() / 1000);
+    r = dir_make(shelf, 0700, (uid_t)-1, (gid_t)-1, err);
+    if (r >= 0 && rename(path, kept) < 0)
+        r = error_set(err, errno, "keep %s", path);
+    if (r >= 0)
+        log_warn("another node has taken a volume over from its backup. What it had here is in %s: remove that once "
+                 "nothing in it is missed",
+                 kept);
+    return r;
 }
 
 /* The job is their ids. */

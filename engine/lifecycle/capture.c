@@ -195,13 +195,20 @@ int step_save_disk(struct operation *operation, struct error *err)
     return file_reflink(disk, copy, err);
 }
 
+/* Its volumes go first, so that it never comes back to find them older than itself. */
 static int upload(struct operation *operation, struct error *err)
 {
     struct snapshot *capture = operation->capture;
     workers_stand_aside();
     operation->upload = upload_hold(operation->engine);
-    int r = snapshot_put(operation->engine, capture, operation->previous, &capture->stored.receipt,
-                         &operation->uploaded, err);
+    const json_t *volumes = operation->record.volumes;
+    int r = 0;
+    for (size_t i = 0; r >= 0 && i < json_array_size(volumes); i++)
+        r = volume_back_up(operation->engine, json_get_string(json_array_get(volumes, i), "id"), err);
+    if (r < 0)
+        return r;
+    r = snapshot_put(operation->engine, capture, operation->previous, &capture->stored.receipt, &operation->uploaded,
+                     err);
     return r < 0 ? error_wrap(err, -EAGAIN, "object storage") : 0;
 }
 

@@ -198,7 +198,7 @@ int volumes_open(struct engine *engine, struct error *err)
     cleanup_strv char **names = NULL;
     r = dir_list(AT_FDCWD, directory, &names, err);
     for (char **name = names; r >= 0 && *name; name++)
-        if (!volume_find(engine, NULL, *name))
+        if (!volume_find(engine, NULL, *name) && (!engine->cluster || (r = volume_set_aside(engine, *name, err)) >= 0))
             remove_image(engine, *name);
     return r;
 }
