@@ -8,6 +8,7 @@ from pathlib import Path
 
 from bench import (
     basics,
+    cluster,
     creates,
     density,
     images,
@@ -35,8 +36,9 @@ PARTS: dict[str, Callable[[Report, argparse.Namespace], None]] = {
     "snapshots": lambda report, asked: lifecycle.measure(report),
     "templates": lambda report, asked: templates.measure(report),
     "images": lambda report, asked: images.measure(report),
+    "cluster": lambda report, asked: cluster.measure(report, asked.rounds),
 }
-SLOW = ("snapshots", "templates", "images")
+SLOW = ("snapshots", "templates", "images", "cluster")
 
 parser = argparse.ArgumentParser(prog="bench/run", description=__doc__)
 parser.add_argument("parts", nargs="*", metavar="PART", help=f"all by default: {', '.join(PARTS)}")

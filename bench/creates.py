@@ -12,7 +12,7 @@ from e2b import AsyncSandbox, Sandbox
 from bench.basics import make_runc
 from bench.report import BASELINE, Report, expect
 from tests.blackbox.wire import Box
-from tests.harness import Reply, Server, wait_for
+from tests.harness import Client, Reply, Server, wait_for
 from tests.native.warm import full, pin, pools
 
 WARM = "create from a pool"
@@ -23,7 +23,7 @@ SUSTAINED, SUSTAINED_AT_ONCE = 600, 8
 SETTINGS = "host: {memory_overcommit: 1024}"
 
 
-def timed_create(server: Server, report: Report, name: str, **fields: object) -> None:
+def timed_create(server: Client, report: Report, name: str, **fields: object) -> None:
     """On a connection that is open already, as an SDK's is. The sandbox is checked and killed afterwards."""
     body, headers = json.dumps({"templateID": "base", **fields}), {"X-API-Key": server.key}
     with closing(server.connection()) as connection:

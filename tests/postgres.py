@@ -99,7 +99,7 @@ class Postgres:
         done = subprocess.run([self._programs / program, *arguments], capture_output=True, text=True, **self._options)
         if done.returncode != 0:
             raise RuntimeError(f"{program} ended with status {done.returncode}:\n{done.stderr}")
-        return done.stdout
+        return str(done.stdout)
 
     def start(self) -> None:
         """Returns once it takes queries."""

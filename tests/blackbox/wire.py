@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import NamedTuple, Self
 from urllib.parse import urlencode
 
-from tests.harness import ALCOVE, PATIENCE, Reply, Server, read_or_empty, wait_for
+from tests.harness import ALCOVE, PATIENCE, Client, Reply, Server, read_or_empty, wait_for
 
 MIB = 1 << 20
 GIB = 1 << 30
@@ -149,19 +149,19 @@ def collect(frames) -> Result:
 class Box:
     """A sandbox, made with these fields. Leaving the context kills it."""
 
-    def __init__(self, server: Server, route: str = "/v2/sandboxes", **fields) -> None:
+    def __init__(self, server: Client, route: str = "/v2/sandboxes", **fields) -> None:
         reply = server.api("POST", route, {"templateID": "base", **fields})
         assert reply.status == 201, reply.body
         self.attach(server, reply.json)
 
     @classmethod
-    def existing(cls, server: Server, created: dict) -> Self:
+    def existing(cls, server: Client, created: dict) -> Self:
         """The sandbox that a create, a connect or a fork has answered with."""
         box = cls.__new__(cls)
         box.attach(server, created)
         return box
 
-    def attach(self, server: Server, created: dict) -> None:
+    def attach(self, server: Client, created: dict) -> None:
         self.server = server
         self.created = created
         self.id = self.created["sandboxID"]
