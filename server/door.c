@@ -18,6 +18,9 @@
 #include "server/monitor.h"
 #include "server/passage.h"
 
+#define CALM_AFTER 1500 /* Longer than other nodes take to hear of a drain. */
+#define CALM_PATIENCE SECONDS(10)
+#define CALM_REVIEW_INTERVAL 50
 #define HEAD_TIMEOUT SECONDS(20)
 #define IDLE_TIMEOUT SECONDS(620) /* Longer than any SDK keeps an idle connection, so the client closes first. */
 #define KEEPALIVE_SECONDS 60
@@ -38,6 +41,11 @@ struct door {
     size_t connections, max_connections;
     size_t visitors;    /* Those of the connections that sandboxes have made. */
     struct task review; /* Of the keys that requests under way have shown, and of the nodes that they went to. */
+    struct {
+        struct task *task;
+        struct timer *timer;
+        int64_t from, deadline;
+    } calm;
 };
 
 struct connection {
@@ -226,6 +234,7 @@ static void route(struct http_exchange *exchange, void *data)
         serve_here(connection, refusal);
         return;
     }
+    door->calm.from = door->calm.timer ? clock_monotonic() + CALM_AFTER : 0;
     connection->journey.is_api = target == E2B_CONTROL_PLANE;
     connection->journey.is_native = target == E2B_CONTROL_PLANE && native_owns(head->path);
     journey_begin(&connection->journey);
@@ -398,8 +407,33 @@ int door_open_to_nodes(struct door *door, int fd, struct error *err)
     return peers_open(door->e2b->engine, fd, on_node, door, &door->switchboard.peers, err);
 }
 
+static void review_calm(void *data)
+{
+    struct door *door = data;
+    bool calm = clock_left(door->calm.from) == 0;
+    const struct connection *connection;
+    TAILQ_FOREACH(connection, &door->by_age, link)
+        calm = calm && is_waiting(connection);
+    if (calm || clock_left(door->calm.deadline) == 0)
+        task_queue(door->calm.task);
+    else
+        timer_start(door->calm.timer, CALM_REVIEW_INTERVAL);
+}
+
+void door_await_calm(struct door *door, struct task *task)
+{
+    if (door->calm.timer)
+        return;
+    door->calm.task = task;
+    door->calm.timer = timer_new(review_calm, door);
+    door->calm.from = clock_monotonic() + CALM_AFTER;
+    door->calm.deadline = clock_monotonic() + CALM_PATIENCE;
+    review_calm(door);
+}
+
 void door_close(struct door *door)
 {
+    timer_free(TAKE(door->calm.timer));
     task_cancel(&door->review);
     if (door->switchboard.peers)
         peers_close(door->switchboard.peers);

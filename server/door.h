@@ -12,5 +12,7 @@ struct door *door_open(int fd, struct e2b *e2b, struct native *native, struct ce
                        bool behind_proxy);
 /* In a cluster: takes the socket that listens for the other nodes. */
 int door_open_to_nodes(struct door *door, int fd, struct error *err);
+/* Queues the task once requests have ceased, or after a few seconds. It goes on serving meanwhile. */
+void door_await_calm(struct door *door, struct task *task);
 /* Stops accepting, and refuses further requests on connections that are open. */
 void door_close(struct door *door);

@@ -114,6 +114,7 @@ void passage_end(struct ticket *ticket, int status)
     count(ticket, status, age);
     bool has_key = !isempty(ticket->caller.key);
     bool failed = status >= 500 && (has_key || status != 502); /* That says "no such sandbox", as is_running() asks. */
+    failed &= !streq(ticket->api, "monitor") || status != 503; /* A probe's answer, for as long as a drain lasts. */
     if (logs_all || (failed && may_log_failure(has_key)))
         write_line(ticket, status, age);
 }

@@ -7,6 +7,7 @@
 
 #include "common/authority.h"
 #include "common/file.h"
+#include "engine/cluster/cluster.h"
 #include "engine/datadir.h"
 #include "engine/drain.h"
 #include "server/config_check.h"
@@ -108,9 +109,20 @@ static void on_stop(void *data, int events)
     uv_stop(uv_default_loop());
 }
 
-static void on_drained(void *data)
+static void on_calm(void *data)
 {
     uv_stop(uv_default_loop());
+}
+
+/* A node has yet to pass on the requests that it held for its sandboxes, and those that others still send it. */
+static void on_drained(void *data)
+{
+    static struct task calm = {.run = on_calm};
+    struct server *server = data;
+    if (engine_in_cluster(server->e2b.engine))
+        door_await_calm(server->door, &calm);
+    else
+        uv_stop(uv_default_loop());
 }
 
 /* A second signal does not wait for the drain. */
@@ -120,7 +132,7 @@ static void begin_stop(struct server *server)
         uv_stop(uv_default_loop());
         return;
     }
-    server->drained.run = on_drained;
+    server->drained = (struct task){.run = on_drained, .data = server};
     drain_set(server->e2b.engine, true);
     drain_await(server->e2b.engine, &server->drained);
 }

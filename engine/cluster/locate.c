@@ -189,7 +189,7 @@ static bool is_known(struct cluster *cluster, const struct bearing *bearing, boo
         *ret = to_own(cluster, bearing->id, bearing->wakes);
     else if (volume)
         *ret = to_own(cluster, volume->tenant, false);
-    else if (node)
+    else if (node && !node_is(node, NODE_DRAINING))
         *ret = towards(cluster, node);
     else
         return false;

@@ -107,7 +107,8 @@ class Node(Installation):
         self.kill()
         if self.data_dir.stat().st_uid == 0 and any(self.data_dir.iterdir()):
             subprocess.run([ALCOVE, "reset", "--yes", "--data-dir", self.data_dir], check=True)
-        wait_for(lambda: not self.holdings(), f"{self} to leave nothing but {self.holdings()}")
+        # Every server on the host shares a template's loop device, which bears the path that the first one opened.
+        wait_for(lambda: all("/templates/" in each for each in self.holdings()), f"{self} to free {self.holdings()}")
         self.scratch.cleanup()
 
     def _kill_guests(self) -> bool:
