@@ -27,7 +27,8 @@ def timed_create(server: Client, report: Report, name: str, **fields: object) ->
     """On a connection that is open already, as an SDK's is. The sandbox is checked and killed afterwards."""
     body, headers = json.dumps({"templateID": "base", **fields}), {"X-API-Key": server.key}
     with closing(server.connection()) as connection:
-        connection.connect()
+        if not connection.sock:
+            connection.connect()
         with report.time(name):
             connection.request("POST", "/v2/sandboxes", body, headers | {"Content-Type": "application/json"})
             response = connection.getresponse()
