@@ -35,10 +35,11 @@ void postgres_local_address(struct database *database, char *text, size_t size);
 void database_close(struct database *database);
 
 enum db_mode {
-    DB_PLAIN,  /* It survives the death of any server. */
-    DB_SYNCED, /* And a power cut. */
-    DB_LOOSE,  /* PostgreSQL may lose it in a crash. */
-    DB_URGENT  /* Likewise, and it waits behind no other. For one thread. */
+    DB_PLAIN,   /* It survives the death of any server. */
+    DB_SYNCED,  /* And a power cut. */
+    DB_INTERIM, /* PostgreSQL may lose it in a crash, until a later one has committed. */
+    DB_LOOSE,   /* Likewise, and it may have committed although it failed. */
+    DB_URGENT   /* Likewise, and it waits behind no other. For one thread. */
 };
 
 /* Takes a connection, which db_commit() gives back. */

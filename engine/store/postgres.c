@@ -274,7 +274,7 @@ static struct db *begin(struct database *database, enum db_mode mode)
 /* Runs it within the transaction, in the same round trip as the beginning of that. */
 static void run_within(struct lane *lane, const char *sql, int64_t patience)
 {
-    const char *opening = lane->mode >= DB_LOOSE ? "BEGIN; SET LOCAL synchronous_commit = off;" : "BEGIN;";
+    const char *opening = lane->mode >= DB_INTERIM ? "BEGIN; SET LOCAL synchronous_commit = off;" : "BEGIN;";
     cleanup_free char *both = xasprintf("%s%s", lane->begun ? "" : opening, sql);
     lane->begun = true;
     PQclear(ask(lane, both, patience));

@@ -122,7 +122,8 @@ int store_begin_operation(struct store *store, const struct operation_record *op
                           const struct sandbox_record *sandbox, const struct idempotency *idempotency,
                           struct sandbox_record *ret_earlier, struct error *err)
 {
-    struct db *db = db_begin(store->database, DB_PLAIN);
+    /* Its end writes the sandbox again, but neither of these. */
+    struct db *db = db_begin(store->database, idempotency->key || operation->claim.limited ? DB_PLAIN : DB_INTERIM);
     bool repeated = idempotency->key && find_earlier(db, sandbox->tenant, idempotency, ret_earlier);
     if (!repeated)
         check_claim(store, db, sandbox->tenant, sandbox->id, &operation->claim);
