@@ -4,10 +4,9 @@
 #include "common/file.h"
 #include "engine/secret/secrets.h"
 #include "engine/store/tenants.h"
-#include "support.h"
+#include "store_support.h"
 
 static struct error err;
-static struct store *store;
 static struct secrets *secrets;
 static struct sandbox_record ours = {.id = "box"}, theirs = {.id = "other"};
 
@@ -21,7 +20,7 @@ static void open_secrets(int cache_seconds)
 {
     cleanup_free char *directory = xstrdup(scratch_path("."));
     if (!store) {
-        require_ok(store_open(scratch_path("store.db"), &store, &err), err);
+        require_ok(open_store(&err), err);
         require_ok(store_put_key(store, "default", &(struct key_record){.name = "key", .digest = "1"}, &err), err);
         require_ok(store_put_key(store, "second", &(struct key_record){.name = "key", .digest = "2"}, &err), err);
         require_ok(store_find_tenant(store, "default", ours.tenant, &err), err);
@@ -100,7 +99,7 @@ static void await_worker(void)
     require_int(poll(&(struct pollfd){uv_backend_fd(uv_default_loop()), POLLIN, 0}, 1, SECONDS(30)), 1);
 }
 
-TEST(secrets, serve_only_their_tenant)
+STORE_TEST(secrets, serve_only_their_tenant)
 {
     open_secrets(0);
     create("key", "value", (struct secret_terms){0});
@@ -118,7 +117,7 @@ TEST(secrets, serve_only_their_tenant)
     close_secrets();
 }
 
-TEST(secrets, a_refused_request_costs_the_others_nothing)
+STORE_TEST(secrets, a_refused_request_costs_the_others_nothing)
 {
     open_secrets(0);
     create("key", "value", (struct secret_terms){.scope.rate_per_minute = 1});
@@ -128,7 +127,7 @@ TEST(secrets, a_refused_request_costs_the_others_nothing)
     close_secrets();
 }
 
-TEST(secrets, whoever_asks_during_a_read_gets_a_newer_one)
+STORE_TEST(secrets, whoever_asks_during_a_read_gets_a_newer_one)
 {
     open_secrets(0);
     create_for_file("key");
@@ -144,7 +143,7 @@ TEST(secrets, whoever_asks_during_a_read_gets_a_newer_one)
     close_secrets();
 }
 
-TEST(secrets, a_cached_value_lasts_until_an_update)
+STORE_TEST(secrets, a_cached_value_lasts_until_an_update)
 {
     open_secrets(3600);
     create_for_file("key");
@@ -161,7 +160,7 @@ TEST(secrets, a_cached_value_lasts_until_an_update)
     close_secrets();
 }
 
-TEST(secrets, a_file_must_be_text_within_the_allowed_directory)
+STORE_TEST(secrets, a_file_must_be_text_within_the_allowed_directory)
 {
     open_secrets(0);
     write_file("outside", "private");
@@ -189,7 +188,7 @@ static void on_trail(void *data, const struct secret_event *events, size_t count
     json_decref(tally);
 }
 
-TEST(secrets, refusals_push_nothing_else_out_of_the_trail)
+STORE_TEST(secrets, refusals_push_nothing_else_out_of_the_trail)
 {
     open_secrets(0);
     create("key", "value", (struct secret_terms){.scope.rate_per_minute = 3});

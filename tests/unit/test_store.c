@@ -3,72 +3,10 @@
 #include "engine/store/migrations.h"
 #include "engine/store/store.h"
 #include "engine/store/tenants.h"
-#include "support.h"
+#include "store_support.h"
 
-static struct store *store;
 static struct error err;
 static struct sandbox_record earlier; /* What the last replayed key made. */
-
-static int open_store(void)
-{
-    store_close(TAKE(store));
-    return store_open(scratch_path("store.db"), &store, &err);
-}
-
-/* Goes behind the store's back. Returns the first number of the result. */
-static int64_t sql(const char *statement)
-{
-    sqlite3 *db;
-    sqlite3_stmt *rows;
-    require_int(sqlite3_open(scratch_path("store.db"), &db), SQLITE_OK);
-    require_int(sqlite3_prepare_v2(db, statement, -1, &rows, NULL), SQLITE_OK);
-    int64_t number = sqlite3_step(rows) == SQLITE_ROW ? sqlite3_column_int64(rows, 0) : 0;
-    require_int(sqlite3_finalize(rows), SQLITE_OK);
-    sqlite3_close(db);
-    return number;
-}
-
-static void open_with_tenants(void)
-{
-    require_ok(open_store(), err);
-    sql("INSERT INTO tenants (id, name, created_at) VALUES ('ours', 'ours', 0), ('theirs', 'theirs', 0)");
-}
-
-static struct sandbox_record sandbox(const char *id, enum sandbox_state state)
-{
-    static json_t *metadata, *variables, *policy, *https_ports;
-    if (!metadata) {
-        metadata = json_pack("{s:s}", "it's", "\"quoted\"");
-        variables = json_pack("{s:s}", "SECRET", "s");
-        policy = json_pack("{s:[s]}", "deny", "0.0.0.0/0");
-        https_ports = json_pack("[i]", 8443);
-    }
-    struct sandbox_record record = {
-        .tenant = "ours",
-        .node = "here",
-        .epoch = 1,
-        .state = state,
-        .slot = "slot",
-        .template_id = "base",
-        .template_name = "name",
-        .makeup = {"container", "digest", "envd", {2, 1024, 10240, 4096}},
-        .lifecycle = {.auto_pause = true, .auto_resume = true, .lifetime = 300000, .retention = 3600000},
-        .host_boot = "boot",
-        .snapshot = "latest",
-        .memory_lost = true,
-        .rested_at = 1700000200000,
-        .metadata = metadata,
-        .variables = variables,
-        .policy = policy,
-        .ingress = {"traffic", "localhost:${PORT}", https_ports, true, NULL},
-        .access_token = "token",
-        .token_required = true,
-        .started_at = 1700000000000,
-        .ends_at = 1700000300000,
-    };
-    TEXT_COPY(record.id, id);
-    return record;
-}
 
 static void require_same_makeup(const struct makeup *a, const struct makeup *b)
 {
@@ -115,11 +53,11 @@ static void require_recovered(const char *node, const char *expected)
     require_text(buf_string(&text), expected);
 }
 
-TEST(store, each_migration_runs_once)
+STORE_TEST(store, each_migration_runs_once)
 {
     sql("CREATE TABLE schema_versions (version BIGINT PRIMARY KEY, applied_at BIGINT NOT NULL)");
     for (int i = 0; i < 2; i++) {
-        require_ok(open_store(), err);
+        require_ok(open_store(&err), err);
         require_int(sql("SELECT COUNT(*) FROM schema_versions"), strv_length((char *const *)migrations));
     }
 }
@@ -138,7 +76,7 @@ TEST(store, sandboxes_of_the_first_schema_keep_their_internet_switch)
         "0, 0, 0 "
         "FROM (VALUES ('closed', 0), ('open', 1))");
 
-    require_ok(open_store(), err);
+    require_ok(open_store(&err), err);
     cleanup_free struct sandbox_record *loaded = NULL;
     size_t count;
     require_ok(store_recover(store, "here", &loaded, &count, &err), err);
@@ -150,27 +88,29 @@ TEST(store, sandboxes_of_the_first_schema_keep_their_internet_switch)
     }
 }
 
-TEST(store, a_migration_that_fails_changes_nothing)
+STORE_TEST(store, a_migration_that_fails_changes_nothing)
 {
     sql("CREATE TABLE operations (in_the_way TEXT)");
-    require(open_store() < 0);
-    require_int(sql("SELECT COUNT(*) FROM sqlite_master"), 1);
+    require(open_store(&err) < 0);
+    require_int(sql(on_postgres ? "SELECT COUNT(*) FROM pg_tables WHERE schemaname = current_schema()"
+                                : "SELECT COUNT(*) FROM sqlite_master"),
+                1);
 }
 
-TEST(store, a_newer_schema_is_refused)
+STORE_TEST(store, a_newer_schema_is_refused)
 {
-    require_ok(open_store(), err);
+    require_ok(open_store(&err), err);
     sql("INSERT INTO schema_versions SELECT MAX(version) + 1, 0 FROM schema_versions");
-    require_error(open_store(), err, ENOTSUP, "the database was written by a newer alcove: upgrade this one");
+    require_error(open_store(&err), err, ENOTSUP, "the database was written by a newer alcove: upgrade this one");
     require(!store);
 }
 
-TEST(store, every_field_survives_a_restart)
+STORE_TEST(store, every_field_survives_a_restart)
 {
     open_with_tenants();
     struct sandbox_record saved = sandbox("a", STATE_RUNNING);
     save(saved, NULL);
-    require_ok(open_store(), err);
+    require_ok(open_store(&err), err);
     cleanup_free struct sandbox_record *loaded = NULL;
     size_t count = 0;
     require_ok(store_recover(store, "here", &loaded, &count, &err), err);
@@ -192,7 +132,7 @@ TEST(store, every_field_survives_a_restart)
     record_done(loaded);
 }
 
-TEST(store, a_deleted_sandbox_keeps_no_variables)
+STORE_TEST(store, a_deleted_sandbox_keeps_no_variables)
 {
     open_with_tenants();
     save(sandbox("a", STATE_RUNNING), NULL);
@@ -200,7 +140,7 @@ TEST(store, a_deleted_sandbox_keeps_no_variables)
     require_int(sql("SELECT variables = '{}' FROM sandboxes"), 1);
 }
 
-TEST(store, an_idempotency_key_makes_one_sandbox)
+STORE_TEST(store, an_idempotency_key_makes_one_sandbox)
 {
     open_with_tenants();
     require_int(begin(sandbox("a", STATE_CREATING), "key", "request"), 0);
@@ -213,7 +153,7 @@ TEST(store, an_idempotency_key_makes_one_sandbox)
     require_int(sql("SELECT COUNT(*) FROM operations"), 1);
 }
 
-TEST(store, an_idempotency_key_is_its_tenants_until_released)
+STORE_TEST(store, an_idempotency_key_is_its_tenants_until_released)
 {
     open_with_tenants();
     struct sandbox_record theirs = sandbox("a", STATE_CREATING);
@@ -225,7 +165,7 @@ TEST(store, an_idempotency_key_is_its_tenants_until_released)
     require_int(begin(theirs, "key", "request"), -EINPROGRESS);
 }
 
-TEST(store, a_node_with_an_older_epoch_can_write_nothing)
+STORE_TEST(store, a_node_with_an_older_epoch_can_write_nothing)
 {
     open_with_tenants();
     struct sandbox_record moved = sandbox("a", STATE_RUNNING);
@@ -241,7 +181,7 @@ TEST(store, a_node_with_an_older_epoch_can_write_nothing)
     require_recovered("there", "a:running");
 }
 
-TEST(store, recovery_fails_the_open_operations_of_its_own_node)
+STORE_TEST(store, recovery_fails_the_open_operations_of_its_own_node)
 {
     open_with_tenants();
     struct sandbox_record oldest = sandbox("z", STATE_RUNNING), elsewhere = sandbox("e", STATE_CREATING);
@@ -252,11 +192,11 @@ TEST(store, recovery_fails_the_open_operations_of_its_own_node)
     require_int(begin(elsewhere, NULL, NULL), 0);
     save(oldest, NULL);
     require_recovered("here", "z:running a:creating");
-    require_int(sql("SELECT group_concat(sandbox) = 'a' FROM operations WHERE state = 'failed'"), 1);
-    require_int(sql("SELECT group_concat(sandbox) = 'e' FROM operations WHERE state = 'running'"), 1);
+    require_int(sql("SELECT COUNT(*) = 1 AND MIN(sandbox) = 'a' FROM operations WHERE state = 'failed'"), 1);
+    require_int(sql("SELECT COUNT(*) = 1 AND MIN(sandbox) = 'e' FROM operations WHERE state = 'running'"), 1);
 }
 
-TEST(store, recovery_refuses_a_record_that_it_cannot_read)
+STORE_TEST(store, recovery_refuses_a_record_that_it_cannot_read)
 {
     open_with_tenants();
     save(sandbox("a", STATE_RUNNING), NULL);
@@ -269,14 +209,14 @@ TEST(store, recovery_refuses_a_record_that_it_cannot_read)
         record_done(&records[i]);
 }
 
-TEST(store, pruning_drops_only_what_is_over_and_old)
+STORE_TEST(store, pruning_drops_only_what_is_over_and_old)
 {
     open_with_tenants();
     int64_t start = clock_wall();
     save(sandbox("a", STATE_RUNNING), "first");
     save(sandbox("d", STATE_DELETED), "second");
     require_int(begin(sandbox("a", STATE_RUNNING), NULL, NULL), 0);
-    const char *counts = "SELECT (SELECT COUNT(*) FROM sandboxes) || (SELECT COUNT(*) FROM operations) || "
+    const char *counts = "SELECT 100 * (SELECT COUNT(*) FROM sandboxes) + 10 * (SELECT COUNT(*) FROM operations) + "
                          "(SELECT COUNT(*) FROM idempotency_keys)";
     require_ok(store_prune(store, start, &err), err);
     require_int(sql(counts), 232);
@@ -285,9 +225,9 @@ TEST(store, pruning_drops_only_what_is_over_and_old)
     require_recovered("here", "a:running");
 }
 
-TEST(store, a_new_key_replaces_that_of_the_same_name)
+STORE_TEST(store, a_new_key_replaces_that_of_the_same_name)
 {
-    require_ok(open_store(), err);
+    require_ok(open_store(&err), err);
     require_ok(store_put_key(store, "tenant", &(struct key_record){.name = "main", .digest = "old"}, &err), err);
     require_ok(store_put_key(store, "tenant", &(struct key_record){.name = "main", .digest = "new"}, &err), err);
     require_int(sql("SELECT COUNT(*) FROM api_keys"), 1);
@@ -342,7 +282,7 @@ static void require_snapshots(const char *node, const char *expected)
     require_text(buf_string(&text), expected);
 }
 
-TEST(store, a_snapshot_is_stored_only_with_success_and_outlives_its_sandbox)
+STORE_TEST(store, a_snapshot_is_stored_only_with_success_and_outlives_its_sandbox)
 {
     open_with_tenants();
     save_snapshot(sandbox("a", STATE_RUNNING), "z", "v1", NULL);
@@ -350,27 +290,27 @@ TEST(store, a_snapshot_is_stored_only_with_success_and_outlives_its_sandbox)
     save_snapshot(sandbox("a", STATE_RUNNING), "x", "v2", NULL);
     save(sandbox("a", STATE_DELETED), NULL);
     require_ok(store_prune(store, clock_wall() + 1, &err), err);
-    require_ok(open_store(), err);
+    require_ok(open_store(&err), err);
     require_snapshots("here", "z:v1:manifest:- x:v2:manifest:- ");
     require_snapshots("there", "");
 }
 
-TEST(store, a_snapshots_row_says_where_its_copies_are)
+STORE_TEST(store, a_snapshots_row_says_where_its_copies_are)
 {
     open_with_tenants();
     save_snapshot(sandbox("a", STATE_RUNNING), "x", "v1", NULL);
     save_snapshot(sandbox("a", STATE_RUNNING), "y", "v2", NULL);
-    require_ok(store_set_copies(store, "y", NULL, "receipt", &err), err);
-    require_snapshots("here", "x:v1:manifest:- y:v2:-:receipt ");
+    require_ok(store_set_copies(store, "y", NULL, "{}", &err), err);
+    require_snapshots("here", "x:v1:manifest:- y:v2:-:{} ");
     cleanup_strv char **receipts = NULL;
     require_ok(store_list_receipts(store, "here", &receipts, &err), err);
-    require_text(receipts[0], "receipt");
+    require_text(receipts[0], "{}");
     require_text(receipts[1], NULL);
     require_ok(store_delete_snapshots(store, (char *[]){(char[]){"y"}, (char[]){"absent"}, NULL}, &err), err);
     require_snapshots("here", "x:v1:manifest:- ");
 }
 
-TEST(store, a_template_is_replaced_and_deleted_only_within_its_tenant)
+STORE_TEST(store, a_template_is_replaced_and_deleted_only_within_its_tenant)
 {
     open_with_tenants();
     struct sandbox_record theirs = sandbox("b", STATE_RUNNING);
@@ -392,7 +332,7 @@ static void add_secret_event(int number, const char *kind)
     require_ok(store_add_secret_events(store, &event, 1, &err), err);
 }
 
-TEST(store, a_trail_keeps_the_latest_events_of_each_kind)
+STORE_TEST(store, a_trail_keeps_the_latest_events_of_each_kind)
 {
     open_with_tenants();
     add_secret_event(0, "used");
