@@ -20,6 +20,7 @@ static const char *const entries[] = {
     DATA_STORAGE,
     DATA_UPLOADS,
     DATA_DATABASE,
+    DATA_IMPORTED,
     DATA_API_KEY,
     (DATA_DATABASE "-wal"),
     (DATA_DATABASE "-shm"),
@@ -71,6 +72,13 @@ static int read_marker(struct datadir *datadir, bool create, struct error *err)
         return error_say(err, EINVAL, "%s is damaged, or not alcove's", path);
     TEXT_COPY(datadir->node, json_get_string(marker, "node"));
     return 0;
+}
+
+char *datadir_find_node(const char *path)
+{
+    cleanup_free char *copy = xstrdup(path), *id = xasprintf("%s/" CLUSTER_ID_FILE, path);
+    struct datadir datadir = {.path = copy};
+    return access(id, F_OK) == 0 && read_marker(&datadir, false, NULL) >= 0 ? xstrdup(datadir.node) : NULL;
 }
 
 static int make_directory(const char *path, struct error *err)

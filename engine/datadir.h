@@ -4,6 +4,7 @@
 #include "engine/id.h"
 
 #define DATA_DATABASE "alcove.db"
+#define DATA_IMPORTED "alcove.db.imported" /* What that was when it moved into a cluster. */
 #define DATA_API_KEY "api-key"
 #define DATA_ADDRESS "address"
 #define DATA_LISTENER "listener"
@@ -20,6 +21,7 @@
 #define DATA_IMAGES "images"
 #define DATA_STAGING "staging"
 #define DATA_CLUSTER "cluster"
+#define CLUSTER_ID_FILE DATA_CLUSTER "/id"
 #define DATA_CLUSTER_LEASE DATA_CLUSTER "/lease"
 #define DATA_CLUSTER_SCRATCH DATA_CLUSTER "/scratch"
 #define DATA_RESTORING "restoring" /* It is there until a restore has finished. */
@@ -36,6 +38,9 @@ struct datadir {
 /* Without `create`, a directory that alcove never used is -ENOENT. One that is in use is -EBUSY. */
 int datadir_open(struct datadir *datadir, const char *path, bool create, struct error *err);
 void datadir_close(struct datadir *datadir);
+
+/* The id of the node that has that directory, which may be in use; NULL if it is in no cluster. */
+char *datadir_find_node(const char *path);
 
 char *datadir_path(const struct datadir *datadir, const char *name);
 /* Removes what is ours, and the directory if that leaves it empty. The pool must not be mounted. */

@@ -83,6 +83,14 @@ static void prepare_default_guest(const struct engine *engine)
         log_error("%s", err.message);
 }
 
+static int check_whole(const struct datadir *datadir, struct error *err)
+{
+    if (faccessat(datadir->lock, DATA_RESTORING, F_OK, 0) == 0)
+        return error_say(err, EINVAL, "%s was not restored to the end: remove it with 'alcove reset', and try again",
+                         datadir->path);
+    return 0;
+}
+
 /* Even to open a newer program's database would write to it. */
 static int open_datadir(struct datadir *datadir, const char *path, bool to_serve, struct error *err)
 {
@@ -92,10 +100,7 @@ static int open_datadir(struct datadir *datadir, const char *path, bool to_serve
     cleanup_free char *database = datadir_path(datadir, DATA_DATABASE);
     if (store_peek_version(database) > store_own_version())
         return error_say(err, ENOTSUP, "the database was written by a newer alcove: upgrade this one");
-    if (to_serve && faccessat(datadir->lock, DATA_RESTORING, F_OK, 0) == 0)
-        return error_say(err, EINVAL, "%s was not restored to the end: remove it with 'alcove reset', and try again",
-                         datadir->path);
-    return 0;
+    return to_serve ? check_whole(datadir, err) : 0;
 }
 
 static int open_store(struct engine *engine, struct error *err)
@@ -140,14 +145,18 @@ static int open_records(struct engine *engine, struct error *err)
     return r < 0 ? r : open_store(engine, err);
 }
 
+int engine_open_disks(struct engine *engine, struct error *err)
+{
+    int r = pool_open(&engine->pool, &engine->datadir, MIB(engine->options.max_pool_mib), err);
+    return r < 0 ? r : open_runtime(engine, err);
+}
+
 static int open_host(struct engine *engine, struct error *err)
 {
     const struct engine_options *options = &engine->options;
     int r = images_open(options->images, &engine->datadir, &engine->images, err);
     if (r >= 0)
-        r = pool_open(&engine->pool, &engine->datadir, MIB(options->max_pool_mib), err);
-    if (r >= 0)
-        r = open_runtime(engine, err);
+        r = engine_open_disks(engine, err);
     if (r >= 0 && engine->cluster)
         r = cluster_join(engine, err);
     if (r >= 0)
@@ -226,7 +235,8 @@ static int open_parts(struct engine *engine, struct error *err)
     return r >= 0 && engine->cluster ? cluster_begin(engine, err) : r;
 }
 
-int engine_open(const struct engine_options *options, struct engine **ret, struct error *err)
+static int open_with(int (*open)(struct engine *, struct error *), const struct engine_options *options,
+                     struct engine **ret, struct error *err)
 {
     struct engine *engine = xzalloc(sizeof(*engine));
     engine->options = *options;
@@ -241,12 +251,30 @@ int engine_open(const struct engine_options *options, struct engine **ret, struc
     TAILQ_INIT(&engine->orders.watches);
     admission_open(engine);
     drain_open(engine);
-    int r = open_parts(engine, err);
+    int r = open(engine, err);
     if (r < 0)
         engine_close(engine);
     else
         *ret = engine;
     return r;
+}
+
+int engine_open(const struct engine_options *options, struct engine **ret, struct error *err)
+{
+    return open_with(open_parts, options, ret, err);
+}
+
+static int open_idle(struct engine *engine, struct error *err)
+{
+    int r = measure_host(engine, err);
+    if (r >= 0)
+        r = open_datadir(&engine->datadir, engine->options.data_dir, false, err);
+    return r < 0 ? r : check_whole(&engine->datadir, err);
+}
+
+int engine_open_idle(const struct engine_options *options, struct engine **ret, struct error *err)
+{
+    return open_with(open_idle, options, ret, err);
 }
 
 static bool has_operations(const struct sandbox_list *list)

@@ -307,3 +307,8 @@ void lifecycle_create_child(const struct sandbox_record *parent, struct snapshot
                             int64_t lifetime, struct completion completion);
 /* As engine_use(), but always in its turn. */
 void lifecycle_use(struct sandbox *sandbox, enum use use, struct completion completion);
+
+/* engine.c, for work with the server stopped. The first only takes the data directory; the second adds the pool and the
+ * runtime. engine_close() undoes both. */
+int engine_open_idle(const struct engine_options *options, struct engine **ret, struct error *err);
+int engine_open_disks(struct engine *engine, struct error *err);

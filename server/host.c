@@ -3,7 +3,9 @@
 #include "common/command.h"
 #include "container/container.h"
 #include "egress/egress.h"
+#include "engine/store/store.h"
 #include "engine/template/template.h"
+#include "server/config_check.h"
 #include "server/site_report.h"
 
 typedef void reporter(const char *name, const struct error *failure, const char *remedy);
@@ -95,7 +97,7 @@ static void print_check(const char *name, const struct error *failure, const cha
         printf("ok    %s\n", name);
 }
 
-bool host_report(struct config *config)
+static bool report_sandboxes(struct config *config)
 {
     struct error err;
     struct error why_not;
@@ -130,4 +132,30 @@ bool host_report(struct config *config)
     if (!reachable)
         printf("Its public URL will not work until the above is mended.\n");
     return reachable;
+}
+
+static bool report_cluster(const struct config *config)
+{
+    struct error err;
+    const char *database = config->engine.cluster.database;
+    bool sound = config_check(config, &err) >= 0;
+    print_check("the cluster's settings", sound ? NULL : &err, "mend the config file");
+    if (!database || store_check_url(database, &err) < 0)
+        return false;
+    bool answers = store_probe(database, &err) >= 0;
+    print_check("PostgreSQL", answers ? NULL : &err, "start it, or mend 'cluster.database'");
+    return sound && answers;
+}
+
+bool host_report(struct config *config)
+{
+    const struct cluster_options *cluster = &config->engine.cluster;
+    bool only_api = cluster->role == ROLE_API;
+    bool joins = !(cluster->database || only_api) || report_cluster(config);
+    bool serves = only_api ? site_report(config) : report_sandboxes(config);
+    if (!joins)
+        printf("\nThis host cannot join the cluster until the above is mended.\n");
+    else if (only_api && serves)
+        printf("\nThis host can serve the cluster's API. In that role it runs no sandboxes.\n");
+    return joins && serves;
 }

@@ -1,6 +1,7 @@
 /* The cluster's parts, for each other.
  *
  *     join.c       becomes a member; commons.c gets the keys that all nodes share
+ *     import.c     makes one of a single host, with all that it has
  *     lease.c      stays one, and notices those that do not; fence.c stops the guests when that fails
  *     directory.c  knows the nodes; placement.c chooses among them; locate.c finds the one for a request
  *     sync.c       keeps shared things in memory up to date; survey.c reads those that are too many for that
@@ -14,8 +15,6 @@
 #include "engine/cluster/hooks.h"
 #include "engine/internal.h"
 #include "engine/store/nodes.h"
-
-#define CLUSTER_ID_FILE DATA_CLUSTER "/id"
 
 struct cluster {
     struct engine *engine;
@@ -42,6 +41,9 @@ struct cluster {
     atomic_uint uploads[2], upload_phase;
     json_t *listings; /* The sweep's. By node: {"term", "leaves"}. */
 };
+
+/* join.c. Fills in what does not change of the node's own record. */
+void cluster_introduce(struct engine *engine, const char *state);
 
 /* commons.c. These block. */
 #define CLUSTER_KEY_DOMAIN "alcove cluster 1"

@@ -8,6 +8,7 @@
 #include "engine/cluster/fence.h"
 #include "engine/cluster/internal.h"
 #include "engine/store/changes.h"
+#include "engine/store/import.h"
 #include "engine/store/objects.h"
 #include "engine/store/places.h"
 
@@ -90,6 +91,14 @@ static int check_identity(const struct engine *engine, struct error *err)
     return r < 0 || known ? r : file_replace(path, 0600, id, strlen(id), err);
 }
 
+static int await_import(struct store *store, struct error *err)
+{
+    cleanup_free char *importer = NULL;
+    int r = store_share_setting(store, IMPORT_SETTING, NULL, false, &importer, err);
+    return importer ? error_say(err, EAGAIN, "'alcove cluster import' has not finished: if it failed, run it again")
+                    : r;
+}
+
 /* The version comes first, so that whatever is loaded from here on is no older. */
 static int connect_store(struct engine *engine, struct error *err)
 {
@@ -97,6 +106,8 @@ static int connect_store(struct engine *engine, struct error *err)
     cleanup_free struct shared_change *changes = NULL;
     size_t count = 0;
     int r = engine->store ? 0 : store_open_shared(options->database, (size_t)options->connections, &engine->store, err);
+    if (r >= 0)
+        r = await_import(engine->store, err);
     if (r >= 0)
         r = store_list_changes(engine->store, 0, &changes, &count, err);
     for (size_t i = 0; i < count; i++)
@@ -183,14 +194,14 @@ static void choose_address(const struct engine *engine, char *address, size_t si
     text_copy(address, size, text);
 }
 
-int cluster_join(struct engine *engine, struct error *err)
+void cluster_introduce(struct engine *engine, const char *state)
 {
     const struct cluster_options *options = &engine->options.cluster;
     struct node_record *self = &engine->cluster->self;
     struct utsname host;
     uname(&host);
-    *self = (struct node_record){
-        .state = NODE_STARTING, .lease = SECONDS(options->lease_seconds), .joined_at = clock_wall()};
+    *self = (struct node_record){.lease = SECONDS(options->lease_seconds), .joined_at = clock_wall()};
+    TEXT_COPY(self->state, state);
     TEXT_COPY(self->id, engine->datadir.node);
     TEXT_COPY(self->name, options->name ?: host.nodename);
     TEXT_COPY(self->runtime, runs_sandboxes(engine) ? engine->runtime->name : "");
@@ -202,6 +213,11 @@ int cluster_join(struct engine *engine, struct error *err)
         TEXT_COPY(self->cpu_class, "no-memory");
     else
         classify_cpu(self->cpu_class, sizeof(self->cpu_class));
+}
+
+int cluster_join(struct engine *engine, struct error *err)
+{
+    cluster_introduce(engine, NODE_STARTING);
     return persist(lease_take, engine, err);
 }
 

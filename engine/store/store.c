@@ -55,6 +55,14 @@ int store_check_url(const char *url, struct error *err)
     return postgres_check_url(url, err);
 }
 
+int store_probe(const char *url, struct error *err)
+{
+    struct database *database = postgres_open(url, 0);
+    int r = db_commit(db_begin(database, DB_URGENT), err);
+    database_close(database);
+    return r;
+}
+
 int store_open_shared(const char *url, size_t connections, struct store **ret, struct error *err)
 {
     struct store *store = xzalloc(sizeof(*store));

@@ -40,6 +40,8 @@ int store_open(const char *path, struct store **ret, struct error *err);
 /* The same for a cluster's, in PostgreSQL. nodes.h says how to join that. */
 int store_open_shared(const char *url, size_t connections, struct store **ret, struct error *err);
 int store_check_url(const char *url, struct error *err);
+/* Whether that server answers, and takes writes. It changes nothing. */
+int store_probe(const char *url, struct error *err);
 void store_close(struct store *store);
 
 /* Stores an operation as open, and the sandbox as it should be found after a crash.

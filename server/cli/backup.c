@@ -73,6 +73,10 @@ static int restore(struct cli *cli, struct error *err)
 {
     const char *file = cli->operands[0], *data_dir = cli->config.engine.data_dir;
     bool only_check = cli_option(cli, "check");
+    if (!only_check && cli->config.engine.cluster.database)
+        return error_say(err, ENOTSUP,
+                         "a backup is one host's, and these settings are a cluster's: restore it with settings that "
+                         "have no cluster, and then use 'alcove cluster import'");
     if (!only_check && geteuid() != 0)
         return error_say(err, EPERM, "run this with sudo");
     struct progress progress = {0};

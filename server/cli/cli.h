@@ -23,6 +23,7 @@ enum command_flags {
     COMMAND_PREFIX = 1 << 4,  /* Its options end at its first operand. */
     COMMAND_HIDDEN = 1 << 5,
     COMMAND_APART = 1 << 6, /* Has nothing to do with this host's server, and so does not read its settings. */
+    COMMAND_NODE = 1 << 7,  /* Concerns one node of a cluster, and takes --node. */
     COMMAND_API = COMMAND_CLIENT | COMMAND_TENANT | COMMAND_JSON,
 };
 

@@ -3,6 +3,8 @@
 #include "common/clock.h"
 #include "common/encoding.h"
 #include "common/file.h"
+#include "engine/cluster/bearing.h"
+#include "engine/datadir.h"
 #include "engine/tenant/tenants.h"
 #include "server/environment.h"
 #include "server/presence.h"
@@ -70,6 +72,30 @@ static int find_server(struct cli *cli, struct client *client, struct error *err
     return url ? find_remote(cli, client, url, err) : find_local(client, cli->config.engine.data_dir, err);
 }
 
+int client_list_nodes(struct client *client, json_t **ret, struct error *err)
+{
+    cleanup_json json_t *reply = NULL;
+    int r = client_call(client, "GET", "/admin/api/v1/nodes", NULL, &reply, err);
+    if (r < 0)
+        return r;
+    if (json_array_size(json_object_get(reply, "nodes")) == 0)
+        return error_say(err, ENOTSUP, "the server is in no cluster, and so has no nodes");
+    *ret = json_incref(json_object_get(reply, "nodes"));
+    return 0;
+}
+
+/* One host would ignore the header, and drain itself in another's place. */
+static int choose_node(struct cli *cli, struct client *client, struct error *err)
+{
+    const char *name = cli_option(cli, "node");
+    cleanup_json json_t *nodes = NULL;
+    if (name && (isempty(name) || !web_word_valid(name)))
+        return cli_misuse(cli, err, "'%.64s' cannot be a node's name", name);
+    int r = name ? client_list_nodes(client, &nodes, err) : 0;
+    client->node = name || client_given_url(cli) ? xstrdup(name) : datadir_find_node(cli->config.engine.data_dir);
+    return r;
+}
+
 int client_open(struct cli *cli, struct client **ret, struct error *err)
 {
     struct client *client = xzalloc(sizeof(*client));
@@ -79,12 +105,14 @@ int client_open(struct cli *cli, struct client **ret, struct error *err)
                 : find_server(cli, client, err);
     if (r >= 0)
         r = web_open(&client->web, err);
+    if (!client->authorities && !isempty(getenv("SSL_CERT_FILE")))
+        client->authorities = xstrdup(getenv("SSL_CERT_FILE"));
+    if (r >= 0 && (cli->command->flags & COMMAND_NODE))
+        r = choose_node(cli, client, err);
     if (r < 0) {
         client_close(client);
         return r;
     }
-    if (!client->authorities && !isempty(getenv("SSL_CERT_FILE")))
-        client->authorities = xstrdup(getenv("SSL_CERT_FILE"));
     *ret = client;
     return 0;
 }
@@ -96,6 +124,7 @@ void client_close(struct client *client)
     web_close(client->web);
     free(client->url);
     free(client->key);
+    free(client->node);
     free(client->authorities);
     curl_slist_free_all(client->detour);
     free(client);
@@ -167,6 +196,8 @@ static struct curl_slist *headers_of(const struct client *client, const struct t
     }
     if (client->tenant && !transfer->token)
         web_add_header(&headers, TENANT_HEADER, client->tenant);
+    if (client->node)
+        web_add_header(&headers, NODE_HEADER, client->node);
     if (!transfer->source)
         web_add_header(&headers, "Content-Type", transfer->json ? "application/json" : "");
     for (const char *const *line = transfer->headers; line && *line; line++)

@@ -10,6 +10,7 @@ struct client {
     char *authorities;         /* A file of them, or NULL for the host's. */
     struct curl_slist *detour; /* For CURLOPT_CONNECT_TO, or NULL. */
     const char *tenant;        /* NULL for the key's own. */
+    char *node;                /* For NODE_HEADER, or NULL. */
     bool direct;               /* Past any proxy that the environment names. */
     int64_t timeout;           /* For each request; 0 for none. */
     struct progress *progress; /* While it is set, requests keep that line alive. */
@@ -45,6 +46,8 @@ int client_call(struct client *client, const char *method, const char *path, con
                 struct error *err);
 /* Follows the pages of either API's list, and returns one array of at most `limit` items, or with 0 of all. */
 int client_list(struct client *client, const char *path, size_t limit, json_t **ret, struct error *err);
+/* Fails with -ENOTSUP if the server is in no cluster. */
+int client_list_nodes(struct client *client, json_t **ret, struct error *err);
 /* Begins a native operation, shows `label` as progress until it ends, and returns its result. */
 int client_operate(struct client *client, const char *label, const char *method, const char *path, const json_t *body,
                    json_t **ret, struct error *err);

@@ -21,6 +21,8 @@ const struct command *const commands[] = {
     &backup_command,
     &restore_command,
     &pool_command,
+    &node_command,
+    &cluster_command,
     &reset_command,
     &bench_command,
     &completion_command,
@@ -36,6 +38,7 @@ static const struct {
 } shared_options[] = {
     {COMMAND_JSON, {"json", NULL, "print JSON, for scripts"}},
     {COMMAND_TENANT, {"tenant", "TENANT", "act for that tenant, which takes an admin's key"}},
+    {COMMAND_NODE, {"node", "NODE", "in a cluster: act on that node, and not on the data directory's"}},
     {COMMAND_CLIENT, {"url", "URL", "ask the server there, with the key in E2B_API_KEY"}},
     {COMMAND_CLIENT, {"data-dir", "DIR", "ask the server of that directory, with its own key"}},
     {0, {"config", "FILE", "the server's YAML settings (" DEFAULT_CONFIG ", if that exists)"}},

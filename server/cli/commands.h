@@ -8,4 +8,4 @@ extern const struct command sandbox_command, shell_command, copy_command, snapsh
 extern const struct command tenant_command, key_command, secret_command, audit_command;
 extern const struct command completion_command, complete_command, manual_command;
 extern const struct command status_command, config_command, drain_command, pool_command;
-extern const struct command backup_command, restore_command;
+extern const struct command backup_command, restore_command, node_command, cluster_command;

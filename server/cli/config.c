@@ -53,7 +53,7 @@ static const struct command verbs[] = {
         .name = "reload",
         .summary = "Have the running server read its settings again",
         .run = reload,
-        .flags = COMMAND_CLIENT | COMMAND_JSON,
+        .flags = COMMAND_CLIENT | COMMAND_JSON | COMMAND_NODE,
         .details = "The server reads the file that it was started with. If that is refused, nothing changes. Keys that "
                    "take effect only at a start are named.",
     },

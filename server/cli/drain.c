@@ -73,7 +73,7 @@ const struct command status_command = {
     .name = "status",
     .summary = "Show how the server is doing",
     .run = show_status,
-    .flags = COMMAND_CLIENT | COMMAND_JSON,
+    .flags = COMMAND_CLIENT | COMMAND_JSON | COMMAND_NODE,
 };
 
 static int await_drain(struct client *client, bool on, json_t **status, struct error *err)
@@ -122,9 +122,9 @@ const struct command drain_command = {
     .name = "drain",
     .summary = "Suspend every sandbox, so that the host can go down",
     .run = drain,
-    .flags = COMMAND_CLIENT | COMMAND_JSON,
+    .flags = COMMAND_CLIENT | COMMAND_JSON | COMMAND_NODE,
     .options = OPTIONS({"undo", NULL, "end the drain, and wake the sandboxes that were running"}),
     .details = "It returns once all are saved, and fails if any could not be. Creates and wakes get 503 until the "
                "drain is undone or the server starts again. Then the sandboxes that were running go on, with the time "
-               "that they had left.",
+               "that they had left.\nIn a cluster, they go on at once on other nodes.",
 };
