@@ -4,6 +4,7 @@ import signal
 import time
 import uuid
 from datetime import timedelta
+from functools import partial
 
 import pytest
 from e2b import (
@@ -16,7 +17,7 @@ from e2b import (
     TimeoutException,
 )
 
-from tests.harness import Server, wait_for
+from tests.harness import BALANCED, Server, wait_for
 
 BOOT_ID = "cat /proc/sys/kernel/random/boot_id"
 DAY = 24 * 3600
@@ -36,17 +37,29 @@ def lifetime(sandbox):
     return (info.end_at - info.started_at).total_seconds()
 
 
+def move_away(cluster, sandbox):
+    """Leaves it suspended, on a node that has only object storage to wake it from."""
+    node = cluster.owner(sandbox.sandbox_id)
+    assert sandbox.pause() is True
+    cluster.drain(node)
+    assert cluster.owner(sandbox.sandbox_id) is not node
+    cluster.mend()
+
+
 @pytest.fixture(scope="module")
 def suspending(suspending_server):
     with suspending_server() as running:
         yield running
 
 
-@pytest.fixture(params=["in_ram", pytest.param("suspended", marks=pytest.mark.one_host("it has a server of its own"))])
+@pytest.fixture(params=["in_ram", "suspended"])
 def resting(request):
     """A way to create a sandbox, and a way to bring it to rest with its memory."""
     if request.param == "in_ram":
         yield request.getfixturevalue("create"), lambda sandbox: sandbox.pause()
+        return
+    if BALANCED:
+        yield request.getfixturevalue("create"), partial(move_away, request.getfixturevalue("server"))
         return
     server, created = request.getfixturevalue("suspending"), []
     yield lambda **options: created.append(server.create(**options)) or created[-1], server.suspend

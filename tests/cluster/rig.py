@@ -190,6 +190,17 @@ class Cluster(Client):
         headers = {"Authorization": f"Bearer {self.key}"} | ({"X-Alcove-Node": node.name} if node else {})
         return (through or self).request(method, f"/admin/api/v1{path}", body, headers)
 
+    def drain(self, node: Node) -> None:
+        """Until all that it has is on other nodes."""
+        reply = self.admin(node, "POST", "/drain")
+        assert reply.status in (200, 202), reply.body
+
+        def progress() -> Any:
+            return self.admin(node, "GET", "/status").json["drain"]
+
+        wait_for(lambda: progress()["pending"] == 0, f"{node} to be drained", timeout=120)
+        assert progress()["failures"] == []
+
     def owner(self, sandbox_id: str) -> Node:
         """The node that has the sandbox, by E2B's id."""
         reply = self.api("GET", f"/sandboxes/{sandbox_id}")

@@ -16,14 +16,7 @@ def with_memory(cluster):
 
 
 def by_the_api(cluster, node):
-    reply = cluster.admin(node, "POST", "/drain")
-    assert reply.status in (200, 202), reply.body
-
-    def progress():
-        return cluster.admin(node, "GET", "/status").json["drain"]
-
-    wait_for(lambda: progress()["pending"] == 0, "the drain to end", timeout=120)
-    assert progress()["failures"] == []
+    cluster.drain(node)
     assert node.request("GET", "/ready").status == 503
 
 
