@@ -2,6 +2,7 @@
 
 import http.client
 import os
+import shutil
 import signal
 import subprocess
 from collections.abc import Mapping
@@ -45,6 +46,9 @@ class Node(Installation):
         self.ports = {"peers": PEER_PORT, "balancer": PORT, **ports}
         self.machine = machine
         self.started = False
+        criu = Path(chart.CACHE_MOUNT, "criu")
+        if cache_dir is None and "securityContext" not in pod.spec and criu.exists():  # It could fetch none.
+            shutil.copytree(criu, self.directory / criu.relative_to("/"), symlinks=True)
 
     def __repr__(self) -> str:
         return self.name

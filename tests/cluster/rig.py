@@ -62,7 +62,7 @@ def merged(base: Mapping[str, Any], more: Mapping[str, Any]) -> dict[str, Any]:
 
 
 class Cluster(Client):
-    """`config` adds to every node's settings. The nodes in `cold` have an empty cache_dir, in place of the host's.
+    """`config` adds to every node's settings. The nodes in `cold` have a cache_dir of their own, with no template.
 
     The balancer listens on a free port of the loopback, unless `public_url`, `listen` and `tls` (a certificate and
     its key) say otherwise.
@@ -178,7 +178,7 @@ class Cluster(Client):
             if not node.is_running():  # One that was declared lost ends only once it hears of that.
                 node.start(wait=False)
             with suppress(OSError, HTTPException):
-                if not node.is_ready():
+                if b"draining" in node.request("GET", "/ready").body:
                     self.admin(node, "DELETE", "/drain", through=node)
             return node.is_ready()
 
