@@ -40,6 +40,7 @@ void session_drop(struct session_ask *ask)
 {
     if (ask->session)
         TAILQ_REMOVE(&ask->session->asks, ask, entry);
+    json_decref(ask->message);
     free(ask);
 }
 
@@ -62,7 +63,7 @@ void session_answer(void *data, json_t *values, const struct error *error)
     session_drop(ask);
 }
 
-static void take_message(struct session *session, const json_t *message)
+static void take_message(struct session *session, json_t *message)
 {
     const char *sandbox = json_get_string(message, "sandbox"), *host = json_get_string(message, "host");
     json_t *fields = NULL, *placeholders;
@@ -75,7 +76,8 @@ static void take_message(struct session *session, const json_t *message)
                json_read_int(message, "port", 1, UINT16_MAX, &port, NULL) > 0 &&
                json_read_string_array(message, "placeholders", &placeholders, NULL) > 0) {
         struct session_ask *ask = xzalloc(sizeof(*ask));
-        *ask = (struct session_ask){sandbox, host, (uint16_t)port, placeholders, session, number, {0}};
+        *ask = (struct session_ask){sandbox, host, (uint16_t)port, placeholders, json_incref(message), session,
+                                    number,  {0}};
         TAILQ_INSERT_TAIL(&session->asks, ask, entry);
         session->handlers.on_ask(session->handlers.data, ask);
     }

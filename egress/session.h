@@ -7,10 +7,11 @@
 
 /* The gateway's request for the values of placeholders. It must be answered or dropped, once. */
 struct session_ask {
-    const char *sandbox, *host; /* These and the array of strings are valid only until the handler returns. */
+    const char *sandbox, *host;
     uint16_t port;
-    json_t *placeholders;
+    json_t *placeholders; /* An array of strings. */
 
+    json_t *message; /* Those point into it. */
     struct session *session;
     int64_t number;
     TAILQ_ENTRY(session_ask) entry;
