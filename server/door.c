@@ -196,6 +196,7 @@ static bool prepare_journey(struct connection *connection, struct http_exchange 
                                 .serve = serve_here,
                                 .data = connection};
     if (connection->from != FROM_NODE) {
+        http_drop_header(exchange, WAYBILL_HEADER);
         waybill->from_proxy = connection->client.is_proxy;
         TEXT_COPY(waybill->address, connection->client.address ?: "");
         return true;
