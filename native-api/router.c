@@ -259,9 +259,11 @@ void native_serve(const struct native *native, struct http_exchange *exchange, s
     if (!request->on_data_plane)
         http_reply_header(exchange, "x-request-id", "%s", request->id);
     struct error err;
-    int r = refusal ? -1 : admit(request, &err);
-    if (r < 0) {
-        reply_error(request, refusal ?: &err);
+    /* That no node can take it comes after the checks, and so after the audit, if its caller is known and may call. */
+    bool checked = !refusal || (!isempty(ticket->caller.key) && refusal->code != EMFILE);
+    int r = checked ? admit(request, &err) : 1;
+    if (r < 0 || (r > 0 && refusal)) {
+        reply_error(request, r < 0 ? &err : refusal);
     } else if (r > 0 && request->on_data_plane) {
         request->on_progress = NULL;
         request->handled = true;
