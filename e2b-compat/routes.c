@@ -237,15 +237,15 @@ static int find_subject(const struct match *match, struct request *request, stru
     return sandbox_not_found(asked, err);
 }
 
-/* In a cluster, these go by the sandboxes of all nodes. */
-static bool surveys(const struct route *route)
+/* In a cluster, these go by what is on all nodes. */
+static enum survey_kind survey_of(const struct route *route)
 {
     static handler *const handlers[] = {handle_list,         handle_list_v2,         handle_list_templates,
                                         handle_get_template, handle_get_template_v2, handle_delete_template};
     for (size_t i = 0; i < ARRAY_SIZE(handlers); i++)
         if (route->handle == handlers[i])
-            return true;
-    return false;
+            return SURVEY_SANDBOXES;
+    return route->handle == handle_request_build || route->handle == handle_build_builtin ? SURVEY_QUOTA : SURVEY_NONE;
 }
 
 static cluster_callback on_surveyed;
@@ -255,9 +255,11 @@ static int dispatch(const struct e2b *e2b, struct call *call, bool surveyed, str
     struct match match;
     if (match_request(e2b, &call->head, &match, err) != 0)
         return -err->code; /* e2b_admit() has let it through, so only a key revoked since then gets here. */
-    if (!surveyed && engine_in_cluster(e2b->engine) && surveys(match.route)) {
+    if (!surveyed && engine_in_cluster(e2b->engine) && survey_of(match.route) != SURVEY_NONE) {
         struct waiting *waiting = waiting_new(&(struct request){.e2b = e2b, .call = call}, 0);
-        return engine_survey(e2b->engine, SURVEY_SANDBOXES, match.caller.tenant, on_surveyed, waiting);
+        if (engine_survey(e2b->engine, survey_of(match.route), match.caller.tenant, on_surveyed, waiting))
+            return 0;
+        free(waiting);
     }
     clearance_audit_call(e2b->engine, call, &match.caller, match.route->pattern, match.id);
 

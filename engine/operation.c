@@ -91,7 +91,8 @@ static int store_intent(struct operation *operation, struct error *err)
     struct idempotency idempotency = {operation->idempotency_key, operation->fingerprint};
     const struct sandbox_record *as = operation->type->event == EVENT_DELETE ? &operation->record : &operation->before;
     int r;
-    operation->stored.claim.limited &= operation->refusal.code == 0;
+    operation->stored.refused = operation->refusal.code != 0;
+    operation->stored.claim.limited &= !operation->stored.refused;
     do
         r = store_begin_operation(operation->engine->store, &operation->stored, as, &idempotency, &operation->earlier,
                                   err);

@@ -209,7 +209,7 @@ const struct route build_routes[] = {
     {"GET", "/admin/api/v1/templates", handle_list},
     {"POST", "/admin/api/v1/templates", handle_enter, 0, entry_fields},
     {"DELETE", "/admin/api/v1/templates/{name}", handle_delete, ROUTE_SURVEYS},
-    {"POST", "/admin/api/v1/templates/{name}/builds", handle_build, 0, build_fields},
+    {"POST", "/admin/api/v1/templates/{name}/builds", handle_build, ROUTE_GROWS, build_fields},
     {"GET", "/admin/api/v1/templates/{name}/builds/{job_id}", handle_get_job},
     {"GET", "/admin/api/v1/builds", handle_list_jobs},
     {0},

@@ -21,9 +21,11 @@ enum route_flag {
     /* Errors are nested, and the router checks no token and leaves the body unread. */
     ROUTE_DATA_PLANE = 1 << 5,
     ROUTE_PLAIN_ERRORS = 1 << 6, /* They also have their message as "error". */
-    /* In a cluster, it goes by the sandboxes of all nodes, or by what tenants have on all. */
+    /* In a cluster, it goes by the sandboxes of all nodes, by what tenants have on all, or by its own tenant's quota.
+     */
     ROUTE_SURVEYS = 1 << 7,
     ROUTE_COUNTS = 1 << 8,
+    ROUTE_GROWS = 1 << 9,
 };
 
 struct route {

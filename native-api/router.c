@@ -199,6 +199,7 @@ static void dispatch(void *data)
     unsigned flags = request->error.code == 0 ? request->route->flags : 0;
     enum survey_kind kind = flags & ROUTE_SURVEYS  ? SURVEY_SANDBOXES
                             : flags & ROUTE_COUNTS ? SURVEY_USAGE
+                            : flags & ROUTE_GROWS  ? SURVEY_QUOTA
                                                    : SURVEY_NONE;
     if (!engine_survey(request->engine, kind, request->tenant, handle, request))
         handle(request, NULL);

@@ -145,7 +145,7 @@ static int handle_list(struct request *request, struct error *err)
 }
 
 const struct route sandbox_routes[] = {
-    {"POST", "/v1/sandboxes", handle_create_sandbox, ROUTE_KEYED, create_fields},
+    {"POST", "/v1/sandboxes", handle_create_sandbox, ROUTE_KEYED | ROUTE_GROWS, create_fields},
     {"GET", "/v1/sandboxes", handle_list, ROUTE_SURVEYS},
     {"GET", "/v1/sandboxes/{id}", handle_get},
     {"PATCH", "/v1/sandboxes/{id}", handle_patch_sandbox, ROUTE_KEYED | ROUTE_REPLAYS, patch_fields},

@@ -225,7 +225,10 @@ int build_new(struct engine *engine, const struct build_request *request, const 
     TEXT_COPY(record.tenant, request->tenant);
     TEXT_COPY(record.node, engine->datadir.node);
     json_incref(tags);
-    *ret = &add(engine, &record)->record;
+    struct build *build = add(engine, &record);
+    if (engine->cluster) /* Other nodes must count it against the quota. */
+        file(filing_new(build));
+    *ret = &build->record;
     return 0;
 }
 

@@ -9,11 +9,12 @@
 
 bool engine_in_cluster(const struct engine *engine);
 
-/* On one host this returns false. Else it calls back later, and during a callback without an error, the engine also
- * knows what the other nodes have. */
+/* On one host, or if there is nothing to ask, this returns false. Else it calls back later, and during a callback
+ * without an error, the engine also knows what the other nodes have. */
 enum survey_kind {
     SURVEY_NONE,
     SURVEY_SANDBOXES, /* The tenant's, for engine_next() and whatever is refused while a sandbox needs it. */
+    SURVEY_QUOTA,     /* What the tenant has, if it has a quota: for the checks that come before any operation. */
     SURVEY_USAGE      /* For tenants_usage(), which keeps the result. */
 };
 typedef void cluster_callback(void *data, const struct error *error);

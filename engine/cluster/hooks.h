@@ -40,6 +40,8 @@ bool cluster_is_warden(const struct engine *engine);
 
 /* survey.c: by tenant, as store_count_usage() gave it last. */
 const json_t *cluster_usage(const struct engine *engine);
+/* Likewise of one tenant, during the callback of its SURVEY_QUOTA. Else NULL, also on one host. */
+const json_t *cluster_holdings(const struct engine *engine, const char *tenant);
 
 /* transit.c, for drain.c. All accept any engine. */
 void transit_reset(struct engine *engine);

@@ -26,7 +26,7 @@ struct cluster {
 
     int64_t version;
     struct round *round, *next_round; /* Of sync.c: the one under way, and the one that has to follow it. */
-    json_t *usage;
+    json_t *usage, *holdings;
     json_t *whereabouts; /* By sandbox: [node, when that was learnt]. */
 
     /* By subject. */

@@ -63,7 +63,8 @@ static void count_usage(void *data)
 {
     struct survey *survey = data;
     survey->usage = json_object();
-    store_count_usage(survey->engine->store, survey->engine->options.volume_mib, survey->usage, &survey->error);
+    store_count_usage(survey->engine->store, survey->tenant, survey->engine->options.volume_mib, survey->usage,
+                      &survey->error);
 }
 
 static void on_usage(void *data)
@@ -79,12 +80,41 @@ const json_t *cluster_usage(const struct engine *engine)
     return engine->cluster->usage;
 }
 
+static void on_holdings(void *data)
+{
+    const struct survey *survey = data;
+    struct cluster *cluster = survey->engine->cluster;
+    cluster->holdings = survey->usage;
+    conclude(data);
+    json_decref(TAKE(cluster->holdings));
+}
+
+const json_t *cluster_holdings(const struct engine *engine, const char *tenant)
+{
+    return engine->cluster ? json_object_get(engine->cluster->holdings, tenant) : NULL;
+}
+
+static bool has_quota(const struct tenant_record *tenant)
+{
+    for (enum quota quota = 0; tenant && quota < QUOTA_REQUESTS; quota++)
+        if (tenant->quotas[quota] != NO_QUOTA)
+            return true;
+    return false;
+}
+
 bool engine_survey(struct engine *engine, enum survey_kind kind, const char *tenant, cluster_callback *done, void *data)
 {
-    if (!engine->cluster || kind == SURVEY_NONE)
+    if (!engine->cluster || kind == SURVEY_NONE || (kind == SURVEY_QUOTA && !has_quota(tenant_find(engine, tenant))))
         return false;
-    workers_run(engine->crews[CREW_SURVEYORS], kind == SURVEY_USAGE ? count_usage : list_sandboxes,
-                kind == SURVEY_USAGE ? on_usage : on_sandboxes, survey_new(engine, tenant, done, data));
+    static const struct {
+        callback *work, *then;
+    } ways[] = {
+        [SURVEY_SANDBOXES] = {list_sandboxes, on_sandboxes},
+        [SURVEY_QUOTA] = {count_usage, on_holdings},
+        [SURVEY_USAGE] = {count_usage, on_usage},
+    };
+    workers_run(engine->crews[CREW_SURVEYORS], ways[kind].work, ways[kind].then,
+                survey_new(engine, kind == SURVEY_USAGE ? "" : tenant, done, data));
     return true;
 }
 

@@ -145,8 +145,9 @@ int store_begin_operation(struct store *store, const struct operation_record *op
                "ssssii", operation->id, sandbox->tenant, sandbox->id, operation->kind, clock_wall(),
                (int64_t)(operation->order != NULL));
     }
-    const int64_t *wants = operation->claim.wants.of;
-    if (!repeated && store->shared && operation->claim.limited)
+    static const struct holdings nothing = {.of[QUOTA_CPUS] = -1};
+    const int64_t *wants = operation->refused ? nothing.of : operation->claim.wants.of;
+    if (!repeated && store->shared && (operation->claim.limited || operation->refused))
         db_run(db, "UPDATE operations SET cpus = $1, memory_mib = $2, snapshots = $3 WHERE id = $4", "iiis",
                wants[QUOTA_CPUS], wants[QUOTA_MEMORY_MIB], wants[QUOTA_SNAPSHOTS], operation->id);
     if (!repeated && idempotency->key)

@@ -26,6 +26,7 @@ struct operation_record {
     const char *order;                      /* The id of the one that it is a part of, or NULL. */
     bool synced;                            /* Its result is. */
     const struct stored_snapshot *snapshot; /* One that it made, to store with its success. */
+    bool refused;                           /* It is stored only to fail, so its sandbox counts against no quota. */
     struct quota_claim claim;               /* In a cluster, it begins only if this fits, and holds it until its end. */
     struct lifecycle_event event;           /* Likewise, unless its kind is 0. It gets its id from the store. */
 };

@@ -6,7 +6,7 @@
 #define MICROSECONDS 1000000
 #define NOW "(EXTRACT(EPOCH FROM statement_timestamp()) * 1000000)::BIGINT"
 
-/* $1 is a sandbox to leave out, and $2 the size of a volume. */
+/* $1 is a sandbox to leave out, and $2 the size of a volume. An operation with -1 CPUs has been refused. */
 #define USAGE(whose)                                                                                           \
     "SELECT tenant, SUM(runs), SUM(runs * cpus), SUM(runs * memory_mib), SUM(disk_mib), SUM(snapshots) FROM (" \
     "SELECT s.tenant, (s.state IN ('creating', 'running') OR COALESCE(o.cpus, 0) > 0)::INT AS runs, "          \
@@ -14,6 +14,7 @@
     "COALESCE(o.snapshots, 0) AS snapshots FROM sandboxes s "                                                  \
     "LEFT JOIN operations o ON o.tenant = s.tenant AND o.sandbox = s.id AND o.state = 'running' "              \
     "WHERE s.state <> 'deleted' AND s.state <> 'deleting' AND s.id <> $1 "                                     \
+    "AND NOT (s.state = 'creating' AND COALESCE(o.cpus, 0) < 0) "                                              \
     "UNION ALL SELECT tenant, 0, 0, 0, $2, 0 FROM volumes "                                                    \
     "UNION ALL SELECT tenant, 0, 0, 0, 0, 1 FROM builds WHERE finished_at = 0 "                                \
     "UNION ALL SELECT tenant, 0, 0, 0, 0, 1 FROM snapshots WHERE kind = 'template' "                           \
@@ -36,10 +37,12 @@ void check_claim(const struct store *store, struct db *db, const char *tenant, c
         db_fail(db, why.code, why.message);
 }
 
-int store_count_usage(struct store *store, int64_t volume_mib, json_t *usage, struct error *err)
+int store_count_usage(struct store *store, const char *tenant, int64_t volume_mib, json_t *usage, struct error *err)
 {
     struct db *db = db_begin(store->database, DB_PLAIN);
-    for (struct db_rows *rows = db_query(db, USAGE("TRUE"), "si", "", volume_mib); db_next(db, rows);) {
+    struct db_rows *rows = isempty(tenant) ? db_query(db, USAGE("TRUE"), "si", "", volume_mib)
+                                           : db_query(db, USAGE("tenant = $3"), "sis", "", volume_mib, tenant);
+    while (db_next(db, rows)) {
         json_t *held = json_array();
         for (int quota = 0; quota < QUOTA_REQUESTS; quota++)
             json_array_append_new(held, json_integer(db_int(rows, 1 + quota)));

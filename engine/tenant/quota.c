@@ -127,7 +127,11 @@ static int check(struct engine *engine, const char *id, const struct sandbox *ex
     if (ret_claim)
         *ret_claim = claim;
     cleanup_free struct holdings *all = count(engine, except, false);
-    return claim_check(&claim, &all[tenant - engine->keyring.roster.tenants], err);
+    struct holdings *others = &all[tenant - engine->keyring.roster.tenants];
+    const json_t *anywhere = ret_claim ? NULL : cluster_holdings(engine, id); /* The store checks a claim itself. */
+    for (enum quota quota = 0; anywhere && quota < QUOTA_COUNT; quota++)
+        others->of[quota] = MAX(others->of[quota], json_integer_value(json_array_get(anywhere, quota)));
+    return claim_check(&claim, others, err);
 }
 
 int quota_check_sandbox(struct engine *engine, const char *tenant, const struct sandbox *sandbox,
