@@ -193,6 +193,8 @@ def test_commands_name_a_node(move):
     assert "Free" in succeeds(api, "pool", "show", "--node", "node-2")
     assert str(worker.directory) in succeeds(api, "config", "reload", "--node", "node-2")
     assert str(api.directory) in succeeds(api, "config", "reload")
+    assert json.loads(succeeds(api, "status", "--json"))["sandboxes"] == {}
+    assert "sandboxes" in refusal(api, "pool", "show")
     assert "nobody" in refusal(worker, "drain", "--node", "nobody")
 
 

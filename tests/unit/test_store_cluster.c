@@ -219,3 +219,16 @@ TEST(import, every_row_arrives_and_an_attempt_can_be_repeated)
     require_int(sql("SELECT tenant = 'ours' AND node = 'here' FROM homes"), 1);
     require_int(sql("SELECT COUNT(*) FROM changes WHERE tenant <> ''"), 2);
 }
+
+TEST(connection, a_probe_tells_whether_the_database_answers_and_never_quotes_the_url)
+{
+    open_cluster();
+    char address[64];
+    store_local_address(here, address, sizeof(address));
+    require(!isempty(address));
+    require_ok(store_probe(getenv("ALCOVE_TEST_POSTGRES"), &err), err);
+    cleanup_free char *absent = xasprintf("host=%s", scratch_path("no-socket"));
+    require_int(store_probe(absent, &err), -EAGAIN);
+    require_int(store_check_url("postgresql://user:hidden%zz@host", &err), -EINVAL);
+    require(!strstr(err.message, "hidden"));
+}
