@@ -130,6 +130,8 @@ static int handle_backup(struct request *request, struct error *err)
 
 static int handle_pool(struct request *request, struct error *err)
 {
+    if (engine_in_cluster(request->engine) && !node_runs_sandboxes(cluster_self(request->engine)))
+        return error_say(err, ENOTSUP, "this node serves only the API, and has no pool");
     struct engine_status status = engine_status(request->engine);
     reply_json(request, 200, render_pool(&status));
     return 0;

@@ -107,7 +107,7 @@ int client_open(struct cli *cli, struct client **ret, struct error *err)
         r = web_open(&client->web, err);
     if (!client->authorities && !isempty(getenv("SSL_CERT_FILE")))
         client->authorities = xstrdup(getenv("SSL_CERT_FILE"));
-    if (r >= 0 && (cli->command->flags & COMMAND_NODE))
+    if (r >= 0 && cli->command && (cli->command->flags & COMMAND_NODE))
         r = choose_node(cli, client, err);
     if (r < 0) {
         client_close(client);

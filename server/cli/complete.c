@@ -31,6 +31,7 @@ static const struct listing {
     {"TEMPLATE", "/builtin-templates", "", "name", NULL, false},
     {"SECRET", "/secrets", NULL, "name", NULL, false},
     {"TENANT", "/admin/api/v1/tenants", "tenants", "name", NULL, false},
+    {"NODE", "/admin/api/v1/nodes", "nodes", "name", "state", false},
     {"KEY", "/admin/api/v1/keys", "keys", "name", "tenant", false},
 };
 

@@ -194,7 +194,7 @@ def test_commands_name_a_node(move):
     assert str(worker.directory) in succeeds(api, "config", "reload", "--node", "node-2")
     assert str(api.directory) in succeeds(api, "config", "reload")
     assert json.loads(succeeds(api, "status", "--json"))["sandboxes"] == {}
-    assert "sandboxes" in refusal(api, "pool", "show")
+    assert "has no pool" in refusal(api, "pool", "show")
     assert "nobody" in refusal(worker, "drain", "--node", "nobody")
 
 

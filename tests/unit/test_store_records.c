@@ -23,7 +23,7 @@ static void require_audit(struct audit_query query, const char *expected)
 
 STORE_TEST(records, the_audit_log_is_narrowed_and_pruned_by_tenant_and_kind)
 {
-    static const struct audit_record records[] = {
+    const struct audit_record *records = (const struct audit_record[]){
         {.id = "1", .tenant = "ours", .kind = "use"},
         {.id = "2", .tenant = "theirs", .kind = "use", .target = "t"},
         {.id = "3", .tenant = "ours", .kind = "change", .target = "t"},
@@ -31,7 +31,7 @@ STORE_TEST(records, the_audit_log_is_narrowed_and_pruned_by_tenant_and_kind)
     };
     open_with_tenants();
     for (int i = 0; i < 2; i++)
-        require_ok(store_add_audit(store, records, ARRAY_SIZE(records), &err), err);
+        require_ok(store_add_audit(store, records, 4, &err), err);
     for (int up = 0; up < 2; up++) {
         require_audit((struct audit_query){.after = "1", .before = "4", .oldest_first = up}, up ? "23" : "32");
         require_audit((struct audit_query){.tenant = "ours", .oldest_first = up}, up ? "134" : "431");
