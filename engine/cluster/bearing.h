@@ -6,6 +6,8 @@
 #include "engine/runtime.h"
 
 #define NODE_HEADER "X-Alcove-Node" /* For the requests that concern one node. */
+#define NODE_MARK_LENGTH 8
+#define FULL_NODES_SIZE (4 * (NODE_MARK_LENGTH + 1) + 1) /* The ends of their ids, each with a comma. */
 
 struct engine;
 
@@ -37,11 +39,17 @@ struct bearing {
     char tenant[ID_SIZE];       /* Once the caller is known. */
     bool wakes;                 /* It would wake a sandbox at rest. */
     struct resources size;      /* Of a create; 0 for the template's. */
+    char full[FULL_NODES_SIZE]; /* Likewise: the nodes that have had no room for it. */
 };
 
 static inline bool bearing_is_for_home(const struct bearing *bearing)
 {
     return bearing->kind == BEARING_HOME || bearing->kind == BEARING_VOLUME;
+}
+
+static inline const char *node_mark(const struct node_record *node)
+{
+    return node->id + ID_SIZE - 1 - NODE_MARK_LENGTH;
 }
 
 /* For a create from a template, which may be NULL, or else from the snapshot with that id. */

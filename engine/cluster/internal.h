@@ -79,6 +79,7 @@ struct need {
     const struct node_record *like; /* Unless NULL: it must have the same runtime and architecture, */
     bool anchored;                  /* and the same CPUs. */
     const char *except;             /* May be NULL. */
+    const char *full;               /* Likewise. As in a bearing. */
 };
 /* A ready one, with room if any has that; or NULL. */
 struct node_record *placement_choose(const struct roll *roll, const struct need *need);

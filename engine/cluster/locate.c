@@ -87,7 +87,7 @@ static struct heading to_room(struct cluster *cluster, const struct bearing *bea
     const struct engine *engine = cluster->engine;
     const struct snapshot *source = snapshot_find(engine, bearing->id);
     const struct snapshot_record *release = source ? &source->stored.record : NULL;
-    struct need need = {.size = bearing->size, .release = bearing->id};
+    struct need need = {.size = bearing->size, .release = bearing->id, .full = bearing->full};
     if (need.size.memory_mib <= 0 || need.size.memory_mib > INT32_MAX) /* The node will refuse that. */
         need.size.memory_mib = (release ? release->makeup.resources : engine->options.defaults).memory_mib;
     if (release) {

@@ -30,6 +30,16 @@ static int64_t room_of(const struct node_record *node, const struct need *need)
     return holds && room > 0 ? 2 * room : room;
 }
 
+/* What the roll says of room is a beat old, so one that only seems full is worth asking before one that has said so. */
+static int rank_of(const struct node_record *node, const struct need *need)
+{
+    if (!is_large_enough(node, &need->size))
+        return 0;
+    if (!isempty(need->full) && strstr(need->full, node_mark(node)))
+        return 1;
+    return 2 + placement_fits(node, &need->size);
+}
+
 struct node_record *placement_choose(const struct roll *roll, const struct need *need)
 {
     struct node_record *best = NULL;
@@ -37,7 +47,7 @@ struct node_record *placement_choose(const struct roll *roll, const struct need 
     for (struct node_record *node = roll->nodes; node < roll->nodes + roll->count; node++) {
         if (!is_eligible(node, need))
             continue;
-        int rank = is_large_enough(node, &need->size) + placement_fits(node, &need->size);
+        int rank = rank_of(node, need);
         if (!best || rank > best_rank || (rank == best_rank && room_of(node, need) > room_of(best, need))) {
             best = node;
             best_rank = rank;

@@ -262,9 +262,15 @@ static void read_create(struct routing *routing)
 
 static void begin_create(struct routing *routing)
 {
-    const struct journey *journey = routing->journey;
-    const struct waybill *waybill = &journey->waybill;
-    if (waybill->errand == ERRAND_PLACED && (waybill->hops > 1 || cluster_has_room(routing->engine))) {
+    struct journey *journey = routing->journey;
+    struct waybill *waybill = &journey->waybill;
+    const struct node_record *self = cluster_self(routing->engine);
+    bool has_room = cluster_has_room(routing->engine), is_back = strstr(waybill->full, node_mark(self));
+    size_t size = strlen(waybill->full);
+    if (!has_room && !is_back && node_runs_sandboxes(self))
+        snprintf(waybill->full + size, sizeof(waybill->full) - size, "%s,", node_mark(self));
+    TEXT_COPY(routing->bearing.full, waybill->full);
+    if (waybill->errand == ERRAND_PLACED && (has_room || is_back || waybill->hops >= HOPS_MAX)) {
         serve_here(routing);
     } else if (http_request(journey->exchange)->length > BODY_MAX) {
         routing->bearing.kind = BEARING_WORKER; /* For its API to refuse. */

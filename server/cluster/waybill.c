@@ -1,12 +1,12 @@
-/* "ERRAND HOPS VERSION FROM_PROXY ADDRESS", with "-" for no address. */
+/* "ERRAND HOPS VERSION FROM_PROXY ADDRESS FULL", with "-" for no address. */
 #include "server/cluster/waybill.h"
 
 #include <inttypes.h>
 
 char *waybill_format(const struct waybill *waybill, enum errand errand, char text[static WAYBILL_SIZE])
 {
-    snprintf(text, WAYBILL_SIZE, "%d %d %" PRId64 " %d %s", errand, waybill->hops + 1, waybill->version,
-             waybill->from_proxy, isempty(waybill->address) ? "-" : waybill->address);
+    snprintf(text, WAYBILL_SIZE, "%d %d %" PRId64 " %d %s %s", errand, waybill->hops + 1, waybill->version,
+             waybill->from_proxy, isempty(waybill->address) ? "-" : waybill->address, waybill->full);
     return text;
 }
 
@@ -21,7 +21,8 @@ bool waybill_read(struct http_exchange *exchange, struct waybill *ret)
         if (!rest || parse_int(strsep(&rest, " "), 0, most[i], &numbers[i]) < 0)
             return false;
     const char *address = strsep(&rest, " ");
-    *ret = (struct waybill){(enum errand)numbers[0], (int)numbers[1], numbers[2], numbers[3], ""};
+    *ret = (struct waybill){(enum errand)numbers[0], (int)numbers[1], numbers[2], numbers[3], "", ""};
     TEXT_COPY(ret->address, !address || streq(address, "-") ? "" : address);
+    TEXT_COPY(ret->full, strsep(&rest, " ") ?: "");
     return address;
 }

@@ -7,7 +7,7 @@
 #include "e2b-compat/e2b.h"
 
 #define WAYBILL_HEADER "X-Alcove-Relay"
-#define WAYBILL_SIZE 128
+#define WAYBILL_SIZE 192
 
 struct waybill {
     enum errand {
@@ -20,6 +20,7 @@ struct waybill {
     int64_t version; /* Of the shared things, as they were after the request came; or 0. */
     bool from_proxy;
     char address[INET6_ADDRSTRLEN]; /* The client's; empty for a sandbox. */
+    char full[FULL_NODES_SIZE];     /* As in a bearing. */
 };
 
 /* For the next node. */

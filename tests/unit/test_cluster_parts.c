@@ -118,11 +118,12 @@ static bool parses(const char *text)
 TEST(waybill, survives_a_hop_and_what_later_releases_add)
 {
     char text[WAYBILL_SIZE];
-    struct waybill sent = {ERRAND_ROUTE, 1, INT64_MAX, true, "2001:db8::1"};
+    struct waybill sent = {ERRAND_ROUTE, 1, INT64_MAX, true, "2001:db8::1", "0123abcd,"};
     require(parses(waybill_format(&sent, ERRAND_SERVE, text)));
     require(waybill.errand == ERRAND_SERVE && waybill.hops == 2 && waybill.version == INT64_MAX && waybill.from_proxy);
     require_text(waybill.address, sent.address);
-    require(parses("0 1 0 0 - more"));
+    require_text(waybill.full, sent.full);
+    require(parses("0 1 0 0 -  more"));
     require_text(waybill.address, "");
 }
 
