@@ -41,7 +41,7 @@ from tests.lab.namespace import Machine
 
 LEASE_SECONDS = 8
 SERVICES = "10.77.0.1"  # The bridge's own address.
-DEFAULTS = {"cluster": {"lease_seconds": LEASE_SECONDS}, "warm": {"max": 2}}
+DEFAULTS = {"cluster": {"lease_seconds": LEASE_SECONDS, "volume_backup_seconds": 2}, "warm": {"max": 2}}
 
 
 def missing() -> str | None:
