@@ -5,7 +5,8 @@
 #include "engine/operation.h"
 
 #define REVIEW_INTERVAL 100 /* While it waits for what others have begun. */
-#define WAKE_RETRY_MIN SECONDS(2)
+#define RETRY_MIN SECONDS(2)
+#define REST_RETRY_MAX SECONDS(8)
 #define WAKE_RETRY_MAX SECONDS(600)
 #define AT_ONCE 8 /* More would only stand in the workers' queues, ahead of what clients ask for. */
 
@@ -30,11 +31,21 @@ static void conclude(struct sandbox *sandbox, const struct error *failure)
     timer_start(drain->timer, 0);
 }
 
-/* One whose memory cannot be dumped stays paused. That has saved its disk, and an undo still finds its processes. */
+static void put_off(struct sandbox *sandbox, int64_t longest)
+{
+    sandbox->retry_delay = MIN(MAX(sandbox->retry_delay * 2, RETRY_MIN), longest);
+    sandbox->retry_at = clock_wall() + sandbox->retry_delay;
+}
+
+/* One whose memory cannot be dumped stays paused. That has saved its disk, and an undo still finds its processes. But a
+ * node that gave up over an outage of storage would leave, and be lost with all that it has. */
 static void on_rested(void *data, const struct outcome *outcome)
 {
     struct sandbox *sandbox = data;
     bool failed = outcome->error && outcome->error->code != EBUSY && sandbox->engine->drain.on;
+    sandbox->drain_retries = failed && outcome->error->code == EAGAIN && sandbox->engine->cluster;
+    if (sandbox->drain_retries)
+        put_off(sandbox, REST_RETRY_MAX);
     conclude(sandbox, failed ? outcome->error : NULL);
 }
 
@@ -43,8 +54,7 @@ static void on_woken(void *data, const struct outcome *outcome)
     struct sandbox *sandbox = data;
     bool failed = outcome->error && !sandbox->engine->drain.on;
     if (failed) {
-        sandbox->retry_delay = MIN(MAX(sandbox->retry_delay * 2, WAKE_RETRY_MIN), WAKE_RETRY_MAX);
-        sandbox->retry_at = clock_wall() + sandbox->retry_delay;
+        put_off(sandbox, WAKE_RETRY_MAX);
         log_warn("sandbox %s has not woken from the drain, and will be tried again: %s", sandbox->record.id,
                  outcome->error->message);
     }
@@ -104,7 +114,7 @@ static void review(void *data)
     cleanup_json json_t *earlier = drain->failures;
     drain->failures = json_object();
     drain->pending = drain->on && !warm_is_empty(engine);
-    drain->calming = 0;
+    drain->calming = drain->retrying = 0;
 
     struct sandbox *sandbox;
     TAILQ_FOREACH(sandbox, &engine->live, link) {
@@ -113,8 +123,10 @@ static void review(void *data)
         json_t *failure = json_object_get(earlier, sandbox->record.id);
         if (failure)
             json_object_set(drain->failures, sandbox->record.id, failure);
-        drain->pending += !failure;
-        if (failure && drain->on)
+        bool retries = failure && drain->on && sandbox->drain_retries;
+        drain->retrying += retries;
+        drain->pending += !failure || retries;
+        if (failure && drain->on && !retries)
             continue;
         int64_t wait = failure ? sandbox->retry_at - now : 0;
         if (wait <= 0)

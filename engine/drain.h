@@ -16,6 +16,7 @@ struct drain {
     size_t busy;      /* Its operations that are under way. */
     size_t calming;   /* In a cluster: sandboxes whose requests it lets finish, or that wake elsewhere. */
     size_t pending;   /* The sandboxes that it has yet to try, with those. */
+    size_t retrying;  /* In a cluster: the failures that count as pending too, since it will try them again. */
     json_t *failures; /* Since it was last turned on or off: why, by the sandbox's id. */
     struct timer *timer;
     struct task *on_settled;

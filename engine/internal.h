@@ -47,6 +47,7 @@ struct sandbox {
     int64_t disk_kept_at, memory_kept_at;   /* The latest of those that succeeded. */
     int64_t retry_at, retry_delay;
     struct timespec disk_changed; /* The image's mtime at its latest automatic snapshot. */
+    bool drain_retries;           /* A drain has failed with it for a reason that will pass. */
     bool hurried;                 /* The host is short of memory. */
 
     /* For cluster/transit.c. */

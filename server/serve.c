@@ -140,7 +140,7 @@ static void begin_stop(struct server *server)
 static int check_drained(const struct server *server, struct error *err)
 {
     const struct drain *drain = drain_state(server->e2b.engine);
-    size_t left = drain->pending + json_object_size(drain->failures);
+    size_t left = drain->pending + json_object_size(drain->failures) - drain->retrying;
     if (!server->drained.run || left == 0)
         return 0;
     return error_say(err, EIO, "%zu sandbox%s not been suspended", left, left == 1 ? " has" : "es have");

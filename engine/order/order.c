@@ -259,6 +259,15 @@ int orders_recover(struct engine *engine, struct error *err)
     return r;
 }
 
+/* An order is for the sandbox as its client knew it, which was running. */
+static void wake_before(const struct order *order)
+{
+    const struct sandbox *sandbox = sandbox_of(engine_find(order->engine, NULL, order->record.sandbox));
+    if (sandbox && sandbox->record.time_left > 0 && TAILQ_EMPTY(&sandbox->operations) &&
+        !streq(order->record.verb, "delete"))
+        engine_wake(&sandbox->record, WAKE_ANY, 0, (struct completion){0});
+}
+
 void orders_adopt(struct engine *engine, struct order_record *records, size_t count)
 {
     for (struct order_record *record = records; record < records + count; record++) {
@@ -267,6 +276,7 @@ void orders_adopt(struct engine *engine, struct order_record *records, size_t co
         struct order *order = order_new(engine, record);
         record->arguments = record->result = NULL;
         order->resumed = true;
+        wake_before(order);
         resume(order);
     }
 }

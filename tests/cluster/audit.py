@@ -32,10 +32,10 @@ def await_loss(cluster: Cluster, node: Node) -> None:
     wait_for(lambda: node_states(cluster).get(node.name, "lost") == "lost", f"{node} to be declared lost", 90)
 
 
-def keeper_on(cluster: Cluster, node: Node, **fields) -> Keeper:
+def keeper_on(cluster: Cluster, node: Node) -> Keeper:
     """Those that land elsewhere stay until then, since they make this node the emptiest."""
     others = []
-    while places(cluster)[(keeper := Keeper(cluster, timeout=1000, **fields)).id][0] != node.name:
+    while cluster.owner((keeper := Keeper(cluster, timeout=1000)).id) is not node:
         others.append(keeper)
         assert len(others) < 30, f"nothing is placed on {node}"
     for other in others:

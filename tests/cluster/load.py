@@ -250,7 +250,7 @@ class Client:
 
     def listed(self, path: str) -> dict[str, dict[str, Any]]:
         found = self.call("GET", path).json
-        return {each["name"]: each for each in found if each["name"].startswith(self.name) and not each.get("revoked_at")}
+        return {each["name"]: each for each in found if each["name"].startswith(self.name)}
 
     def remove(self, path: str, thing: dict[str, Any]) -> None:
         [identity] = [thing[name] for name in ("secretID", "volumeID", "id") if name in thing]

@@ -95,11 +95,11 @@ def test_all_that_a_lost_node_had_comes_back_elsewhere(cluster):
     volume = expect(cluster.api("POST", "/volumes", {"name": "backed-up"}), 201)
     mounting = Keeper(cluster, timeout=1000, volumeMounts=[{"name": "backed-up", "path": "/mnt/v"}])
     node = cluster.owner(mounting.id)
+    native.result(checkpoint(cluster, mounting, memory=True))
     file, token = f"/volumecontent/{volume['volumeID']}/file?path=", {"Authorization": f"Bearer {volume['token']}"}
     assert cluster.request("PUT", f"{file}/outside", b"by the API\n", token | OCTETS).status == 201
     mounting.output("echo by a guest >/mnt/v/inside")
     written = int(now().timestamp() * 1000)
-    native.result(checkpoint(cluster, mounting, memory=True))
     mounting.output("echo >/mnt/v/later")  # So that another backup is due.
 
     began = now()
