@@ -60,10 +60,10 @@ void operation_clear_slot(struct operation *operation, struct guest *guest, cons
     }
 }
 
-/* A removal only says that the database failed it. */
+/* A removal only says that the database failed it, unless another node may go on with the sandbox. */
 static int tolerate(const struct operation *operation, int result, const struct error *err)
 {
-    if (result >= 0 || !operation->type->removal)
+    if (result >= 0 || !operation->type->removal || result == -ESTALE || result == -EAGAIN)
         return result;
     log_warn("sandbox %s: going on with %s, though: %s", operation->record.id, operation->type->name, err->message);
     return 0;
@@ -166,7 +166,7 @@ static void work(void *data)
     struct operation *operation = data;
     int r = perform(operation, &operation->error);
     upload_release(TAKE(operation->upload));
-    operation->error.code = r < 0 ? -r : 0;
+    operation->error.code = r == -ESTALE ? EAGAIN : r < 0 ? -r : 0; /* Its new node can do it. */
 
     /* Free pages between long-lived blocks would otherwise stay resident for good. */
     static atomic_uint performed;

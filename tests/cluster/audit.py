@@ -1,16 +1,18 @@
 """Holds a cluster's database against its lists, its guests and its objects."""
 
 import json
+from contextlib import suppress
 from pathlib import Path
 
 from tests.blackbox.state import Keeper
-from tests.blackbox.wire import listed, settles
+from tests.blackbox.wire import listed
 from tests.chaos.api import short_id
 from tests.cluster.node import Node
-from tests.cluster.rig import Cluster
+from tests.cluster.rig import DEFAULTS, Cluster
 from tests.harness import read_or_empty, wait_for
-from tests.native.client import Client
+from tests.native.client import Client, expect
 
+WARM_MAX = DEFAULTS["warm"]["max"]
 PLACES = "SELECT s.id, n.name, s.slot FROM sandboxes s LEFT JOIN nodes n ON n.id = s.node WHERE s.state <> 'deleted'"
 RECEIPTS = " UNION ".join(f"SELECT receipt FROM {table}" for table in ("snapshots", "images", "volume_backups"))
 UNFINISHED = (
@@ -24,12 +26,14 @@ def places(cluster: Cluster) -> dict[str, tuple[str, str]]:
     return {sandbox: (node, slot) for sandbox, node, slot in cluster.postgres.sql(PLACES)}
 
 
-def node_states(cluster: Cluster) -> dict[str, str]:
-    return {name: state for name, state in cluster.postgres.sql("SELECT name, state FROM nodes")}
-
-
 def await_loss(cluster: Cluster, node: Node) -> None:
-    wait_for(lambda: node_states(cluster).get(node.name, "lost") == "lost", f"{node} to be declared lost", 90)
+    """Until all the others know of it."""
+
+    def knows(other: Node) -> bool:
+        nodes = expect(cluster.admin(None, "GET", "/nodes", through=other), 200)["nodes"]
+        return all(each["state"] == "lost" for each in nodes if each["name"] == node.name)
+
+    wait_for(lambda: all(knows(other) for other in cluster.servers if other is not node), f"{node} to be lost", 90)
 
 
 def keeper_on(cluster: Cluster, node: Node) -> Keeper:
@@ -60,7 +64,7 @@ def claimed_guests(node: Node) -> set[tuple[str, str]]:
         for slot in node.guests()
         for pid in pids_in(node, slot)
     }
-    return {(name, slot) for name, slot in found if len(name) == 32}
+    return {(name, slot) for name, slot in found if len(name) == 32 and name.strip("0")}
 
 
 def needed_objects(cluster: Cluster) -> set[str]:
@@ -80,6 +84,7 @@ def disagreements(cluster: Cluster) -> dict:
         "E2B's list": known.keys() ^ set(listed(cluster)),
         "the native list": known.keys() ^ set(native),
         "guests": guests ^ {(node, sandbox, slot) for sandbox, (node, slot) in known.items() if slot},
+        "spare guests": [node for node in cluster.nodes if len(node.slots()) > len(claimed_guests(node)) + WARM_MAX],
         "frozen": [node for node in cluster.nodes if is_frozen(node)],
         "unfinished": cluster.postgres.sql(UNFINISHED),
         "missing objects": needed_objects(cluster) - stored_objects(cluster),
@@ -88,4 +93,7 @@ def disagreements(cluster: Cluster) -> dict:
 
 
 def assert_agrees(cluster: Cluster) -> None:
-    settles(lambda: disagreements(cluster), {})
+    with suppress(TimeoutError):
+        wait_for(lambda: not disagreements(cluster), "agreement")
+        return
+    raise AssertionError(disagreements(cluster))

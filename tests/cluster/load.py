@@ -43,7 +43,8 @@ class OvertakenError(Exception):
 
 def judge(reply: Reply, what: str, *accepted: int) -> Reply:
     broken = reply.status == 502 and ANSWERED_BY not in reply.headers  # The balancer's word for a broken connection.
-    if broken or reply.status == 503:
+    under_way = reply.status == 409 and b"idempotency_in_progress" in reply.body  # An earlier try of a create.
+    if broken or under_way or reply.status == 503:
         raise RetryableError(f"{what}: {reply.status} {reply.body!r}")
     assert reply.status < 300 or reply.status in accepted, f"{what}: {reply.status} {reply.body!r}"
     return reply
@@ -250,6 +251,7 @@ class Client:
 
     def listed(self, path: str) -> dict[str, dict[str, Any]]:
         found = self.call("GET", path).json
+        found = found["keys"] if path == KEYS else found
         return {each["name"]: each for each in found if each["name"].startswith(self.name)}
 
     def remove(self, path: str, thing: dict[str, Any]) -> None:
