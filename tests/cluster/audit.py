@@ -8,11 +8,11 @@ from tests.blackbox.state import Keeper
 from tests.blackbox.wire import listed
 from tests.chaos.api import short_id
 from tests.cluster.node import Node
-from tests.cluster.rig import DEFAULTS, Cluster
+from tests.cluster.rig import Cluster
 from tests.harness import read_or_empty, wait_for
 from tests.native.client import Client, expect
+from tests.native.warm import pools
 
-WARM_MAX = DEFAULTS["warm"]["max"]
 PLACES = "SELECT s.id, n.name, s.slot FROM sandboxes s LEFT JOIN nodes n ON n.id = s.node WHERE s.state <> 'deleted'"
 RECEIPTS = " UNION ".join(f"SELECT receipt FROM {table}" for table in ("snapshots", "images", "volume_backups"))
 UNFINISHED = (
@@ -67,6 +67,10 @@ def claimed_guests(node: Node) -> set[tuple[str, str]]:
     return {(name, slot) for name, slot in found if len(name) == 32 and name.strip("0")}
 
 
+def warm(node: Node) -> int:
+    return sum(pool["ready_slots"] for pool in pools(node))
+
+
 def needed_objects(cluster: Cluster) -> set[str]:
     receipts = [json.loads(text) for [text] in cluster.postgres.sql(RECEIPTS) if text]
     return {leaf for receipt in receipts for leaf in (receipt["index"], *receipt["packs"])}
@@ -84,7 +88,7 @@ def disagreements(cluster: Cluster) -> dict:
         "E2B's list": known.keys() ^ set(listed(cluster)),
         "the native list": known.keys() ^ set(native),
         "guests": guests ^ {(node, sandbox, slot) for sandbox, (node, slot) in known.items() if slot},
-        "spare guests": [node for node in cluster.nodes if len(node.slots()) > len(claimed_guests(node)) + WARM_MAX],
+        "litter": [node for node in cluster.nodes if len(node.guests()) != len(claimed_guests(node)) + warm(node)],
         "frozen": [node for node in cluster.nodes if is_frozen(node)],
         "unfinished": cluster.postgres.sql(UNFINISHED),
         "missing objects": needed_objects(cluster) - stored_objects(cluster),

@@ -193,13 +193,17 @@ def test_a_drain_without_s3_loses_nothing_and_ends_once_that_is_back(cluster):
     keeper = Keeper(cluster, timeout=1000)
     node = cluster.owner(keeper.id)
     node.cut_off("s3")
-    assert cluster.admin(node, "POST", "/drain").status in (200, 202)
-    wait_for(lambda: cluster.admin(node, "GET", "/status").json["drain"]["failures"], "the drain to fail", 60)
+    node.process.terminate()
+
+    def has_failed():
+        return (expect(cluster.admin(node, "GET", "/status"), 200)["drain"] or {}).get("failures")
+
+    wait_for(has_failed, "the drain to fail", 60)
     keeper.assert_whole()
     assert cluster.owner(keeper.id) is node
 
     node.heal()
-    wait_for(lambda: places(cluster)[keeper.id][0] != node.name, "it to move", 60)
+    assert node.process.wait(90) == 0
     keeper.assert_whole()
     assert "recoveredAt" not in keeper.info()
 
