@@ -71,7 +71,8 @@ find_or_fetch_node() {
 
 # js_install [PACKAGE...]. Naming the release makes npm look for a newer one, even if it has one installed.
 js_install() {
-    quietly npm --prefix "$JS_SUITE" install --no-save --no-package-lock --no-audit --no-fund --ignore-scripts \
+    quietly flock --close "$JS_SUITE" \
+        npm --prefix "$JS_SUITE" install --no-save --no-package-lock --no-audit --no-fund --ignore-scripts \
         e2b@latest @e2b/cli@latest "$@"
     [ "$(id -u)" != 0 ] || chown -hR --reference="$ROOT" "$JS_SUITE/node_modules"
 }

@@ -1,8 +1,9 @@
-"""The load balancer really spreads requests, and the JavaScript SDK's tests pass through it."""
+"""The load balancer really spreads requests, and the clients that are not pytest's pass through it."""
 
 import os
 import shutil
 import subprocess
+import sys
 from contextlib import closing
 
 import pytest
@@ -37,6 +38,14 @@ def test_a_relayed_stream_of_a_killed_sandbox_ends_in_a_reset(cluster):
         assert box.kill() == 204
         with pytest.raises(ConnectionResetError):
             reply.read()
+
+
+def test_the_first_example_of_space(cluster, tmp_path):
+    command = [sys.executable, "-I", "-S", ROOT / "compat-tests" / "space" / "first_sandbox.py"]
+    variables = cluster.env | {"TMPDIR": str(tmp_path)}
+    done = subprocess.run(command, input="y\n", env=variables, capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert "\nHello from SPACE\n" in done.stdout and "Deleted sbx_" in done.stdout
 
 
 @pytest.mark.skipif(
