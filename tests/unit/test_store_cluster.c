@@ -152,7 +152,9 @@ TEST(usage, counts_what_all_nodes_have)
     TEXT_COPY(resting.node, "there");
     put_sandbox(there, resting, NULL);
     cleanup_json json_t *usage = json_object(), *expected = json_pack("{s:[iiiii]}", "ours", 1, 2, 1024, 20487, 1);
-    require_ok(store_count_usage(here, 7, usage, &err), err);
+    require_ok(store_count_usage(here, "theirs", 7, usage, &err), err);
+    require_int(json_object_size(usage), 0);
+    require_ok(store_count_usage(here, "", 7, usage, &err), err);
     require(json_equal(usage, expected));
     struct cargo all = {0};
     require_ok(store_list_sandboxes(here, "ours", &all.sandboxes, &all.sandbox_count, &err), err);
