@@ -18,13 +18,13 @@ class QuietHandler(BaseHTTPRequestHandler):
 
 
 class MockServer(ThreadingHTTPServer):
-    """It serves on a free port of the loopback until its context is left."""
+    """It serves, by default on a free port of the loopback, until its context is left."""
 
     request_queue_size = 64
 
-    def __init__(self, handler: type[QuietHandler]) -> None:
-        super().__init__(("127.0.0.1", 0), handler)
-        self.host = f"127.0.0.1:{self.server_port}"
+    def __init__(self, handler: type[QuietHandler], address: tuple[str, int] = ("127.0.0.1", 0)) -> None:
+        super().__init__(address, handler)
+        self.host = f"{address[0]}:{self.server_port}"
         threading.Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
 
     def __exit__(self, *_) -> None:

@@ -201,9 +201,9 @@ class Cluster(Client):
         wait_for(lambda: progress()["pending"] == 0, f"{node} to be drained", timeout=120)
         assert progress()["failures"] == []
 
-    def owner(self, sandbox_id: str) -> Node:
-        """The node that has the sandbox, by E2B's id."""
-        reply = self.api("GET", f"/sandboxes/{sandbox_id}")
+    def owner(self, sandbox_id: str, key: str = "") -> Node:
+        """The node that has the sandbox, by E2B's id. Another tenant's needs its key."""
+        reply = self.api("GET", f"/sandboxes/{sandbox_id}", headers={"X-API-Key": key or self.key})
         assert reply.status == 200, reply.body
         listed = self.admin(None, "GET", "/nodes").json["nodes"]
         [name] = [each["name"] for each in listed if each["id"].endswith(reply.json["clientID"])]

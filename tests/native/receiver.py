@@ -46,12 +46,12 @@ class Handler(QuietHandler):
 class Receiver(MockServer):
     """A path gets 200 unless `statuses` has it. One that begins with /silent gets no answer before the end."""
 
-    def __init__(self) -> None:
+    def __init__(self, host: str = "127.0.0.1") -> None:
         self.posts: list[Post] = []
         self.tunnels: list[tuple[str, str]] = []
         self.statuses: dict[str, int] = {}
         self.released = threading.Event()
-        super().__init__(Handler)
+        super().__init__(Handler, (host, 0))
 
     def __exit__(self, *_) -> None:
         self.released.set()

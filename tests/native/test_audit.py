@@ -18,7 +18,9 @@ READS = (":stat", ":list", ":read", ":modified")
 
 
 def events(client, parameters=""):
-    """Oldest first."""
+    """Oldest first. A node writes what it has gathered before it reads, so in a cluster each is asked."""
+    for node in client.server.servers:
+        Client(node).get(f"{AUDIT}?limit=1")
     reply = client.call("GET", f"{AUDIT}/export?{parameters}")
     assert (reply.status, reply.headers["Content-Type"]) == (200, "application/x-ndjson")
     return [json.loads(line) for line in reply.body.splitlines()]
@@ -109,6 +111,7 @@ def test_pages_filters_and_the_export_agree(server, client, team):
         assert refusal(team.call("GET", f"{AUDIT}?{bad}"))[0] == 400
 
 
+@pytest.mark.one_host("a load balancer adds headers")
 def test_the_clients_address_is_not_its_own_claim(server, team):
     claim = {"X-Alcove-Tenant": team.name, "X-Forwarded-For": "192.0.2.1"}
     server.api("DELETE", "/sandboxes/none", headers=claim)
