@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 
 from tests.harness import Server
@@ -5,6 +7,13 @@ from tests.harness import Server
 pytest.register_assert_rewrite("tests.native.client")
 
 from tests.native.client import Client  # noqa: E402
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.path.parent == Path(__file__).parent and "server" not in item.fixturenames:
+            item.add_marker(pytest.mark.one_host("it does not use the shared server"))
 
 
 @pytest.fixture

@@ -127,6 +127,7 @@ def test_sockets_that_owe_their_token_are_few_and_do_not_last(box):
         assert {socket.next("error")["code"] for socket in waiting} == {"attach_deadline_exceeded"}
 
 
+@pytest.mark.one_host("HAProxy resets a client that is still sending")
 def test_a_request_that_is_no_handshake_and_a_frame_that_is_too_large(box, server):
     session = command(box, "cat", stdin=True)
     assert problem(server.request("GET", session.url, headers=session.authorization))[0] == 400

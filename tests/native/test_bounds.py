@@ -54,6 +54,7 @@ def test_operations_that_wait():
         assert client.result(box.call("DELETE"))["state"] == "deleted"
 
 
+@pytest.mark.one_host("it opens the server's database")
 def test_sessions_of_a_day(box):
     first, latest = command(box, "true"), command(box, "true")
     latest.forge(number=99_999)

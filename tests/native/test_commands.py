@@ -192,6 +192,7 @@ def test_a_replay_replaces_the_token(box):
     assert refusal(box.call("POST", "/commands", {"command": ["true"]}, key=key)) == ended
 
 
+@pytest.mark.one_host("it opens the server's database")
 def test_a_token_opens_its_own_session_and_nothing_else(box, server):
     session, other = command(box, "true"), command(box, "true")
     path = f"/v1/sessions/{session.id}/events"

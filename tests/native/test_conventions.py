@@ -19,7 +19,7 @@ def login(server, password, email="root@local"):
     return server.request("POST", "/auth/v1/sessions", {"email": email, "password": password})
 
 
-@pytest.mark.parametrize("path", ["/v1/sandboxes", "/api/v1/sandboxes", "/v1/nowhere", "/admin/api/v1/nodes"])
+@pytest.mark.parametrize("path", ["/v1/sandboxes", "/api/v1/sandboxes", "/v1/nowhere", "/admin/api/v1/nowhere"])
 def test_only_a_bearer_token_opens_anything(server, path):
     key = server.key
     for headers in ({}, {"X-API-Key": key}, *({"Authorization": text} for text in (key, f"bearer {key}", "Bearer x"))):

@@ -158,6 +158,7 @@ def test_a_request_is_one_record(watched):
     assert (native["api"], native["route"], native["status"]) == ("native", "/v1/sandboxes", 200)
 
 
+@pytest.mark.one_host("it reads the server's log")
 def test_by_default_only_the_servers_failures_are_logged_as_text(server):
     server.api("GET", "/v2/sandboxes", headers={"X-Request-Id": "went-well"})
     gone = {"E2b-Sandbox-Id": "0" * 32, "X-Request-Id": "went-well"}

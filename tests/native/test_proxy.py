@@ -31,10 +31,10 @@ def fetch(session, suffix="", method="GET", body=None, **headers):
 
 def test_a_request_reaches_the_port_without_our_credentials(box, server):
     session = port(box)
-    reply = fetch(session, "/a%2Fb/c:d?x=1", "PUT", b"x" * 3_000_000, **{"X-API-Key": server.key, "X-Own": "kept"})
+    reply = fetch(session, "/a%2Fb/c:d?x=1", "PUT", b"x" * 3_000_000, **{"X-API-Key": server.key, "x-own": "kept"})
     seen = expect(reply, 200)
     assert (seen["method"], seen["path"], seen["body"]) == ("PUT", "/a%2Fb/c:d?x=1", "x" * 3_000_000)
-    assert (seen["headers"]["Host"], seen["headers"]["X-Own"]) == ("localhost:8000", "kept")
+    assert (seen["headers"]["Host"], seen["headers"]["x-own"]) == ("localhost:8000", "kept")
     assert session.token not in str(seen) and server.key not in str(seen)
     policy = reply.headers["Content-Security-Policy"]
     assert policy.startswith("sandbox") and "allow-same-origin" not in policy

@@ -106,6 +106,7 @@ def test_across_restarts_of_the_server(own_client, counted):
         assert again.id == waiting.id and output(again.read()) == b"ran\n"
 
 
+@pytest.mark.one_host("it opens the server's database")
 def test_a_cold_boot_does_not_run_a_command_again(box):
     session = shell(box, "echo ran >> ~/log; echo up; exec sleep 100")
     with session.events() as stream:
@@ -119,6 +120,7 @@ def test_a_cold_boot_does_not_run_a_command_again(box):
     assert run(box, "cat", "log")[1] == b"ran\n"
 
 
+@pytest.mark.one_host("it opens the server's database")
 def test_a_rollback_to_before_its_start_does_not_run_it_again(box):
     session = shell(box, "echo ran >> ~/log")
     name = box.do("checkpoint")["controller_response"]["snapshot_name"]
@@ -130,6 +132,7 @@ def test_a_rollback_to_before_its_start_does_not_run_it_again(box):
 
 
 @pytest.mark.heavy
+@pytest.mark.one_host("it opens the server's database")
 def test_a_process_that_was_forgotten_does_not_run_again(box):
     session = shell(box, "echo ran >> ~/log")
     session.read()

@@ -125,6 +125,7 @@ def test_a_sandbox_at_rest_refuses_new_commands_but_not_replays(box):
     assert refusal(box.call("POST", "/commands", body, key=key)) == ENDED
 
 
+@pytest.mark.one_host("it opens the server's database")
 def test_tokens_and_sessions_expire(box):
     key = uuid.uuid4().hex
     session = command(box, "true", key=key)
@@ -156,6 +157,7 @@ def test_sessions_that_nobody_attaches_to_are_bounded(box):
 
 
 @pytest.mark.heavy
+@pytest.mark.one_host("it measures the server's process")
 def test_idle_streams_are_small_and_bounded(box, server):
     session = shell(box, "head -c 40000 /dev/zero; echo up; exec sleep 100")
     before = resident_bytes(server.process.pid)

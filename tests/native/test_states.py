@@ -10,7 +10,7 @@ import pytest
 
 from tests.blackbox.state import SUSPEND_AT_ONCE, kill_guests, need_criu, query
 from tests.blackbox.wire import spawner
-from tests.harness import Reply, Server, read_or_empty, wait_for
+from tests.harness import BALANCED, Reply, Server, read_or_empty, wait_for
 from tests.native.client import Client, Events, Sandbox, expect, refusal
 from tests.native.commands import Session, command, output, run
 
@@ -51,6 +51,8 @@ def assert_says_hello(box: Sandbox, created: Reply) -> None:
 
 
 def slot_of(box: Sandbox) -> str:
+    if BALANCED:
+        return box.client.server.postgres.sql(f"SELECT slot FROM sandboxes WHERE id = '{box.e2b_id}'")[0][0]
     return query(box.client.server, "SELECT slot FROM sandboxes WHERE id = ?", box.e2b_id)[0]
 
 
@@ -59,7 +61,9 @@ def bring(box: Sandbox, state: str) -> None:
     if state == "suspended":
         need_criu(box.client.server)
     if state == "failed":
-        kill_guests(box.client.server, slot_of(box))
+        slot = slot_of(box)
+        for server in box.client.server.servers:
+            kill_guests(server, slot)
         wait_for(lambda: box.state == "failed", "the server to notice")
     elif state != "running":
         box.do(VERB_TO[state])
@@ -152,7 +156,7 @@ def test_delete(client, box, state):
     assert client.result(box.call("DELETE"))["state"] == "deleted"
     for method, suffix in [("GET", ""), ("DELETE", ""), *(("POST", f":{verb}") for verb in TABLE)]:
         assert refusal(box.call(method, suffix))[:2] == (404, "not_found")
-    wait_for(lambda: slot not in client.server.slots(), "its slot to go")
+    wait_for(lambda: not any(slot in server.slots() for server in client.server.servers), "its slot to go")
 
 
 def test_a_native_pause_does_not_go_on_to_a_suspend():
@@ -167,6 +171,7 @@ def test_a_native_pause_does_not_go_on_to_a_suspend():
 
 
 @holds_up
+@pytest.mark.one_host("it stops a process of the server's")
 def test_operations_wait_their_turn_and_meet_the_state_that_they_find(client, box):
     need_criu(client.server)
     turns = [("pause", "paused"), ("wake", "running"), ("suspend", "suspended"), ("pause", NO), ("wake", "running")]
@@ -182,6 +187,7 @@ def test_operations_wait_their_turn_and_meet_the_state_that_they_find(client, bo
 
 
 @holds_up
+@pytest.mark.one_host("it stops a process of the server's")
 def test_a_wake_joins_only_one_that_is_last_in_line(client, box):
     with under_way(box, "pause", "pausing"):
         replies = [box.call("POST", f":{verb}") for verb in ("wake", "wake", "pause", "wake")]
@@ -191,6 +197,7 @@ def test_a_wake_joins_only_one_that_is_last_in_line(client, box):
 
 
 @holds_up
+@pytest.mark.one_host("it stops a process of the server's")
 def test_what_waits_behind_a_delete(client, box):
     with under_way(box, "pause", "pausing"):
         delete, again = box.call("DELETE"), box.call("DELETE")
@@ -201,6 +208,7 @@ def test_what_waits_behind_a_delete(client, box):
 
 
 @holds_up
+@pytest.mark.one_host("it stops a process of the server's")
 def test_a_delete_waits_for_a_create(client):
     with being_created(client) as box:
         delete = box.call("DELETE")
@@ -216,6 +224,7 @@ def test_a_delete_waits_for_a_fork(client, box):
 
 
 @holds_up
+@pytest.mark.one_host("it stops a process of the server's")
 def test_command_while_creating(client):
     with being_created(client) as box:
         reply = box.call("POST", "/commands", HELLO)
@@ -238,6 +247,7 @@ def test_command_at_rest(client, state, wakes):
 
 
 @holds_up
+@pytest.mark.one_host("it stops a process of the server's")
 @pytest.mark.parametrize(
     ("before", "verb", "state", "wake_on", "admitted"),
     [

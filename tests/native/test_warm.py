@@ -17,6 +17,7 @@ from tests.native.warm import POLICIES, POOLS, SIZE, drain, full, now, pin, pool
 
 POLICY = {"vcpu": 1, "memory_mib": 512, "min_ready_slots": 1, "max_ready_slots": 3, "retain_releases": 1}
 BOUNDS = "warm: {min: 2, max: 4}\nsnapshots: {suspend_after_seconds: 0}"
+pytestmark = pytest.mark.one_host("it starts a server of its own")
 
 
 @pytest.fixture(scope="module")
