@@ -61,6 +61,7 @@ class Sandbox:
     ever: set[str] = field(default_factory=set)  # and what it may have then.
     states: set[State] = field(default_factory=lambda: {State.RUNNING})
     recovered_at: str | None = None
+    create_again: Callable[[], str] | None = None  # With the same idempotency key.
 
 
 def on_disk(marks: set[str]) -> set[str]:
@@ -91,10 +92,13 @@ class Client:
             self.retries += 1
             time.sleep(0.2)
 
+    def headers(self) -> dict[str, str]:
+        key = self.cluster.key
+        return {"X-API-Key": key, "Authorization": f"Bearer {key}", "Idempotency-Key": uuid4().hex}
+
     def call(self, method: str, path: str, body: Any = None, *also: int, again: tuple[int, ...] = (), **more) -> Reply:
         """In either API. A status in `again` is right only once an earlier try may have taken effect."""
-        key = self.cluster.key
-        headers = more or {"X-API-Key": key, "Authorization": f"Bearer {key}", "Idempotency-Key": uuid4().hex}
+        headers = more or self.headers()
         before = self.retries
 
         def attempt() -> Reply:
@@ -133,7 +137,12 @@ class Client:
             box = Sandbox(short_id(made["sandbox_id"]))
         else:
             body = {"templateID": template, "timeout": FOR_EVER, "metadata": metadata}
-            box = Sandbox(self.call("POST", "/v2/sandboxes", body).json["sandboxID"])
+            headers = self.headers()
+
+            def create() -> str:
+                return self.call("POST", "/v2/sandboxes", body, **headers).json["sandboxID"]
+
+            box = Sandbox(create(), create_again=create)
         inherited = self.templates.get(template, set())
         box.marks, box.stored, box.ever = set(inherited), on_disk(inherited), set(inherited)
         box.token = self.call("GET", f"/sandboxes/{box.id}").json["envdAccessToken"]
@@ -259,6 +268,11 @@ class Client:
         self.call("DELETE", f"{path}/{identity}", again=(404,))
         self.revoked += [thing["key"]] if "key" in thing else []
 
+    def volume_file(self, method: str, volume: dict[str, Any], body: bytes | None, *also: int) -> Reply:
+        token = self.call("GET", f"/volumes/{volume['volumeID']}").json["token"]
+        path = f"/volumecontent/{volume['volumeID']}/file?path=/name" + "&force=true" * bool(body)
+        return self.call(method, path, body, *also, Authorization=f"Bearer {token}", **OCTETS)
+
     def replace_things(self, _: Sandbox) -> None:
         """A secret, a volume and a key. Each has a name of its own, which a second try finds taken."""
         for path, things in self.things.items():
@@ -266,6 +280,8 @@ class Client:
             body = {"name": name} | ({"value": "hidden"} if path == "/secrets" else {})
             reply = self.call("POST", path, body, again=(400, 409))
             things[name] = reply.json if reply.status < 300 else self.listed(path)[name]
+            if path == "/volumes":
+                self.volume_file("PUT", things[name], name.encode())
             if len(things) > 1:
                 self.remove(path, things.pop(next(iter(things))))
 
@@ -284,14 +300,18 @@ class Client:
         self.deck.pop()(box)
         self.steps += 1
 
-    def verify(self) -> None:
-        """All that it was promised is there, and nothing else."""
+    def verify(self, node_was_lost: bool) -> None:
+        """All that it was promised is there, and nothing else. Of a volume on a lost node, that is only its backup."""
         listed = self.call("GET", f"/v2/sandboxes?metadata=client%3D{self.name}").json
         assert sorted(each["sandboxID"] for each in listed) == sorted(box.id for box in self.sandboxes)
         for sandbox in self.killed:
             assert self.call("GET", f"/sandboxes/{sandbox}", None, 404).status == 404
         for box in self.sandboxes:
             self.check(box)
+            assert not box.create_again or box.create_again() == box.id
+        for volume in self.things["/volumes"].values():
+            reply = self.volume_file("GET", volume, None, 404)
+            assert reply.body == volume["name"].encode() or (reply.status == 404 and node_was_lost), reply
         for name in self.templates:
             self.check(box := self.create(name))
             self.kill(box)
@@ -361,10 +381,10 @@ class Load:
     def each(self, action: Callable[[Client], None]) -> None:
         list(self.threads.map(action, self.clients))
 
-    def finish(self) -> None:
+    def finish(self, node_was_lost: bool) -> None:
         self.cluster.mend()
         self.await_steps(1)
         self.over.set()
         for job in self.jobs:
             job.result()
-        self.each(Client.verify)
+        self.each(lambda client: client.verify(node_was_lost))

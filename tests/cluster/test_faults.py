@@ -46,10 +46,10 @@ def litter(shared_cluster):
 
 
 @contextmanager
-def under_load(cluster):
+def under_load(cluster, loses_a_node=False):
     with load.Load(cluster) as running:
         yield running
-        running.finish()
+        running.finish(loses_a_node)
         assert_agrees(cluster)
         running.each(load.Client.clear)
 
@@ -64,7 +64,7 @@ def checkpoint(cluster, keeper, **fields):
 
 @pytest.mark.parametrize("fault", [Node.kill, Node.cut_off], ids=["killed", "cut-off"])
 def test_a_node_is_lost_under_load(cluster, fault):
-    with under_load(cluster) as running:
+    with under_load(cluster, loses_a_node=True) as running:
         kept = {box.id for client in running.clients for box in client.sandboxes[: load.KEPT]}
         owners = {sandbox: node for sandbox, (node, _) in places(cluster).items() if sandbox in kept}
         [(name, _)] = Counter(owners.values()).most_common(1)
@@ -145,6 +145,25 @@ def test_all_that_a_lost_node_had_comes_back_elsewhere(cluster):
     assert_agrees(cluster)
 
 
+def test_a_drain_without_s3_loses_nothing_and_ends_once_that_is_back(cluster):
+    keeper = Keeper(cluster, timeout=1000)
+    node = cluster.owner(keeper.id)
+    node.cut_off("s3")
+    node.process.terminate()
+
+    def has_failed():
+        return (expect(cluster.admin(node, "GET", "/status"), 200)["drain"] or {}).get("failures")
+
+    wait_for(has_failed, "the drain to fail", 60)
+    keeper.assert_whole()
+    assert cluster.owner(keeper.id) is node
+
+    node.heal()
+    assert node.process.wait(90) == 0
+    keeper.assert_whole()
+    assert "recoveredAt" not in keeper.info()
+
+
 def test_postgresql_restarts_under_load(cluster):
     before = terms(cluster)
     with under_load(cluster) as running:
@@ -187,25 +206,6 @@ def test_s3_restarts_under_load(cluster):
         running.await_failures()
         cluster.s3.start()
     assert running.recovered() == set()
-
-
-def test_a_drain_without_s3_loses_nothing_and_ends_once_that_is_back(cluster):
-    keeper = Keeper(cluster, timeout=1000)
-    node = cluster.owner(keeper.id)
-    node.cut_off("s3")
-    node.process.terminate()
-
-    def has_failed():
-        return (expect(cluster.admin(node, "GET", "/status"), 200)["drain"] or {}).get("failures")
-
-    wait_for(has_failed, "the drain to fail", 60)
-    keeper.assert_whole()
-    assert cluster.owner(keeper.id) is node
-
-    node.heal()
-    assert node.process.wait(90) == 0
-    keeper.assert_whole()
-    assert "recoveredAt" not in keeper.info()
 
 
 def test_objects_that_nothing_needs_are_swept_and_no_others(cluster, litter):
