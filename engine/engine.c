@@ -341,7 +341,9 @@ size_t engine_close(struct engine *engine)
 {
     engine_wind_down(engine);
     size_t count = engine->live_count;
-    audit_close(engine); /* While the store still takes its writes. */
+    /* These two write while the store still takes that, and the first adds to the second. */
+    secrets_close(TAKE(engine->secrets));
+    audit_close(engine);
     cluster_close(engine);
     builder_close(engine);
     webhooks_close(engine);
@@ -369,8 +371,6 @@ size_t engine_close(struct engine *engine)
     if (engine->egress)
         egress_close(engine->egress);
     provision_close(&engine->provision);
-    if (engine->secrets)
-        secrets_close(engine->secrets);
     keyring_close(&engine->keyring);
     store_close(engine->store);
     if (engine->archive)

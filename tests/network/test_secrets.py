@@ -185,7 +185,7 @@ def test_secrets_outlast_a_crash_a_lost_key_and_a_pause(lab):
         server.start()
         assert caller.key() == 503
 
-        server.stop()
+        assert server.stop() == 0  # With that refusal still on its way to the audit log.
         aside.rename(key)
         server.start()
         assert caller.key() == "value"
