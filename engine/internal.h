@@ -213,7 +213,7 @@ void builder_close(struct engine *engine);
 /* Takes what the records hold. One that had not finished fails. */
 void builds_adopt(struct engine *engine, struct build_record *records, size_t count);
 bool builder_is_busy_for(const struct engine *engine, const char *tenant);
-/* Those of a tenant for which it is not busy. They stay in the store. */
+/* Those of a tenant, apart from one that an order has begun since it was last not busy. They stay in the store. */
 void builds_forget(struct engine *engine, const char *tenant);
 extern const struct chore build_chore;
 

@@ -33,7 +33,8 @@ static void settle(struct sandbox *sandbox, struct guest *guest)
 }
 
 /* A deletion goes ahead even if the database cannot be written, and nothing else takes away what a record names. But a
- * power cut can lose a new disk, and then the sandbox falls back on its snapshot. */
+ * power cut can lose a new disk, and then the sandbox falls back on its snapshot. So it does in a cluster, where a node
+ * that stops may undo a wake without having learnt that its commit went through. */
 static bool was_deleted(const struct engine *engine, const struct sandbox_record *record)
 {
     bool has_snapshot = snapshot_find(engine, record->snapshot);
@@ -41,7 +42,7 @@ static bool was_deleted(const struct engine *engine, const struct sandbox_record
         return !has_snapshot && !engine->cluster; /* There a deletion waits for the database. */
     cleanup_free char *disk = pool_disk_path(&engine->pool, record->slot);
     bool rebooted = !streq(record->host_boot, engine->host_boot);
-    return access(disk, F_OK) < 0 && errno == ENOENT && !(rebooted && has_snapshot);
+    return access(disk, F_OK) < 0 && errno == ENOENT && !((rebooted || engine->cluster) && has_snapshot);
 }
 
 /* A guest with no network is better than none. */

@@ -305,7 +305,8 @@ void builds_forget(struct engine *engine, const char *tenant)
 {
     for (struct build *build = TAILQ_FIRST(&engine->builder->builds), *next; build; build = next) {
         next = TAILQ_NEXT(build, link);
-        if (streq(build->record.tenant, tenant))
+        bool busy = build->record.started_at != 0 && build->record.finished_at == 0;
+        if (!busy && streq(build->record.tenant, tenant))
             build_free(build);
     }
 }

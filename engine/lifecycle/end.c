@@ -65,15 +65,17 @@ void engine_set_retention(const struct sandbox_record *sandbox, int64_t retentio
 }
 
 /* A running container's disk is written without barriers, so if the host went down with it mounted, a snapshot is the
- * safer one. Only at start-up can the host have rebooted, and there the loop may read a file. */
+ * safer one. Only at start-up can the host have rebooted or the guest be missing, and there the loop may read a file.
+ */
 static void begin_crash(struct operation *operation)
 {
     struct sandbox *sandbox = operation->sandbox;
     struct sandbox_record *record = &operation->record;
     cleanup_free char *disk = pool_disk_path(&operation->engine->pool, record->slot);
     bool rebooted = !streq(record->host_boot, operation->engine->host_boot);
+    bool diskless = !operation->guest && !isempty(record->snapshot) && access(disk, F_OK) < 0 && errno == ENOENT;
     bool falls_back =
-        operation->before.state == STATE_PAUSED ||
+        operation->before.state == STATE_PAUSED || diskless ||
         (rebooted && !isempty(record->snapshot) && !operation->engine->runtime->own_kernel && !image_is_clean(disk));
     if (falls_back)
         record->slot[0] = '\0';
