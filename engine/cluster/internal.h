@@ -83,6 +83,10 @@ struct need {
 };
 /* A ready one, with room if any has that; or NULL. */
 struct node_record *placement_choose(const struct roll *roll, const struct need *need);
+/* Likewise, for what a node that is gone has left. */
+struct subject;
+struct node_record *placement_find_heir(const struct roll *roll, const struct node_record *gone,
+                                        const struct subject *orphan);
 bool placement_fits(const struct node_record *node, const struct resources *size);
 /* Counts a guest against a node until its next beat does. */
 void placement_charge(struct node_record *node, const struct resources *size);

@@ -1,6 +1,7 @@
 /* Among the nodes that can take a guest, the one with the most room wins. One that has the template counts double, so
  * another fetches that only once the first is filling up. */
 #include "engine/cluster/internal.h"
+#include "engine/store/places.h"
 
 static bool is_eligible(const struct node_record *node, const struct need *need)
 {
@@ -54,6 +55,16 @@ struct node_record *placement_choose(const struct roll *roll, const struct need 
         }
     }
     return best;
+}
+
+/* The same CPUs are better even without memory, since its earlier checkpoints may have that. */
+struct node_record *placement_find_heir(const struct roll *roll, const struct node_record *gone,
+                                        const struct subject *orphan)
+{
+    struct need need = {.size = orphan->size, .like = orphan->has_sandboxes ? gone : NULL, .anchored = true};
+    struct node_record *alike = placement_choose(roll, &need);
+    need.anchored = orphan->has_memory;
+    return alike ?: placement_choose(roll, &need);
 }
 
 void placement_charge(struct node_record *node, const struct resources *size)

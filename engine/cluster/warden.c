@@ -27,11 +27,10 @@ static int rehome(const struct engine *engine, struct round *round, const struct
     size_t count = 0;
     int r = store_list_orphans(engine->store, gone->id, &orphans, &count, err);
     for (size_t i = 0; r >= 0 && i < count; i++) {
-        struct need need = {.size = orphans[i].size, .like = orphans[i].is_anchored ? gone : NULL, .anchored = true};
-        struct node_record *heir = placement_choose(&round->roll, &need);
+        struct node_record *heir = placement_find_heir(&round->roll, gone, &orphans[i]);
         if (!heir)
             continue;
-        placement_charge(heir, &need.size);
+        placement_charge(heir, &orphans[i].size);
         r = store_move(engine->store, &orphans[i], gone->id, heir->id, err);
         round->moved += r >= 0;
     }

@@ -1,13 +1,15 @@
 #include "common/buf.h"
 #include "engine/store/internal.h"
 
+/* A crash of the database can lose a beat's change after nodes have seen it. Were its version given out again, they
+ * would miss that change, so versions keep up with the clock. */
 void note_change(const struct store *store, struct db *db, enum shared_part part, const char *tenant)
 {
     if (!store->shared)
         return;
     db_lock(db, "changes", "", false);
     db_run(db,
-           "INSERT INTO changes VALUES ($1, $2, (SELECT COALESCE(MAX(version), 0) + 1 FROM changes)) "
+           "INSERT INTO changes VALUES ($1, $2, (SELECT GREATEST(MAX(version) + 1, " DATABASE_TIME ") FROM changes)) "
            "ON CONFLICT (part, tenant) DO UPDATE SET version = excluded.version",
            "is", (int64_t)part, tenant);
 }

@@ -5,6 +5,10 @@
 #include "common/clock.h"
 #include "engine/store/internal.h"
 
+#define OWE                                                            \
+    "INSERT INTO deliveries (webhook, event, attempts, due_at, node) " \
+    "SELECT id, $1, 0, $2, $3 FROM webhooks WHERE tenant = $4 AND enabled = 1 AND (kinds & $5) <> 0"
+
 /* The 12 bits after a UUIDv7's version count the events of one millisecond. */
 void add_event(struct store *store, struct db *db, const struct lifecycle_event *event)
 {
@@ -16,10 +20,9 @@ void add_event(struct store *store, struct db *db, const struct lifecycle_event 
     snprintf(added.id, sizeof(added.id), "%012" PRIx64 "7%03" PRIx64 "%.16s", (serial >> 12) & 0xffffffffffff,
              serial & 0xfff, id_new((char[ID_SIZE]){0}) + 16);
     table_save(db, &lifecycle_table, &added);
-    db_run(db,
-           "INSERT INTO deliveries (webhook, event, attempts, due_at, node) "
-           "SELECT id, $1, 0, $2, $3 FROM webhooks WHERE tenant = $4 AND enabled = 1 AND (kinds & $5) <> 0",
-           "sissi", added.id, id_time(added.id), store->node, added.tenant, added.kind);
+    /* The lock skips a webhook that is being removed, whose foreign key would fail the operation. */
+    db_run(db, store->shared ? OWE " FOR KEY SHARE" : OWE, "sissi", added.id, id_time(added.id), store->node,
+           added.tenant, added.kind);
 }
 
 /* The page is found in an index alone. Every argument appears in each, so that one list of them serves all. */
@@ -105,6 +108,8 @@ int store_change_webhook(struct store *store, const struct webhook_change *chang
     struct db *db = db_begin(store->database, DB_SYNCED);
     note_change(store, db, SHARED_WEBHOOKS, "");
     *ret = change->record;
+    if (store->shared) /* No delivery may be added from here on. */
+        db_run(db, "SELECT 1 FROM webhooks WHERE id = $1 FOR UPDATE", "s", ret->id);
     if (change->verb == WEBHOOK_ADD)
         check_room(db, ret->tenant);
     else

@@ -8,6 +8,9 @@
 #include "engine/store/store.h"
 #include "engine/store/tables.h"
 
+/* PostgreSQL's, in microseconds. */
+#define DATABASE_TIME "(EXTRACT(EPOCH FROM statement_timestamp()) * 1000000)::BIGINT"
+
 struct store {
     struct database *database;
     bool shared;        /* It is a cluster's. */
@@ -28,7 +31,7 @@ void retag_template(const struct store *store, struct db *db, const struct snaps
 void load_entries(struct db *db, struct db_rows *rows, json_t *entries);
 /* With what webhooks are owed for it. */
 void add_event(struct store *store, struct db *db, const struct lifecycle_event *event);
-/* Fails the transaction if it has been deleted. */
+/* Fails the transaction if it has been deleted. Its lock comes after that of note_change(). */
 void require_tenant(struct db *db, const char *id);
 void save_sandbox(struct db *db, const struct sandbox_record *sandbox);
 /* Fails the transaction unless that fits beside all else that the tenant has in the cluster, apart from that sandbox.

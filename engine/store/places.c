@@ -68,7 +68,12 @@ int store_list_homes(struct store *store, char ***ret_tenants, struct error *err
     return db_commit(db, err);
 }
 
-/* In random order, so that those for which there is no room hold up no others. */
+/* Of a row of sandboxes: whether it would wake with memory. */
+#define REMEMBERS                                                                                                   \
+    "(state <> 'stopped' AND EXISTS (SELECT 1 FROM snapshots WHERE id = sandboxes.snapshot AND has_memory = 1 AND " \
+    "receipt <> ''))"
+
+/* Those that ran come sooner, but by chance, so that those which no node can take hold up no others. */
 int store_list_orphans(struct store *store, const char *node, struct subject **ret, size_t *ret_count,
                        struct error *err)
 {
@@ -76,18 +81,20 @@ int store_list_orphans(struct store *store, const char *node, struct subject **r
     struct db *db = db_begin(store->database, DB_PLAIN);
     struct db_rows *rows = db_query(
         db,
-        "SELECT * FROM (SELECT tenant, 1, EXISTS (SELECT 1 FROM sandboxes WHERE tenant = homes.tenant AND node = $1 "
-        "AND state <> 'deleted' AND volumes IS NOT NULL)::INT, 0, 0, 0 AS late FROM homes WHERE node = $1 "
-        "UNION ALL SELECT id, 0, 1, cpus, memory_mib, (state <> 'running')::INT FROM sandboxes "
+        "SELECT * FROM (SELECT homes.tenant, 1, (COUNT(id) > 0)::INT, COALESCE(MAX(" REMEMBERS "::INT), 0), 0, 0, "
+        "0 AS late FROM homes LEFT JOIN sandboxes ON sandboxes.tenant = homes.tenant AND sandboxes.node = $1 "
+        "AND state <> 'deleted' AND volumes IS NOT NULL WHERE homes.node = $1 GROUP BY homes.tenant "
+        "UNION ALL SELECT id, 0, 1, " REMEMBERS "::INT, cpus, memory_mib, (state <> 'running')::INT FROM sandboxes "
         "WHERE node = $1 AND state <> 'deleted' AND volumes IS NULL "
-        "UNION ALL SELECT DISTINCT sandbox, 0, 0, 0, 0, 0 FROM orders WHERE node = $1 AND finished_at = 0 AND NOT "
+        "UNION ALL SELECT DISTINCT sandbox, 0, 0, 0, 0, 0, 0 FROM orders WHERE node = $1 AND finished_at = 0 AND NOT "
         "EXISTS (SELECT 1 FROM sandboxes WHERE id = orders.sandbox AND state <> 'deleted')"
-        ") AS orphans ORDER BY late, random() LIMIT " BATCH,
+        ") AS orphans ORDER BY random() * (1 + 15 * late) LIMIT " BATCH,
         "s", node);
     for (*ret_count = 0; db_next(db, rows); ++*ret_count) {
         struct subject subject = {.is_home = db_int(rows, 1),
-                                  .is_anchored = db_int(rows, 2),
-                                  .size = {.cpus = db_int(rows, 3), .memory_mib = db_int(rows, 4)}};
+                                  .has_sandboxes = db_int(rows, 2),
+                                  .has_memory = db_int(rows, 3),
+                                  .size = {.cpus = db_int(rows, 4), .memory_mib = db_int(rows, 5)}};
         TEXT_COPY(subject.id, db_text(rows, 0));
         buf_append(&subjects, &subject, sizeof(subject));
     }
@@ -101,6 +108,14 @@ static void require_gone(struct db *db, const char *node)
     db_lock(db, "node", node, false);
     if (!db_any(db, db_query(db, "SELECT 1 FROM nodes WHERE id = $1 AND state IN ('lost', 'left')", "s", node)))
         db_fail(db, ESTALE, "the node has come back");
+}
+
+/* It may have been chosen before a long upload. Nobody would look for what was given to one that is forgotten. */
+static void require_present(struct db *db, const char *node)
+{
+    db_lock(db, "node", node, true);
+    if (!db_any(db, db_query(db, "SELECT 1 FROM nodes WHERE id = $1 AND state NOT IN ('lost', 'left')", "s", node)))
+        db_fail(db, ESTALE, "the node that was to take over has gone");
 }
 
 static void fall_back(struct db *db, struct sandbox_record *sandbox)
@@ -123,14 +138,14 @@ static void move_sandbox(struct db *db, struct sandbox_record *sandbox, const ch
            "UPDATE operations SET state = 'failed', failure = 'its node was lost', finished_at = $1 "
            "WHERE sandbox = $2 AND state = 'running'",
            "is", clock_wall(), sandbox->id);
-    db_run(db, "DELETE FROM snapshots WHERE sandbox = $1 AND node = $2 AND receipt IS NULL", "ss", sandbox->id,
-           sandbox->node);
-    db_run(db, "UPDATE snapshots SET node = $1, manifest = NULL WHERE sandbox = $2 AND template_id = ''", "ss", to,
-           sandbox->id);
+    db_run(db, "DELETE FROM snapshots WHERE sandbox = $1 AND template_id = '' AND receipt IS NULL", "s", sandbox->id);
     if (sandbox->state == STATE_DELETING || record_is_builder(sandbox))
         sandbox->state = STATE_DELETED;
     else if (!isempty(sandbox->slot))
         fall_back(db, sandbox);
+    if (sandbox->state != STATE_DELETED) /* Else it does not arrive, and store_wind_up() drops them. */
+        db_run(db, "UPDATE snapshots SET node = $1, manifest = NULL WHERE sandbox = $2 AND template_id = ''", "ss", to,
+               sandbox->id);
     TEXT_COPY(sandbox->node, to);
     sandbox->epoch++;
     save_sandbox(db, sandbox);
@@ -152,6 +167,7 @@ int store_move(struct store *store, const struct subject *subject, const char *f
     struct db *db = db_begin(store->database, DB_SYNCED);
     if (!streq(from, store->node))
         require_gone(db, from);
+    require_present(db, to);
     int moved = db_run(db, "UPDATE orders SET node = $4 WHERE " OPEN_ORDERS, "ssis", id, from, is_home, to);
     load_members(db, id, from, is_home, &cargo);
     for (size_t i = 0; i < cargo.sandbox_count; i++, moved++)
@@ -197,11 +213,13 @@ void cargo_done(struct cargo *cargo)
     *cargo = (struct cargo){0};
 }
 
+/* In random order, so that a volume that cannot be fetched holds up no other home. */
 int store_list_arrivals(struct store *store, bool homes, char ***ret, struct error *err)
 {
     struct db *db = db_begin(store->database, DB_PLAIN);
-    *ret = db_texts(db, db_query(db, "SELECT subject FROM arrivals WHERE node = $1 AND is_home = $2 LIMIT " BATCH, "si",
-                                 store->node, (int64_t)homes));
+    *ret = db_texts(
+        db, db_query(db, "SELECT subject FROM arrivals WHERE node = $1 AND is_home = $2 ORDER BY random() LIMIT " BATCH,
+                     "si", store->node, (int64_t)homes));
     return db_commit(db, err);
 }
 

@@ -22,15 +22,16 @@ int store_list_homes(struct store *store, char ***ret_tenants, struct error *err
 struct subject {
     char id[ID_SIZE];
     bool is_home;
-    bool is_anchored; /* It holds something that only a node of the same runtime and CPUs can run. */
+    bool has_sandboxes; /* Then it needs the same runtime and architecture, */
+    bool has_memory;    /* and then the same CPUs. */
     struct resources size;
 };
 
 /* Some of those that a node has left behind. */
 int store_list_orphans(struct store *store, const char *node, struct subject **ret, size_t *ret_count,
                        struct error *err);
-/* From this node, or from one that is gone; -ESTALE if that has come back. Sandboxes that had more than is in object
- * storage fall back on that (record.h). */
+/* From this node, or from one that is gone; -ESTALE if that has come back, or `to` has gone. Sandboxes that had more
+ * than is in object storage fall back on that (record.h). */
 int store_move(struct store *store, const struct subject *subject, const char *from, const char *to, struct error *err);
 /* Drops the snapshots of a node that is gone which nobody needs, and has `heir` deliver the events that it owed. */
 int store_wind_up(struct store *store, const char *node, const char *heir, struct error *err);

@@ -103,13 +103,14 @@ static void fail_as_dismissed(struct lane *lane)
     fail(lane, EAGAIN, "this node is no longer a member of the cluster");
 }
 
+/* A full disk is an outage like any other: a deletion that went ahead in spite of it would leave its row for good. */
 static void judge(struct lane *lane, const PGresult *result)
 {
     static const struct {
         const char *state;
         int code;
     } codes[] = {
-        {"23505", EBUSY}, {"53100", ENOSPC}, {"08", EAGAIN}, {"25", EAGAIN}, {"40", EAGAIN},
+        {"23505", EBUSY}, {"08", EAGAIN},    {"25", EAGAIN}, {"40", EAGAIN},
         {"53", EAGAIN},   {"55P03", EAGAIN}, {"57", EAGAIN}, {"", EIO},
     };
     if (PQresultStatus(result) != PGRES_FATAL_ERROR)

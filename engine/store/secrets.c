@@ -38,8 +38,8 @@ int store_put_secret(struct store *store, const struct secret_record *secret, co
                      struct error *err)
 {
     struct db *db = db_begin(store->database, DB_SYNCED);
-    require_tenant(db, secret->tenant);
     note_change(store, db, SHARED_SECRETS, "");
+    require_tenant(db, secret->tenant);
     if (secret->version > 1 && !db_any(db, db_query(db, "SELECT 1 FROM secrets WHERE id = $1", "s", secret->id)))
         db_fail(db, ENOENT, "there is no such secret");
     if (table_save(db, &secret_table, secret) == 0)

@@ -79,9 +79,9 @@ int store_change_roster(struct store *store, const struct roster_change *change,
 {
     int keys = 1;
     struct db *db = db_begin(store->database, DB_SYNCED);
+    note_change(store, db, SHARED_ROSTER, "");
     if (change->verb == ROSTER_DELETE_TENANT)
         db_lock(db, "tenant", change->tenant.id, false);
-    note_change(store, db, SHARED_ROSTER, "");
     switch (change->verb) {
     case ROSTER_ADD_TENANT:
         if (db_any(db, db_query(db, "SELECT 1 FROM tenants WHERE name = $1", "s", change->tenant.name)))

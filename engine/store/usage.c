@@ -4,7 +4,6 @@
 #include "engine/store/internal.h"
 
 #define MICROSECONDS 1000000
-#define NOW "(EXTRACT(EPOCH FROM statement_timestamp()) * 1000000)::BIGINT"
 
 /* $1 is a sandbox to leave out, and $2 the size of a volume. An operation with -1 CPUs has been refused. */
 #define USAGE(whose)                                                                                           \
@@ -55,9 +54,9 @@ int store_spend(struct store *store, const char *tenant, int64_t rate, struct er
 {
     struct db *db = db_begin(store->database, DB_LOOSE);
     bool spent = db_run(db,
-                        "INSERT INTO rates VALUES ($1, " NOW " + $2) ON CONFLICT (tenant) DO UPDATE "
-                        "SET spent_until = GREATEST(rates.spent_until, " NOW ") + $2 "
-                        "WHERE rates.spent_until + $2 <= " NOW " + $3",
+                        "INSERT INTO rates VALUES ($1, " DATABASE_TIME " + $2) ON CONFLICT (tenant) DO UPDATE "
+                        "SET spent_until = GREATEST(rates.spent_until, " DATABASE_TIME ") + $2 "
+                        "WHERE rates.spent_until + $2 <= " DATABASE_TIME " + $3",
                         "sii", tenant, MICROSECONDS / rate, (int64_t)MICROSECONDS) > 0;
     int r = db_commit(db, err);
     return r < 0 ? r : spent;

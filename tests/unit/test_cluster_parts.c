@@ -1,5 +1,6 @@
 /* The cluster's decisions that need no database. */
 #include "engine/cluster/internal.h"
+#include "engine/store/places.h"
 #include "http_support.h"
 #include "server/cluster/waybill.h"
 
@@ -60,6 +61,20 @@ TEST(placement, only_a_ready_node_of_the_right_kind_is_chosen)
     TEXT_COPY(nodes[0].runtime, "");
     TEXT_COPY(nodes[1].state, NODE_DRAINING);
     require_text(choose((struct need){0}), NULL);
+}
+
+TEST(placement, an_orphan_prefers_the_same_cpus_and_needs_them_only_for_memory)
+{
+    reset_nodes();
+    struct node_record gone = nodes[0];
+    const struct roll roll = {nodes, ARRAY_SIZE(nodes), false};
+    const struct subject disk = {.has_sandboxes = true}, memory = {.has_sandboxes = true, .has_memory = true};
+    TEXT_COPY(nodes[0].cpu_class, "y");
+    require(placement_find_heir(&roll, &gone, &disk) == &nodes[1]);
+    TEXT_COPY(nodes[1].cpu_class, "y");
+    require(placement_find_heir(&roll, &gone, &disk) == &nodes[0] && !placement_find_heir(&roll, &gone, &memory));
+    TEXT_COPY(gone.architecture, "other");
+    require(!placement_find_heir(&roll, &gone, &disk) && placement_find_heir(&roll, &gone, &(struct subject){0}));
 }
 
 TEST(fall_back, a_sandbox_goes_on_from_what_was_stored)

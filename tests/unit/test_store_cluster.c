@@ -1,4 +1,7 @@
 /* What only a cluster stores: places, objects, usage and changes; and one host's rows on their way in. */
+#include <pthread.h>
+
+#include "common/clock.h"
 #include "engine/store/audit.h"
 #include "engine/store/changes.h"
 #include "engine/store/events.h"
@@ -121,6 +124,78 @@ TEST(places, all_that_a_lost_node_had_moves_and_then_it_is_forgotten)
     require_ok(store_list_nodes(there, &roll, &err), err);
     require(roll.count == 1 && streq(roll.nodes->id, "there"));
     free(roll.nodes);
+}
+
+static struct subject orphan(const char *id)
+{
+    cleanup_free struct subject *orphans = NULL;
+    size_t count, i = 0;
+    require_ok(store_list_orphans(there, "here", &orphans, &count, &err), err);
+    while (i < count && !streq(orphans[i].id, id))
+        i++;
+    require(i < count);
+    return orphans[i];
+}
+
+TEST(places, an_orphan_needs_the_same_cpus_only_to_wake_with_memory)
+{
+    open_cluster();
+    require_place(BEARING_HOME, "ours", "here", "here");
+    require(orphan("a").has_sandboxes && orphan("a").has_memory && orphan("a").size.memory_mib == 1024);
+    require(!orphan("ours").has_sandboxes && !orphan("ours").has_memory);
+    sql("UPDATE sandboxes SET state = 'stopped'");
+    require(!orphan("a").has_memory);
+    sql("UPDATE sandboxes SET state = 'running', volumes = '[]'");
+    require(orphan("ours").has_sandboxes && orphan("ours").has_memory);
+    sql("UPDATE snapshots SET has_memory = 0");
+    require(orphan("ours").has_sandboxes && !orphan("ours").has_memory);
+}
+
+TEST(places, nothing_is_given_to_a_node_that_has_gone)
+{
+    open_cluster();
+    sql("UPDATE nodes SET state = 'left' WHERE id = 'there'");
+    require_int(store_move(here, &(struct subject){.id = "a"}, "here", "there", &err), -ESTALE);
+    require_int(store_move(here, &(struct subject){.id = "a"}, "here", "forgotten", &err), -ESTALE);
+    require_place(BEARING_SANDBOX, "a", "", "here");
+}
+
+TEST(places, a_deletion_that_a_loss_cuts_short_leaves_no_snapshot)
+{
+    open_cluster();
+    put_sandbox(here, sandbox("a", STATE_DELETING), NULL);
+    require_int(store_dismiss_node(there, &here_node, NODE_LOST, &err), 1);
+    require_ok(store_move(there, &(struct subject){.id = "a"}, "here", "there", &err), err);
+    require_ok(store_wind_up(there, "here", "there", &err), err);
+    require_int(sql("SELECT COUNT(*) FROM snapshots"), 0);
+}
+
+static void *add_an_event(void *unused)
+{
+    put_sandbox(here, sandbox("a", STATE_PAUSED), &(struct operation_record){.event = {.tenant = "ours", .kind = 1}});
+    return NULL;
+}
+
+TEST(events, an_operation_does_not_fail_over_a_webhook_that_is_being_removed)
+{
+    open_cluster();
+    pthread_t thread;
+    sql("BEGIN; DELETE FROM deliveries; DELETE FROM webhooks");
+    require_int(pthread_create(&thread, NULL, add_an_event, NULL), 0);
+    while (!sql("SELECT COUNT(*) FROM pg_locks WHERE NOT granted AND pg_backend_pid() = ANY (pg_blocking_pids(pid))"))
+        clock_sleep(10);
+    sql("COMMIT");
+    pthread_join(thread, NULL);
+    require_int(sql("SELECT state = 'paused' FROM sandboxes"), 1);
+}
+
+TEST(changes, a_version_that_a_crash_has_lost_is_not_given_out_again)
+{
+    open_cluster();
+    int64_t seen = sql("SELECT MAX(version) FROM changes");
+    sql("DELETE FROM changes WHERE version = (SELECT MAX(version) FROM changes)");
+    require_ok(store_add_template_entry(here, "ours", "name", "", 1, &err), err);
+    require(sql("SELECT MAX(version) FROM changes") > seen);
 }
 
 TEST(objects, only_what_is_needed_stays_and_only_its_node_backs_a_volume_up)
