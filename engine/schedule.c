@@ -10,7 +10,7 @@
 #define SLEEP_MAX SECONDS(60)
 #define DISK_INTERVAL_SECONDS 300 /* For a sandbox that asks for snapshots where the operator has turned them off. */
 
-#define FIRST_SAVE_DELAY SECONDS(10) /* For a copy in a cluster, which has nothing to fall back on until then. */
+#define FIRST_SAVE_DELAY SECONDS(10) /* For one that is_exposed(). */
 
 enum action {
     ACT_NOT,
@@ -56,6 +56,15 @@ static void consider_idleness(struct plan *plan, const struct sandbox *sandbox)
     consider(plan, action == IDLE_DELETE, ACT_IDLE_DELETE, time);
 }
 
+/* Whether it would have nothing to go on from if its node were lost: it is a copy, or its template has been replaced.
+ */
+static bool is_exposed(const struct sandbox *sandbox)
+{
+    const char *point = record_restart_point(&sandbox->record);
+    return sandbox->engine->cluster && isempty(sandbox->record.snapshot) && !streq(point, ORIGIN_IMAGE) &&
+           !snapshot_find(sandbox->engine, point);
+}
+
 static void consider_snapshots(struct plan *plan, const struct sandbox *sandbox)
 {
     const struct sandbox_record *record = &sandbox->record;
@@ -64,8 +73,7 @@ static void consider_snapshots(struct plan *plan, const struct sandbox *sandbox)
         options->disk_interval_seconds ?: (record->lifecycle.snapshots > 0 ? DISK_INTERVAL_SECONDS : 0);
     consider(plan, sandbox->engine->no_memory.code == 0 && options->full_interval_seconds > 0, ACT_SAVE_ALL,
              MAX(sandbox->memory_saved_at, record->started_at) + SECONDS(options->full_interval_seconds));
-    bool exposed = sandbox->engine->cluster && isempty(record_restart_point(record));
-    consider(plan, disk_interval > 0 && exposed, ACT_SAVE_DISK,
+    consider(plan, disk_interval > 0 && is_exposed(sandbox), ACT_SAVE_DISK,
              MAX(sandbox->disk_saved_at, record->started_at) + FIRST_SAVE_DELAY);
     consider(plan, disk_interval > 0, ACT_SAVE_DISK,
              MAX(sandbox->disk_saved_at, record->started_at) + SECONDS(disk_interval));

@@ -31,11 +31,14 @@ static bool is_vital(const struct engine *engine, const struct snapshot *snapsho
            (owner && state_is_resting(owner->record.state) && streq(owner->record.snapshot, record->id));
 }
 
-/* Not that of a pause, which a suspend soon replaces. */
+/* Not that of a pause, which a suspend soon replaces. A cluster's are all stored at once, but storage may lose one. */
 static bool belongs_in_storage(const struct engine *engine, const struct snapshot *snapshot)
 {
     enum snapshot_kind kind = snapshot->stored.record.kind;
     const struct sandbox *owner = owner_of(engine, snapshot);
+    if (engine->cluster && owner &&
+        (kind == SNAPSHOT_CHECKPOINT || streq(owner->record.snapshot, snapshot->stored.record.id)))
+        return true;
     return is_vital(engine, snapshot) &&
            (kind == SNAPSHOT_TEMPLATE || kind == SNAPSHOT_RESTING || (owner && owner->record.state == STATE_STOPPED));
 }
