@@ -91,7 +91,8 @@ static void progress(void *data)
         (over ? socket->handlers->on_gone : socket->handlers->on_drain)(socket->data);
     } else if (over) {
         stream->shutdown = true;
-        if (stream->closed)
+        /* Hanging up on a client that is still sending would reset it before it has read why. */
+        if (stream->closed && stream->eof)
             websocket_free(socket);
     }
 }

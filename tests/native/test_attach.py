@@ -136,6 +136,13 @@ def test_a_request_that_is_no_handshake_and_a_frame_that_is_too_large(box, serve
         assert not output(socket) and socket.connection.close_code == 1009
 
 
+@pytest.mark.one_host("HAProxy ends a tunnel both ways once the server has finished")
+def test_a_client_that_is_still_sending_hears_why_it_is_closed(box):
+    with command(box, "cat", stdin=True).attach() as socket:
+        socket.type(bytes(24 << 20))  # More than the sockets on its way hold.
+        assert not output(socket) and socket.connection.close_code == 1009
+
+
 def test_much_input_arrives_whole_at_the_pace_of_the_process(box):
     data = random.Random(1).randbytes(6 << 20)
     with shell(box, "sleep 0.3; sha256sum", stdin=True).attach() as socket:
