@@ -63,6 +63,7 @@ struct cluster_options {
     unsigned port;                                     /* On which it listens for the others. */
     int64_t lease_seconds, connections, volume_backup_seconds;
 };
+#define CLUSTER_DEFAULTS ((struct cluster_options){.lease_seconds = 30, .connections = 8, .volume_backup_seconds = 60})
 
 struct engine_options {
     const struct runtime *runtime;

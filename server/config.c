@@ -32,7 +32,7 @@ void config_init(struct config *config)
                 .warm = {.min = 2, .max = 128, .idle_seconds = 3600},
                 .audit = {.retention_days = 90, .max_records = 1000000},
                 .events = {.retention_days = 7, .max_records = 100000},
-                .cluster = {.lease_seconds = 30, .connections = 8, .volume_backup_seconds = 60},
+                .cluster = CLUSTER_DEFAULTS,
                 .sharing = SHARE_TRUST,
                 .snapshots =
                     {

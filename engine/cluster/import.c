@@ -198,7 +198,7 @@ int cluster_import(const struct engine_options *options, const struct archive_op
 {
     struct engine_options before = *options;
     before.storage = *storage;
-    before.cluster = (struct cluster_options){0};
+    before.cluster = CLUSTER_DEFAULTS;
     cleanup_free struct import *import = xzalloc(sizeof(*import));
     int r = engine_open_idle(&before, &import->host, err);
     if (r < 0)

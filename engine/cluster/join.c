@@ -20,13 +20,21 @@ bool engine_in_cluster(const struct engine *engine)
     return engine->cluster;
 }
 
+/* One host would ignore each of these. */
+static bool is_meant(const struct cluster_options *cluster)
+{
+    const struct cluster_options usual = CLUSTER_DEFAULTS;
+    return cluster->key_file || cluster->role != usual.role || cluster->name || cluster->listen || cluster->advertise ||
+           cluster->cpu_class || cluster->lease_seconds != usual.lease_seconds ||
+           cluster->connections != usual.connections || cluster->volume_backup_seconds != usual.volume_backup_seconds;
+}
+
 int cluster_check_options(const struct engine_options *options, struct error *err)
 {
     const struct cluster_options *cluster = &options->cluster;
-    if (!cluster->database) {
-        bool meant = cluster->key_file || cluster->role == ROLE_API || cluster->listen || cluster->cpu_class;
-        return meant ? error_say(err, EINVAL, "a cluster needs 'cluster.database', or " DATABASE_VARIABLE) : 0;
-    }
+    if (!cluster->database)
+        return is_meant(cluster) ? error_say(err, EINVAL, "a cluster needs 'cluster.database', or " DATABASE_VARIABLE)
+                                 : 0;
     if (store_check_url(cluster->database, err) < 0)
         return error_wrap(err, -EINVAL, "cluster.database");
     if (!cluster->key_file)

@@ -44,6 +44,14 @@ def test_error_names_file_line_and_key(tmp_path, text, message):
     assert result.stderr.startswith(f"alcove: error: {file}:{message}")
 
 
+@pytest.mark.parametrize("setting", ["name: a", "advertise: 10.0.0.1", "lease_seconds: 9", "connections: 3"])
+def test_a_clusters_key_is_refused_on_one_host(tmp_path, setting):
+    file = tmp_path / "alcove.yaml"
+    file.write_text(f"cluster: {{{setting}}}")
+    result = alcove("config", "check", "--config", file)
+    assert result.returncode == 1 and "a cluster needs 'cluster.database'" in result.stderr
+
+
 @pytest.mark.parametrize(("name", "reason"), [("absent", "No such file or directory"), ("", "Is a directory")])
 def test_unreadable_file(tmp_path, name, reason):
     result = alcove("doctor", "--config", tmp_path / name)
