@@ -28,7 +28,6 @@ static const struct rule {
     {ADMIN "/drain", NULL, BEARING_NODE},
     {ADMIN "/config", NULL, BEARING_NODE},
     {ADMIN "/pool", NULL, BEARING_NODE},
-    {ADMIN "/warm-pool", NULL, BEARING_WORKER},
     {"", NULL, BEARING_WORKER},
 };
 

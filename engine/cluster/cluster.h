@@ -7,6 +7,9 @@
 #include "engine/engine.h"
 #include "engine/tenant/tenants.h"
 
+/* For a caller who may be a stranger: the store's own errors name its host and its user. */
+#define DATABASE_UNREACHABLE ((struct error){EAGAIN, "the cluster's database cannot be reached"})
+
 bool engine_in_cluster(const struct engine *engine);
 
 /* On one host, or if there is nothing to ask, this returns false. Else it calls back later, and during a callback

@@ -28,6 +28,7 @@ struct cluster {
     struct round *round, *next_round; /* Of sync.c: the one under way, and the one that has to follow it. */
     json_t *usage, *holdings;
     json_t *whereabouts; /* By sandbox: [node, when that was learnt]. */
+    size_t keyless_searches;
 
     /* By subject. */
     json_t *homes;    /* Those that are here; true once a drain has backed one up. */

@@ -9,6 +9,8 @@
 
 #define WHEREABOUTS_MAX 65536
 #define WHEREABOUTS_LAST SECONDS(5)
+/* Anyone can ask for ids that nobody has, and leave at once. Requests with a key queue behind no more than this. */
+#define KEYLESS_SEARCHES_MAX 32
 
 struct search {
     struct engine *engine;
@@ -138,7 +140,7 @@ static struct heading to_place(struct cluster *cluster, const struct search *sea
     bool own = streq(place->node, cluster->self.id);
     if (search->error.code != 0) { /* Streams and commands need no database. */
         node = recall(cluster, search->bearing.id, 0);
-        return node ? towards(cluster, node) : (struct heading){HEADING_NOWHERE, .error = search->error};
+        return node ? towards(cluster, node) : (struct heading){HEADING_NOWHERE, .error = DATABASE_UNREACHABLE};
     }
     if (cluster_holds(cluster->engine, place->subject))
         return to_own(cluster, place->subject, search->bearing.wakes);
@@ -164,7 +166,9 @@ static void search_work(void *data)
 static void on_searched(void *data)
 {
     cleanup_free struct search *search = data;
-    struct heading heading = to_place(search->engine->cluster, search);
+    struct cluster *cluster = search->engine->cluster;
+    cluster->keyless_searches -= isempty(search->bearing.tenant);
+    struct heading heading = to_place(cluster, search);
     search->done(search->data, &heading);
 }
 
@@ -196,6 +200,13 @@ static bool is_known(struct cluster *cluster, const struct bearing *bearing, boo
     return true;
 }
 
+static struct heading without_search(const struct cluster *cluster, const char *subject, bool fresh)
+{
+    const struct node_record *node = fresh ? NULL : recall(cluster, subject, 0);
+    return node ? towards(cluster, node)
+                : (struct heading){HEADING_SOON, .error = {EAGAIN, "the server is overloaded"}};
+}
+
 void cluster_locate(struct engine *engine, const struct bearing *bearing, bool fresh, heading_callback *done,
                     void *data)
 {
@@ -204,6 +215,13 @@ void cluster_locate(struct engine *engine, const struct bearing *bearing, bool f
         done(data, &heading);
         return;
     }
+    bool keyless = isempty(bearing->tenant);
+    if (keyless && engine->cluster->keyless_searches == KEYLESS_SEARCHES_MAX) {
+        heading = without_search(engine->cluster, bearing->id, fresh);
+        done(data, &heading);
+        return;
+    }
+    engine->cluster->keyless_searches += keyless;
     struct search *search = xzalloc(sizeof(*search));
     *search = (struct search){.engine = engine, .bearing = *bearing, .done = done, .data = data};
     const struct node_record *home = placement_choose(&engine->cluster->roll, &(struct need){0});

@@ -1,9 +1,11 @@
 #include "server/cluster/canvass.h"
 
 #include "common/http/relay.h"
-#include "server/cluster/waybill.h"
 
 #define PATIENCE SECONDS(3)
+#define STRAGGLER_PATIENCE 50 /* Once the answer is known: a connection that is not waited for is lost to the pool. */
+/* Of each errand. Each takes a connection to every node, and anyone can ask for a signer. */
+#define UNDER_WAY_MAX 16
 #define REPLY_MAX ((size_t)MIB(1))
 
 struct question {
@@ -17,11 +19,14 @@ struct question {
 
 struct canvass {
     struct peers *peers;
+    enum errand errand;
     struct answers answers;
     struct timer *timer;
     size_t count, pending;
     struct question questions[];
 };
+
+static size_t under_way[ERRAND_FIND_SIGNER + 1];
 
 static void take_answer(struct answers *answers, int status, const struct buf *text)
 {
@@ -49,7 +54,7 @@ static void on_news(void *data)
 
     if (r > 0)
         take_answer(&canvass->answers, question->reader.head.status, &question->body);
-    canvass->answers.complete &= r > 0;
+    canvass->answers.complete &= r > 0 && question->reader.head.status < 500;
     if (r > 0 && question->reader.head.keep_alive && !stream->gone)
         peers_keep(canvass->peers, question->node, stream);
     else
@@ -57,6 +62,8 @@ static void on_news(void *data)
     question->stream = NULL;
     if (--canvass->pending == 0)
         timer_start(canvass->timer, 0);
+    else if (canvass->errand == ERRAND_FIND_SIGNER && json_object_size(canvass->answers.merged) > 0)
+        timer_hasten(canvass->timer, STRAGGLER_PATIENCE);
 }
 
 static void ask(struct question *question, const struct http_head *head, const char *waybill)
@@ -74,12 +81,16 @@ static void ask(struct question *question, const struct http_head *head, const c
 }
 
 struct canvass *canvass_new(struct engine *engine, struct peers *peers, const struct http_head *head,
-                            const char *waybill, callback *done, void *data)
+                            const struct waybill *waybill, enum errand errand, callback *done, void *data)
 {
+    if (under_way[errand] == UNDER_WAY_MAX)
+        return NULL;
+    under_way[errand]++;
     size_t count;
     const struct node_record *nodes = cluster_nodes(engine, &count);
     struct canvass *canvass = xzalloc(sizeof(*canvass) + count * sizeof(struct question));
-    *canvass = (struct canvass){peers, {.merged = json_object(), .complete = true}, timer_new(done, data), 0, 0};
+    *canvass =
+        (struct canvass){peers, errand, {.merged = json_object(), .complete = true}, timer_new(done, data), 0, 0};
     for (const struct node_record *node = nodes; node < nodes + count; node++) {
         if (!node_runs_sandboxes(node) || node_is_gone(node))
             continue;
@@ -89,7 +100,7 @@ struct canvass *canvass_new(struct engine *engine, struct peers *peers, const st
         canvass->answers.complete &= question->stream != NULL;
         canvass->pending += question->stream != NULL;
         if (question->stream)
-            ask(question, head, waybill);
+            ask(question, head, waybill_format(waybill, errand, (char[WAYBILL_SIZE]){0}));
     }
     timer_start(canvass->timer, canvass->pending > 0 ? PATIENCE : 0);
     return canvass;
@@ -113,5 +124,6 @@ void canvass_free(struct canvass *canvass)
     json_decref(canvass->answers.merged);
     json_decref(canvass->answers.body);
     timer_free(canvass->timer);
+    under_way[canvass->errand]--;
     free(canvass);
 }

@@ -48,7 +48,7 @@ struct routing {
 
 static const struct error unreachable = {EAGAIN, "the node that has this does not answer"};
 
-static step locate;
+static step locate, choose_way;
 
 static void routing_free(void *data)
 {
@@ -118,10 +118,22 @@ static void refuse(struct routing *routing, const struct error *error)
     serve_here(routing);
 }
 
+/* What the node that serves a request would have added to its reply. */
+static void add_own_headers(const struct journey *journey)
+{
+    if (journey->is_api)
+        http_reply_header(journey->exchange, REQUEST_ID_HEADER, "%s", journey->ticket->record.request_id);
+    if (http_header(http_request(journey->exchange), "Origin")) {
+        http_reply_header(journey->exchange, "Access-Control-Allow-Origin", "*");
+        http_reply_header(journey->exchange, "Access-Control-Expose-Headers", "*");
+    }
+}
+
 static void on_relay_failed(struct http_exchange *exchange, void *data)
 {
     const struct journey *journey = data;
     http_finish(exchange);
+    add_own_headers(journey);
     if (journey->is_native)
         native_refuse(exchange, journey->ticket, &unreachable);
     else
@@ -165,7 +177,7 @@ static void relay(struct routing *routing)
     http_wake(journey->exchange);
 }
 
-static void try_again(struct routing *routing, const struct error *why)
+static void try_later(struct routing *routing, step *then, const struct error *why)
 {
     if (clock_left(routing->deadline) == 0) {
         refuse(routing, why);
@@ -173,8 +185,13 @@ static void try_again(struct routing *routing, const struct error *why)
     }
     routing->fresh = true;
     routing->pause = MIN(MAX(routing->pause * 3 / 2, PAUSE_MIN), PAUSE_MAX);
-    await(routing, locate);
+    await(routing, then);
     timer_start(routing->timer, routing->pause);
+}
+
+static void try_again(struct routing *routing, const struct error *why)
+{
+    try_later(routing, locate, why);
 }
 
 static void meet(struct routing *routing)
@@ -251,7 +268,7 @@ static void read_create(struct routing *routing)
     const struct buf *text = &routing->body;
     cleanup_json json_t *body = json_has_more_values(buf_data(text), text->size, VALUES_MAX)
                                     ? NULL
-                                    : json_loadb(buf_data(text), text->size, 0, NULL);
+                                    : json_loadb(buf_data(text), text->size, JSON_ALLOW_NUL, NULL);
     routing->has_body = true;
     if (journey->is_native)
         native_bearing_of_create(journey->switchboard->native, body, &routing->bearing);
@@ -284,9 +301,13 @@ static void begin_create(struct routing *routing)
 static void canvass(struct routing *routing, enum errand errand, step *then)
 {
     const struct journey *journey = routing->journey;
-    await(routing, then);
+    static const struct error overloaded = {EAGAIN, "the server is overloaded"};
     routing->canvass = canvass_new(routing->engine, journey->switchboard->peers, http_request(journey->exchange),
-                                   waybill_format(&journey->waybill, errand, (char[WAYBILL_SIZE]){0}), wake, routing);
+                                   &journey->waybill, errand, wake, routing);
+    if (routing->canvass)
+        await(routing, then);
+    else
+        try_later(routing, choose_way, &overloaded);
 }
 
 static void reply_for_all(struct routing *routing)
@@ -299,9 +320,7 @@ static void reply_for_all(struct routing *routing)
     }
     await(routing, NULL);
     journey->ticket->api = "relay";
-    http_reply_header(journey->exchange, REQUEST_ID_HEADER, "%s", journey->ticket->record.request_id);
-    if (http_header(http_request(journey->exchange), "Origin"))
-        http_reply_header(journey->exchange, "Access-Control-Allow-Origin", "*");
+    add_own_headers(journey);
     http_reply_json(journey->exchange, answers->body ? answers->status : 200,
                     json_incref(answers->body ?: answers->merged));
 }
@@ -354,7 +373,11 @@ static void identify(struct routing *routing)
 {
     struct journey *journey = routing->journey;
     struct bearing *bearing = &routing->bearing;
-    if (routing->error.code != 0 || journey->waybill.errand == ERRAND_SERVE ||
+    if (routing->error.code != 0) {
+        refuse(routing, &DATABASE_UNREACHABLE);
+        return;
+    }
+    if (journey->waybill.errand == ERRAND_SERVE ||
         caller_identify(routing->engine, bearing->token, bearing->behalf, &routing->caller, NULL) < 0) {
         serve_here(routing);
         return;
