@@ -107,3 +107,17 @@ def test_a_server_that_restarts_within_its_lease_keeps_its_sandboxes_and_clients
     assert detail.result()["state"] == "running" and "recoveredAt" not in keeper.info()
     assert places(cluster)[keeper.id] == place
     assert_agrees(cluster)
+
+
+def test_a_sandbox_whose_disk_is_missing_after_a_restart_goes_on_from_its_snapshot(cluster):
+    """So a node leaves it that stops, and undoes a wake, without having learnt that its commit went through."""
+    keeper = Keeper(cluster, timeout=1000)
+    keeper.pause(memory=False)
+    keeper.assert_wakes(memory=False)
+    node, (_, slot) = cluster.owner(keeper.id), places(cluster)[keeper.id]
+    node.kill()
+    (node.data_dir / "pool/disks" / slot).unlink()
+    node.start()
+    cluster.await_ready()
+    keeper.assert_wakes(memory=False)
+    assert_agrees(cluster)
