@@ -12,7 +12,7 @@ from tests.native.client import Client  # noqa: E402
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        if item.path.parent == Path(__file__).parent and "server" not in item.fixturenames:
+        if item.path.parent == Path(__file__).parent and {"server", "tenants"}.isdisjoint(item.fixturenames):
             item.add_marker(pytest.mark.one_host("it does not use the shared server"))
 
 

@@ -4,11 +4,12 @@ The routes come from the route tables, so a new one fails here until this file k
 
 import json
 import re
+from contextlib import nullcontext
 
 import pytest
 
 from tests.blackbox.wire import OCTETS, Connection, head
-from tests.harness import ROOT, Server
+from tests.harness import BALANCED, ROOT, Server
 from tests.native.building import SEED
 from tests.native.network_support import injecting, rule
 from tests.native.tenants import UPLOAD_HASH, Tenant, add_tenant
@@ -115,8 +116,8 @@ IMPERSONAL = {
 
 
 @pytest.fixture(scope="module")
-def tenants():
-    with Server() as server:
+def tenants(request):
+    with nullcontext(request.getfixturevalue("server")) if BALANCED else Server() as server:
         owner, stranger = (Tenant(server, add_tenant(server, name)) for name in ("ours-0", "theirs"))
         before = everything_of(owner)
         yield owner, stranger
