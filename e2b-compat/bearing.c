@@ -32,7 +32,7 @@ static void read_path(const struct http_head *head, struct bearing *ret)
         text_copy(ret->id, MIN(strcspn(rest, "/-") + 1, sizeof(ret->id)), rest);
     else if (startswith(path, "/templates") || startswith(path, "/builtin-templates") || startswith(path, "/volumes"))
         ret->kind = BEARING_HOME;
-    ret->wakes = words_contain("/connect /resume", strrchr(path, '/') ?: "");
+    ret->wakes = words_contain("/connect /resume", strrchr(head->path, '/') ?: "");
 }
 
 void e2b_bearing(const struct e2b *e2b, const struct e2b_client *client, const struct http_head *head,

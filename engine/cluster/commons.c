@@ -62,7 +62,7 @@ static int share(struct store *store, const struct cipher_key *key, const struct
         r = store_share_setting(store, common->name, NULL, false, &sealed, err);
     if (r >= 0 && !sealed && !chosen)
         r = read_or_make(common, path, &own, err);
-    if (r >= 0 && (own || chosen)) {
+    if (r >= 0 && (!sealed || chosen)) {
         cleanup_free char *offer = seal_text(key, common->name, chosen ?: own);
         free(TAKE(sealed));
         r = store_share_setting(store, common->name, offer, chosen, &sealed, err);

@@ -56,7 +56,7 @@ static int link_file(const char *source, const char *path, struct error *err)
 
 static int upload(const struct engine *engine, const char *digest, const char *path, struct error *err)
 {
-    CLEANUP(upload_release) atomic_uint *hold = upload_hold(engine);
+    cleanup_hold atomic_uint *hold = upload_hold(engine);
     cleanup_free char *scratch = datadir_path(&engine->datadir, DATA_CLUSTER_SCRATCH), *receipt = NULL;
     int r = store_find_image(engine->store, digest, &receipt, err);
     if (r < 0 || receipt)

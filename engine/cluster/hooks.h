@@ -61,6 +61,7 @@ int depot_fetch(const struct engine *engine, const struct makeup *makeup, struct
 atomic_uint *upload_hold(const struct engine *engine);
 void upload_release(atomic_uint *hold); /* Accepts NULL. */
 DEFINE_CLEANUP(atomic_uint *, upload_release)
+#define cleanup_hold CLEANUP(upload_release) __attribute__((unused))
 
 /* volumes.c. These block. */
 /* Unless its backup has all that it has. */

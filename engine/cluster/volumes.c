@@ -17,7 +17,7 @@ static pthread_mutex_t one_at_a_time = PTHREAD_MUTEX_INITIALIZER;
 
 static int back_up(const struct engine *engine, const char *id, struct error *err)
 {
-    CLEANUP(upload_release) atomic_uint *hold = upload_hold(engine);
+    cleanup_hold atomic_uint *hold = upload_hold(engine);
     cleanup_free char *path = pool_volume_path(&engine->pool, id), *scratch = pool_snapshot_path(&engine->pool, "");
     struct volume_backup last = {0}, next = {.taken_at = clock_wall()};
     struct stat st;

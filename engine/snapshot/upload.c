@@ -45,7 +45,7 @@ int snapshot_put(const struct engine *engine, struct snapshot *snapshot, struct 
 int snapshot_store(const struct engine *engine, struct snapshot *snapshot, struct snapshot *previous,
                    struct archive_usage *ret_usage, struct error *err)
 {
-    CLEANUP(upload_release) atomic_uint *hold = upload_hold(engine);
+    cleanup_hold atomic_uint *hold = upload_hold(engine);
     struct stored_snapshot *stored = &snapshot->stored;
     cleanup_free char *receipt = NULL;
     snapshot->whole_at = 0; /* What goes to storage is checked in full. */

@@ -241,7 +241,7 @@ static void on_located(void *data, const struct heading *heading)
     struct routing *routing = data;
     struct journey *journey = routing->journey;
     routing->heading = *heading;
-    if (heading->way == HEADING_SOON_HERE && clock_monotonic() + 2 * PAUSE_MAX >= routing->deadline)
+    if (heading->way == HEADING_SOON_HERE && routing->deadline - clock_monotonic() <= 2L * PAUSE_MAX)
         routing->heading.way = HEADING_HERE;
     if (heading->way == HEADING_SOON_HERE)
         routing->heading.error = (struct error){EAGAIN, "this is moving to another node"};
