@@ -45,8 +45,9 @@ static int handle_status(struct request *request, struct error *err)
     for (enum sandbox_state state = 0; state < STATE_COUNT; state++)
         if (status.sandboxes[state] > 0)
             json_object_set_new(sandboxes, state_name(state), json_integer(status.sandboxes[state]));
+    json_t *node = engine_in_cluster(request->engine) ? json_text(cluster_self(request->engine)->name) : NULL;
     reply_json(request, 200,
-               json_pack("{s:s, s:s, s:b, s:o, s:o, s:I, s:{s:I, s:I}, s:o, s:I}", "version",
+               json_pack("{s:o*, s:s, s:s, s:b, s:o, s:o, s:I, s:{s:I, s:I}, s:o, s:I}", "node", node, "version",
                          request->native->server.version, "runtime", status.runtime, "saves_memory", !status.no_memory,
                          "drain", render_drain(request->engine), "sandboxes", sandboxes, "warm_guests",
                          (json_int_t)status.warm_guests, "memory", "total_mib", (json_int_t)status.memory_mib,

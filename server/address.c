@@ -32,10 +32,8 @@ int address_listen(struct address *address, struct error *err)
     if (fd >= 0 && address->any.sa_family == AF_INET6) /* [::] takes IPv4 too, whatever the host's default. */
         setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &(int){0}, sizeof(int));
     if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)) < 0 ||
-        bind(fd, &address->any, size) < 0 || listen(fd, SOMAXCONN) < 0 || getsockname(fd, &address->any, &size) < 0) {
-        int r = error_set(err, errno, "cannot listen on port %u", ntohs(address->v4.sin_port));
-        return error_advise(err, r, "Choose another address with --listen");
-    }
+        bind(fd, &address->any, size) < 0 || listen(fd, SOMAXCONN) < 0 || getsockname(fd, &address->any, &size) < 0)
+        return error_set(err, errno, "cannot listen on port %u", ntohs(address->v4.sin_port));
     return take_fd(&fd);
 }
 

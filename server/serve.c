@@ -77,9 +77,11 @@ static int open_site(struct server *server, struct error *err)
         r = certificate_load(&server->site, config->tls_certificate, config->tls_key, &server->certificate, err);
     if (r >= 0)
         r = config_check_listener(config, &server->site, &server->listener, err);
-    int port = r < 0 ? r : address_listen(&server->listener, err);
+    if (r < 0)
+        return r;
+    int port = address_listen(&server->listener, err);
     if (port < 0)
-        return port;
+        return error_advise(err, port, "Choose another address with --listen");
     if (server->certificate && !site_is_address(&server->site) && !certificate_covers_sandboxes(server->certificate))
         log_warn("%s is not for *.%s, so clients will refuse sandboxes' ports", config->tls_certificate,
                  server->site.parent);
@@ -223,9 +225,11 @@ int serve(const struct config *config, const struct serve_options *options, stru
     if (engine.cluster.database) {
         struct address address;
         int checked = config_check_cluster(config, &address, err);
-        node_port = checked < 0 ? checked : address_listen(&address, err);
+        if (checked < 0)
+            return checked;
+        node_port = address_listen(&address, err);
         if (node_port < 0)
-            return node_port;
+            return error_advise(err, node_port, "Choose another address in 'cluster.listen'");
         engine.cluster.port = ntohs(address.v4.sin_port);
     }
     passage_log_all(config->log_requests);

@@ -75,7 +75,7 @@ int site_from_config(const struct config *config, struct site *ret, struct error
     if (r < 0)
         return error_wrap(err, r, "--public-url");
     if (config->behind_proxy && ret->port == 0)
-        return error_say(err, EINVAL, "behind a proxy, --public-url must give the proxy's URL");
+        return error_say(err, EINVAL, "behind a proxy, 'public_url' or --public-url must give the proxy's URL");
     if (!config->tls_certificate != !config->tls_key)
         return error_say(err, EINVAL, "'tls.certificate' and 'tls.key' must be set together");
     if (config->tls_certificate && !site_serves_tls(ret, config))

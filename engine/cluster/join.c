@@ -14,6 +14,7 @@
 
 #define RETRY_INTERVAL SECONDS(1)
 #define COMPLAIN_EVERY 30
+#define PROVEN_STORAGE DATA_CLUSTER "/storage" /* A digest of the settings that check_storage() has passed. */
 
 bool engine_in_cluster(const struct engine *engine)
 {
@@ -140,6 +141,28 @@ static int offer_base(struct engine *engine, const char *setting, char **ret, st
     return r < 0 ? r : store_share_setting(engine->store, setting, value, false, ret, err);
 }
 
+/* What a node saved in another bucket, no other could wake. Settings that have passed once are not tried again, so
+ * that a restart need not wait for S3. */
+static int check_storage(const struct engine *engine, struct error *err)
+{
+    const struct archive_options *s3 = &engine->options.storage;
+    cleanup_free char *path = datadir_path(&engine->datadir, PROVEN_STORAGE), *proven = NULL, *receipt = NULL;
+    cleanup_free char *settings =
+        xasprintf("%s\n%s\n%s\n%s\n%s\n%s\n%s", s3->endpoint ?: "", s3->bucket, s3->region ?: "", s3->prefix ?: "",
+                  s3->access_key_id ?: "", s3->secret_access_key ?: "", s3->key_file ?: "");
+    char digest[DIGEST_SIZE];
+    digest_of(settings, strlen(settings), digest);
+    if (file_read(AT_FDCWD, path, &proven, err) >= 0 && streq(proven, digest))
+        return 0;
+    int r = store_find_image(engine->store, engine->base.digest, &receipt, err);
+    if (r < 0 || !receipt)
+        return r;
+    r = archive_verify(engine->archive, receipt, NULL, err);
+    if (r == -EBADMSG || r == -ENXIO || r == -EACCES || r == -EKEYREJECTED)
+        return error_wrap(err, r, "'storage' must be the same on every node, and this one cannot read the cluster's");
+    return r < 0 ? error_wrap(err, -EAGAIN, "object storage") : file_replace(path, 0600, digest, strlen(digest), err);
+}
+
 /* No two builds of it are the same, so the first node's is everybody's. */
 static int share_base(struct engine *engine, struct error *err)
 {
@@ -156,7 +179,9 @@ static int share_base(struct engine *engine, struct error *err)
     parse_int(strsep(&rest, " "), 0, INT64_MAX, &engine->base.built_at);
     if (!runs_sandboxes(engine))
         return 0;
-    r = template_keep_registries(&engine->base, engine->options.cache_dir, rest ?: "", err);
+    r = check_storage(engine, err);
+    if (r >= 0)
+        r = template_keep_registries(&engine->base, engine->options.cache_dir, rest ?: "", err);
     return r < 0 ? r : depot_fetch_template(engine, engine->base.digest, err);
 }
 
@@ -269,6 +294,9 @@ int cluster_begin(struct engine *engine, struct error *err)
         return r;
     lease_report(cluster->lease, &cluster->self, true);
     log_info("joined the cluster as '%s', at %s", cluster->self.name, cluster->self.address);
+    for (const struct node_record *node = cluster->roll.nodes; node < cluster->roll.nodes + cluster->roll.count; node++)
+        if (!node_is_gone(node) && !streq(node->id, cluster->self.id) && streq(node->name, cluster->self.name))
+            log_warn("the node at %s is named '%s' too: give each its own 'cluster.name'", node->address, node->name);
     return 0;
 }
 

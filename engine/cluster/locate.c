@@ -64,21 +64,29 @@ static struct heading to_any_worker(const struct cluster *cluster)
 
 static struct heading to_named(const struct cluster *cluster, const char *name)
 {
-    const struct node_record *found = NULL;
+    const struct node_record *found = NULL, *gone = NULL;
     size_t count = 0;
     for (const struct node_record *node = cluster->roll.nodes; node < cluster->roll.nodes + cluster->roll.count;
          node++) {
-        if (!node_is_gone(node) && (streq(node->id, name) || streq(node->name, name))) {
+        if (!streq(node->id, name) && !streq(node->name, name))
+            continue;
+        if (node_is_gone(node)) {
+            gone = node;
+        } else {
             found = node;
             count++;
         }
     }
     struct heading heading = towards(cluster, count == 1 ? found : NULL);
     if (isempty(name))
-        error_format(&heading.error, EINVAL, false, "in a cluster, name the node in the header " NODE_HEADER);
+        error_format(&heading.error, EINVAL, false,
+                     "in a cluster, name the node: with --node, or in the header " NODE_HEADER);
+    else if (count == 0 && gone)
+        error_format(&heading.error, ENOENT, false, "the node '%.100s' %s", name,
+                     node_is(gone, NODE_LOST) ? "is lost" : "has left the cluster");
     else if (count != 1)
         error_format(&heading.error, count > 1 ? EINVAL : ENOENT, false,
-                     count > 1 ? "several nodes are named '%.100s': give the id of one"
+                     count > 1 ? "several nodes are named '%.100s': give the id of one, from 'alcove node list --json'"
                                : "the cluster has no node named '%.100s'",
                      name);
     return heading;

@@ -8,6 +8,15 @@
 #include "server/config_check.h"
 #include "server/host.h"
 
+static void cell_room(struct buf *out, const json_t *node)
+{
+    const char *role = json_get_string(node, "role") ?: "", *state = json_get_string(node, "state") ?: "";
+    if (streq(role, "api") || streq(state, "left") || streq(state, "lost"))
+        buf_puts(out, "-");
+    else
+        cell_mib(out, json_at(node, "memory.free_mib"));
+}
+
 static int list_nodes(struct cli *cli, struct error *err)
 {
     static const struct column columns[] = {
@@ -16,7 +25,7 @@ static int list_nodes(struct cli *cli, struct error *err)
         {"State", "state", NULL},
         {"Address", "address", NULL},
         {"Sandboxes", "sandboxes", NULL},
-        {"Free memory", "memory.free_mib", cell_mib},
+        {"Free memory", "", cell_room},
         {"CPU class", "cpu_class", NULL},
         {"Joined", "joined_at", cell_time},
         {0},

@@ -48,6 +48,7 @@ static void cell_space(struct buf *out, const json_t *space)
 }
 
 static const struct column columns[] = {
+    {"Node", "node", NULL},
     {"Version", "version", NULL},
     {"Runtime", "runtime", NULL},
     {"Saves memory", "saves_memory", NULL},
@@ -65,7 +66,7 @@ static int show_status(struct cli *cli, struct error *err)
     cleanup_json json_t *status = NULL;
     int r = client_call(cli->client, "GET", STATUS, NULL, &status, err);
     if (r >= 0)
-        output_record(cli, columns, status);
+        output_record(cli, json_at(status, "node") ? columns : columns + 1, status);
     return MIN(r, 0);
 }
 
@@ -104,7 +105,9 @@ static int drain(struct cli *cli, struct error *err)
         r = await_drain(cli->client, on, &status, err);
     if (r < 0)
         return r;
-    output_record(cli, (struct column[]){columns[3], columns[4], {0}}, status);
+    output_record(cli, (struct column[]){columns[4], columns[5], {0}}, status);
+    if (on && json_at(status, "node") && number_at(status, "sandboxes.suspended") > 0)
+        log_warn("no other node has taken the suspended sandboxes. They are safe in S3, and go to the first that can");
 
     size_t i;
     const json_t *failures = json_at(status, "drain.failures"), *failure;

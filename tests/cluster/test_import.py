@@ -13,6 +13,7 @@ import pytest
 from tests import postgres, s3
 from tests.blackbox.state import EVICT_AT_ONCE, Keeper, need_criu, query
 from tests.cluster import rig
+from tests.cluster.chart import CLUSTER_KEY
 from tests.harness import ALCOVE, Server, wait_for
 from tests.lab.lab import OUTSIDE_VARIABLES
 from tests.native.tenants import add_tenant
@@ -196,6 +197,39 @@ def test_commands_name_a_node(move):
     assert json.loads(succeeds(api, "status", "--json"))["sandboxes"] == {}
     assert "has no pool" in refusal(api, "pool", "show")
     assert "nobody" in refusal(worker, "drain", "--node", "nobody")
+    assert "'node-1' has left the cluster" in refusal(worker, "drain", "--node", "node-1")
+    assert "--node" in move.cluster.admin(None, "POST", "/drain").body.decode()
+    assert succeeds(api, "status", "--node", "node-2").split()[:2] == ["Node:", "node-2"]
+
+
+def test_a_node_refuses_storage_that_is_not_the_clusters(move, tmp_path):
+    cluster = move.cluster
+    (key_file := tmp_path / "key").write_text(CLUSTER_KEY)
+    key_file.chmod(0o600)
+    s3 = {name: getattr(cluster.s3, name) for name in ("endpoint", "bucket", "access_key_id", "secret_access_key")}
+
+    def start(**changes):
+        settings = {
+            "public_url": cluster.url,
+            "behind_proxy": True,
+            "listen": "127.0.0.1:0",
+            "runtime": "container",
+            "data_dir": str(tmp_path / "data"),
+            "host": {"max_pool_mib": 3072},
+            "storage": {"s3": s3 | {"prefix": "alcove"} | changes},
+            "cluster": {"database": cluster.postgres.url, "key_file": str(key_file), "listen": "127.0.0.1:0"},
+        }
+        (config := tmp_path / "config.yaml").write_text(json.dumps(settings))
+        with cluster.switch.entered():
+            done = subprocess.run([ALCOVE, "serve", "--config", config], capture_output=True, text=True, timeout=120)
+        subprocess.run([ALCOVE, "reset", "--yes", "--config", config], capture_output=True, check=True)
+        assert done.returncode == 1
+        assert "'storage' must be the same on every node" in done.stderr
+        return done.stderr
+
+    assert "NoSuchBucket" in start(bucket="absent")
+    assert "is missing" in start(prefix="elsewhere")
+    assert "403" in start(secret_access_key="wrong")
 
 
 def test_backups_are_refused(move, tmp_path):

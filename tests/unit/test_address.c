@@ -53,7 +53,6 @@ TEST(address, listening_fills_in_the_port_which_is_then_taken)
     require_ok(fd, err);
     require(address.v4.sin_port != 0);
     cleanup_free char *message =
-        xasprintf("cannot listen on port %u: Address already in use. Choose another address with --listen",
-                  ntohs(address.v4.sin_port));
+        xasprintf("cannot listen on port %u: Address already in use", ntohs(address.v4.sin_port));
     require_error(address_listen(&address, &err), err, EADDRINUSE, message);
 }
