@@ -145,9 +145,12 @@ class Installation(Client):
         return list(self.data_dir.glob("pool/runtime/jails/firecracker/*"))
 
     def loop_devices(self) -> list[str]:
-        """The files behind the loop devices of the pool and of sandboxes' disks."""
+        """The files behind the loop devices of the pool and of sandboxes' disks.
+
+        Not a template's: it is a link to the cache's, so other servers share the device, whichever name that has.
+        """
         files = (read_or_empty(path).strip() for path in Path("/sys/block").glob("loop*/loop/backing_file"))
-        return [file for file in files if file.startswith(str(self.directory))]
+        return [file for file in files if file.startswith(str(self.directory)) and "/templates/" not in file]
 
     def holdings(self) -> list[str]:
         """All that the server holds of the host. Its guests' processes and namespaces end before their cgroups."""

@@ -277,7 +277,7 @@ def test_old_events_and_a_backlog_beyond_its_limit_are_dropped(hub, team, listen
     with closing(sqlite3.connect(hub.data_dir / "alcove.db")) as database, database:
         database.execute("UPDATE lifecycle_events SET id = '00' || substr(id, 3) WHERE sandbox = ?", [old])
         owed = [(uuid.UUID(hook.rpartition("/")[2]).hex, f"{number:032x}", 0, 1) for number in range(10_005)]
-        database.executemany("INSERT INTO deliveries VALUES (?, ?, ?, ?)", owed)
+        database.executemany("INSERT INTO deliveries (webhook, event, attempts, due_at) VALUES (?, ?, ?, ?)", owed)
     hub.configure(settings(listeners, "events: {max_records: 3}"))
     hub.start()
     settles(lambda: ([event["sandboxId"] for event in team.events()], quiet.events()), ([second, second, first], []))
