@@ -134,6 +134,18 @@ def measure_list(report: Report, cluster: Cluster, rounds: int) -> None:
             expect(cluster.api_nodes[0].api("GET", "/v2/sandboxes?limit=10"), 200)
 
 
+def measure_quota(report: Report, cluster: Cluster) -> None:
+    """A tenant's creates take turns while the database counts what it has."""
+    expect(cluster.admin(None, "PUT", "/tenants/default/quotas", {"sandboxes": 10 * CROWD}), 200)
+    count = len(cluster.api("GET", "/sandboxes").json)
+    for _ in range(CROWD // 10):
+        Box(cluster.api_nodes[0]).kill()
+    [[took]] = cluster.postgres.sql(
+        "SELECT mean_exec_time FROM pg_stat_statements WHERE query ~ 'AS held WHERE tenant'"
+    )
+    report.note(f"counting a tenant's {count} sandboxes for a quota, ms", float(took))
+
+
 def measure(report: Report, rounds: int) -> None:
     if why := missing():
         report.skip("a cluster", why)
@@ -155,3 +167,4 @@ def measure(report: Report, rounds: int) -> None:
         report.note("statements per create, one node and no sandboxes", few)
         report.require(f"statements per create, three nodes and {CROWD} sandboxes / that", many / few, 1.1)
         measure_list(report, cluster, rounds)
+        measure_quota(report, cluster)
