@@ -59,18 +59,27 @@ static void forget_sandbox(struct sandbox *sandbox)
     sandbox_free(sandbox);
 }
 
-void departure_forget(struct engine *engine, const char *subject, bool is_home)
+bool sandbox_lives_in(const struct sandbox *sandbox, const char *home)
+{
+    return sandbox->record.volumes && streq(sandbox->record.tenant, home);
+}
+
+bool sandbox_moves_with(const struct sandbox *sandbox, const struct subject *subject)
+{
+    return subject->is_home ? sandbox_lives_in(sandbox, subject->id) : streq(sandbox->record.id, subject->id);
+}
+
+void departure_forget(struct engine *engine, const struct subject *subject)
 {
     for (struct sandbox *sandbox = TAILQ_FIRST(&engine->live), *next; sandbox; sandbox = next) {
-        const struct sandbox_record *record = &sandbox->record;
         next = TAILQ_NEXT(sandbox, link);
-        if (is_home ? record->volumes && streq(record->tenant, subject) : streq(record->id, subject))
+        if (sandbox_moves_with(sandbox, subject))
             forget_sandbox(sandbox);
     }
-    if (is_home) {
-        volumes_forget(engine, subject);
-        builds_forget(engine, subject);
-        json_object_del(engine->cluster->homes, subject);
+    if (subject->is_home) {
+        volumes_forget(engine, subject->id);
+        builds_forget(engine, subject->id);
+        json_object_del(engine->cluster->homes, subject->id);
     }
     curator_wake(engine);
     if (engine->cluster->on_change)

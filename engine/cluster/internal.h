@@ -103,9 +103,12 @@ bool transit_delays(struct cluster *cluster, const char *subject, bool wakes);
 
 /* arrival.c. Takes what the cargo holds. */
 struct cargo;
+struct subject;
 void arrival_unpack(struct engine *engine, struct cargo *cargo);
 /* Drops from memory what has been given away. */
-void departure_forget(struct engine *engine, const char *subject, bool is_home);
+void departure_forget(struct engine *engine, const struct subject *subject);
+bool sandbox_lives_in(const struct sandbox *sandbox, const char *home);
+bool sandbox_moves_with(const struct sandbox *sandbox, const struct subject *subject);
 
 /* depot.c. These block. */
 /* Stores one file, which `copy` first puts into a new directory in `parent`. `previous` is a receipt, or NULL. */

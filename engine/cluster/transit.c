@@ -60,16 +60,11 @@ static bool is_free_to_go(const struct sandbox *sandbox)
     return !snapshot || snapshot->archived;
 }
 
-static bool lives_in(const struct sandbox *sandbox, const char *home)
-{
-    return sandbox->record.volumes && streq(sandbox->record.tenant, home);
-}
-
 static bool home_can_move(const struct cluster *cluster, const char *home)
 {
     const struct sandbox *sandbox;
     TAILQ_FOREACH(sandbox, &cluster->engine->live, link)
-        if (lives_in(sandbox, home) && is_stuck(sandbox))
+        if (sandbox_lives_in(sandbox, home) && is_stuck(sandbox))
             return false;
     return has_heir(cluster);
 }
@@ -84,7 +79,7 @@ static bool home_is_calm(const struct cluster *cluster, const char *home)
         calm &= !streq(volume->tenant, home) || (!strv_contains(in_use, volume->id) && !volume_is_changing(volume));
     const struct sandbox *sandbox;
     TAILQ_FOREACH(sandbox, &engine->live, link)
-        calm = calm && (!lives_in(sandbox, home) || is_free_to_go(sandbox) || is_stuck(sandbox));
+        calm = calm && (!sandbox_lives_in(sandbox, home) || is_free_to_go(sandbox) || is_stuck(sandbox));
     return calm;
 }
 
@@ -230,7 +225,7 @@ static void choose_home(struct cluster *cluster, struct transit *transit)
         strv_push(&load->volumes, xstrdup(volume->id));
     struct sandbox *sandbox;
     TAILQ_FOREACH(sandbox, &engine->live, link) {
-        if (!heir || !lives_in(sandbox, home))
+        if (!heir || !sandbox_lives_in(sandbox, home))
             continue;
         sandbox->leaving = true;
         json_object_set(cluster->leaving, sandbox->record.id, json_true());
@@ -308,7 +303,7 @@ static void end_leaving(struct cluster *cluster, const struct subject *subject)
     json_object_del(cluster->leaving, subject->id);
     struct sandbox *sandbox;
     TAILQ_FOREACH(sandbox, &cluster->engine->live, link) {
-        if (subject->is_home ? !lives_in(sandbox, subject->id) : !streq(sandbox->record.id, subject->id))
+        if (!sandbox_moves_with(sandbox, subject))
             continue;
         json_object_del(cluster->leaving, sandbox->record.id);
         sandbox->leaving = false;
@@ -330,7 +325,7 @@ static int64_t conclude(struct engine *engine, void *job, const struct error *er
         if (done && transit->receiving)
             arrival_unpack(engine, &load->cargo);
         if (done && !stays)
-            departure_forget(engine, load->subject.id, transit->homes);
+            departure_forget(engine, &load->subject);
         cargo_done(&load->cargo);
         strv_free(load->volumes);
     }

@@ -52,10 +52,8 @@ int store_prune_events(struct store *store, const char *before, int64_t keep, in
     int64_t dropped =
         db_run(db, "DELETE FROM lifecycle_events WHERE id IN (SELECT id FROM lifecycle_events WHERE id < $1 LIMIT $2)",
                "si", before, limit);
-    cleanup_strv char **tenants = NULL;
-    for (struct db_rows *rows = db_query(db, "SELECT id FROM tenants", ""); db_next(db, rows);)
-        strv_push(&tenants, xstrdup(db_text(rows, 0)));
-    for (char **tenant = tenants; tenant && *tenant && dropped < limit; tenant++)
+    cleanup_strv char **tenants = db_texts(db, db_query(db, "SELECT id FROM tenants", ""));
+    for (char **tenant = tenants; *tenant && dropped < limit; tenant++)
         dropped += db_run(db,
                           "DELETE FROM lifecycle_events WHERE id IN (SELECT id FROM lifecycle_events "
                           "WHERE tenant = $1 ORDER BY id DESC LIMIT $2 OFFSET $3)",

@@ -194,14 +194,19 @@ static void try_again(struct routing *routing, const struct error *why)
     try_later(routing, locate, why);
 }
 
+static void miss_node(struct routing *routing)
+{
+    cluster_note_silence(routing->engine, routing->node.id);
+    try_again(routing, &unreachable);
+}
+
 static void meet(struct routing *routing)
 {
     if (peers_have_met(routing->journey->switchboard->peers, routing->node.id, routing->upstream)) {
         relay(routing);
     } else if (routing->upstream->gone || timer_left(routing->timer) == 0) {
         stream_free(TAKE(routing->upstream));
-        cluster_note_silence(routing->engine, routing->node.id);
-        try_again(routing, &unreachable);
+        miss_node(routing);
     }
 }
 
@@ -209,8 +214,7 @@ static void connect_node(struct routing *routing)
 {
     routing->upstream = peers_connect(routing->journey->switchboard->peers, &routing->node);
     if (!routing->upstream) {
-        cluster_note_silence(routing->engine, routing->node.id);
-        try_again(routing, &unreachable);
+        miss_node(routing);
         return;
     }
     routing->next = routing->then = meet;

@@ -31,13 +31,16 @@ class Team:
     def usage(self):
         return self.client.get(f"{TENANTS}/{self.name}")["usage"]
 
+    def clear(self):
+        self.limit()
+        for sandbox in self.api("GET", "/v2/sandboxes").json:
+            self.api("DELETE", f"/sandboxes/{sandbox['sandboxID']}")
+
 
 @pytest.fixture
 def team(server):
     yield (made := Team(server))
-    made.limit()
-    for sandbox in made.api("GET", "/v2/sandboxes").json:
-        made.api("DELETE", f"/sandboxes/{sandbox['sandboxID']}")
+    made.clear()
 
 
 @pytest.mark.parametrize(("quota", "each"), [("sandboxes", 1), ("cpus", 1), ("memory_mib", 512), ("disk_mib", 10240)])
